@@ -1,0 +1,1 @@
+"""Tables, dialects, the SQL compiler, the statement runner and the projector."""

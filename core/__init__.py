@@ -1,0 +1,1 @@
+"""The model, the query tree and its checker. Nothing here does I/O."""

@@ -1,0 +1,77 @@
+"""Who may do what, and where. A store opens only for a `Scope`, and only a `Grant` makes one."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from .errors import Forbidden, InvalidQuery, quoted
+
+EVERY_NAMESPACE = "*"
+_NAMESPACE_NAME = re.compile(r"[a-z0-9._-]{1,128}")
+
+
+class Permission(StrEnum):
+    READ = "read"
+    INGEST = "ingest"
+    ADMIN = "admin"
+    TIER_VALUES = "tiers:values"
+
+
+def check_namespace_name(name: str) -> str:
+    if not _NAMESPACE_NAME.fullmatch(name):
+        raise InvalidQuery(
+            f"{quoted(name)} is not a namespace name: use 1 to 128 lower-case letters, digits, "
+            "'.', '_' or '-'.",
+            field="namespace",
+        )
+    return name
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """What a verified token allows."""
+
+    subject: str
+    namespaces: frozenset[str]
+    permissions: frozenset[Permission]
+    default_namespace: str | None = None
+
+    @classmethod
+    def for_operator(cls, subject: str) -> "Grant":
+        """Whoever runs a local command can already open the database, so they may do anything."""
+        return cls(subject, frozenset({EVERY_NAMESPACE}), frozenset(Permission))
+
+    def covers(self, namespace: str) -> bool:
+        return namespace in self.namespaces or EVERY_NAMESPACE in self.namespaces
+
+    def require(self, permission: Permission) -> None:
+        implied = permission is Permission.READ and Permission.ADMIN in self.permissions
+        if permission not in self.permissions and not implied:
+            raise Forbidden(f"This needs a token with the scope '{permission}'.", scope=permission.value)
+
+    def scope(self, namespace: str | None, permission: Permission = Permission.READ) -> "Scope":
+        """Decided from the token alone, so a refusal cannot tell whether the namespace exists."""
+        self.require(permission)
+        name = self._implied_namespace() if namespace is None else namespace
+        if not self.covers(name):
+            raise Forbidden("The token does not grant this namespace.", field="namespace")
+        return Scope(check_namespace_name(name), self)
+
+    def _implied_namespace(self) -> str:
+        if self.default_namespace is not None:
+            return self.default_namespace
+        if not self.namespaces:
+            raise Forbidden("The token grants no namespace.", field="namespace")
+        if len(self.namespaces) > 1 or EVERY_NAMESPACE in self.namespaces:
+            raise InvalidQuery(
+                "Give a namespace: the token grants several and names no default.", field="namespace"
+            )
+        return next(iter(self.namespaces))
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """One namespace that a caller has been let into."""
+
+    namespace: str
+    grant: Grant

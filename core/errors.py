@@ -1,0 +1,77 @@
+"""Every error that a caller can see. The codes are stable, and the messages are safe to show."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from typing import ClassVar
+
+
+class RunglassError(Exception):
+    code: ClassVar[str] = "INTERNAL"
+    status: ClassVar[int] = 500
+
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.message = message
+        self.details = details
+
+
+class BadRequest(RunglassError):
+    code, status = "BAD_REQUEST", 400
+
+
+class InvalidQuery(RunglassError):
+    code, status = "INVALID_QUERY", 400
+
+
+class InvalidCursor(InvalidQuery):
+    """A cursor that is damaged, or was issued for another query."""
+
+
+class InvalidRecord(RunglassError):
+    code, status = "INVALID_RECORD", 422
+
+
+class Unauthenticated(RunglassError):
+    code, status = "UNAUTHENTICATED", 401
+
+
+class Forbidden(RunglassError):
+    code, status = "FORBIDDEN", 403
+
+
+class ResourceExhausted(RunglassError):
+    code, status = "RESOURCE_EXHAUSTED", 429
+
+
+class TooLarge(ResourceExhausted):
+    """Past a fixed limit of size, so that trying again cannot help."""
+
+    status = 413
+
+
+class Unavailable(RunglassError):
+    code, status = "UNAVAILABLE", 503
+
+
+class DeadlineExceeded(RunglassError):
+    code, status = "DEADLINE_EXCEEDED", 504
+
+
+class Misconfigured(RunglassError):
+    """Something that the operator must mend before Runglass can start."""
+
+    code = "MISCONFIGURED"
+
+
+def quoted(text: str, most: int = 80) -> str:
+    """A caller's text, cut short and escaped so that it is inert in a message, log or terminal."""
+    shown = json.dumps(text if len(text) <= most else text[:most] + "…", ensure_ascii=False)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no known name is close."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    closest = difflib.get_close_matches(name[:100].casefold(), by_folded, n=1, cutoff=0.7)
+    return f" Did you mean {quoted(by_folded[closest[0]])}?" if closest else ""

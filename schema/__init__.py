@@ -1,0 +1,1 @@
+"""The GraphQL schema, which translates operations into the query tree."""
