@@ -1,0 +1,263 @@
+"""Database servers for tests and benchmarks.
+
+    with start("postgresql") as server, server.database() as url:
+        ...
+
+RUNGLASS_TEST_<KIND>_URL names a running server, with an account that may create databases. Without
+it, a throwaway server starts from the installed binaries. Its collation and time zone are awkward
+on purpose, so that code which leans on a server's defaults fails here first.
+"""
+
+import asyncio
+import functools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import asyncpg
+import pymysql
+
+KINDS = ("sqlite", "postgresql", "mariadb", "mysql")
+HOW_TO_GET = {
+    "postgresql": "install PostgreSQL (Debian: postgresql) or set RUNGLASS_TEST_POSTGRESQL_URL",
+    "mariadb": "install MariaDB (Debian: mariadb-server) or set RUNGLASS_TEST_MARIADB_URL",
+    "mysql": "put MySQL's mysqld on PATH or in RUNGLASS_TEST_MYSQLD, or set RUNGLASS_TEST_MYSQL_URL",
+}
+STARTUP_SECONDS = 120
+
+
+class ServerUnavailable(Exception):
+    pass
+
+
+class SQLiteServer:
+    kind = "sqlite"
+    version = sqlite3.sqlite_version
+
+    @contextmanager
+    def database(self):
+        with _scratch_folder() as folder:
+            yield f"sqlite:///{folder / 'runglass.db'}"
+
+
+class NetworkServer:
+    def __init__(self, kind, url):
+        self.kind = kind
+        self.url = url
+        self.version = self.query(self.VERSION_QUERY)[0][0].split()[0].split("-")[0]
+
+    @contextmanager
+    def database(self):
+        """Yields the URL of a new, empty database, and drops it afterwards."""
+        name = f"runglass_test_{secrets.token_hex(6)}"
+        self.query(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(self.url)._replace(path=f"/{name}").geturl()
+        finally:
+            self._drop(name)
+
+
+class PostgresServer(NetworkServer):
+    VERSION_QUERY = "SHOW server_version"
+
+    def query(self, sql):
+        """Runs one statement as the administrator, outside the test databases."""
+
+        async def fetch():
+            connection = await asyncpg.connect(self.url, timeout=10)
+            try:
+                return [tuple(row) for row in await connection.fetch(sql)]
+            finally:
+                await connection.close()
+
+        # The caller's thread may be running an event loop already.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, fetch()).result()
+
+    def _drop(self, name):
+        self.query(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class MySQLServer(NetworkServer):
+    VERSION_QUERY = "SELECT VERSION()"
+
+    def query(self, sql):
+        """Runs one statement as the administrator, outside the test databases."""
+        url = urlsplit(self.url)
+        account = {"user": unquote(url.username or "root"), "password": unquote(url.password or "")}
+        with (
+            pymysql.connect(host=url.hostname, port=url.port or 3306, autocommit=True, **account) as link,
+            link.cursor() as cursor,
+        ):
+            cursor.execute(sql)
+            return list(cursor.fetchall())
+
+    def _drop(self, name):
+        # A transaction that a failed test left open would block the drop for ever.
+        for (thread,) in self.query(f"SELECT id FROM information_schema.processlist WHERE db = '{name}'"):
+            with suppress(pymysql.OperationalError):
+                self.query(f"KILL {thread}")
+        self.query(f"DROP DATABASE {name}")
+
+
+def is_available(kind):
+    return kind == "sqlite" or bool(_named_url(kind) or _find_server(kind))
+
+
+@contextmanager
+def start(kind, *, durable=False, options=None):
+    """Yields a server of one of KINDS.
+
+    `durable` keeps the server's own flushing to disk. `options` are further server settings, such as
+    {"shared_buffers": "2GB"}. Both apply to throwaway servers only.
+    """
+    if kind == "sqlite":
+        yield SQLiteServer()
+    elif url := _named_url(kind):
+        yield _connect(kind, url)
+    elif program := _find_server(kind):
+        launch = _launch_postgres if kind == "postgresql" else _launch_mysql
+        with _scratch_folder() as folder, launch(kind, program, folder, durable, options or {}) as server:
+            yield server
+    else:
+        raise ServerUnavailable(f"No {kind} server: {HOW_TO_GET[kind]}")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def _named_url(kind):
+    return os.environ.get(f"RUNGLASS_TEST_{kind.upper()}_URL")
+
+
+def _connect(kind, url):
+    return PostgresServer(kind, url) if kind == "postgresql" else MySQLServer(kind, url)
+
+
+@functools.cache
+def _find_server(kind):
+    if kind == "postgresql":
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: -float(p.parent.name))
+        return next((p.resolve() for p in _installed("postgres", *debian)), None)
+    if kind == "mariadb":
+        return next(_installed("mariadbd", "/usr/sbin"), None)
+    named = os.environ.get("RUNGLASS_TEST_MYSQLD")
+    candidates = [Path(named).absolute()] if named else _installed("mysqld", "/usr/sbin")
+    # MariaDB installs a `mysqld` too.
+    return next((p for p in candidates if p.is_file() and "MariaDB" not in _run([p, "--version"])), None)
+
+
+def _installed(name, *more_folders):
+    for folder in (*os.get_exec_path(), *more_folders):
+        if found := shutil.which(name, path=folder):
+            yield Path(found).absolute()
+
+
+def _launch_postgres(kind, program, folder, durable, options):
+    password, port = secrets.token_hex(12), free_port()
+    (folder / "password").write_text(password)
+    account = {}
+    if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+        nobody = pwd.getpwnam("nobody")
+        account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        for path in (folder, folder / "password"):
+            os.chown(path, nobody.pw_uid, nobody.pw_gid)
+
+    initdb = [program.with_name("initdb"), "--pgdata=data", "--username=runglass", "--pwfile=password"]
+    initdb += ["--auth=password", "--encoding=UTF8", "--locale=C", "--no-sync"]
+    try:
+        _run([*initdb, "--locale-provider=icu", "--icu-locale=en-US"], cwd=folder, **account)
+    except ServerUnavailable:  # built without ICU, or older than version 15
+        _run(initdb, cwd=folder, **account)
+
+    settings = {"listen_addresses": "127.0.0.1", "port": port, "unix_socket_directories": ""}
+    settings |= {"timezone": "Asia/Kathmandu"}
+    if not durable:
+        settings |= {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off"}
+    command = [program, "-D", "data", *_flags(settings | options)]
+    url = f"postgresql://runglass:{password}@127.0.0.1:{port}/postgres"
+    # SIGQUIT skips the checkpoint but, unlike SIGKILL, takes the children and shared memory along.
+    return _serving(kind, url, command, signal.SIGQUIT, folder, **account)
+
+
+def _launch_mysql(kind, program, folder, durable, options):
+    password, port = secrets.token_hex(12), free_port()
+    common = ["--no-defaults", f"--datadir={folder / 'data'}", f"--tmpdir={folder}"]
+    if os.geteuid() == 0:
+        common.append("--user=root")
+    settings = {"bind_address": "127.0.0.1", "port": port, "socket": folder / "socket"}
+    settings |= {"init_file": folder / "init.sql", "default_time_zone": "+05:45"}
+    if kind == "mariadb":
+        installer = next(_installed("mariadb-install-db", program.parent), "mariadb-install-db")
+        _run([installer, *common, "--skip-test-db"], cwd=folder)
+    else:
+        _run([program, *common, "--initialize-insecure"], cwd=folder)
+        settings |= {"mysqlx": "OFF"}
+    if not durable:
+        settings |= {"innodb_flush_log_at_trx_commit": 0, "innodb_doublewrite": "OFF", "sync_binlog": 0}
+        settings |= {"innodb_file_per_table": "OFF"}
+
+    (folder / "init.sql").write_text(
+        f"ALTER USER root@localhost IDENTIFIED BY '{password}';\n"
+        f"CREATE USER runglass@'127.0.0.1' IDENTIFIED BY '{password}';\n"
+        "GRANT ALL ON *.* TO runglass@'127.0.0.1' WITH GRANT OPTION;\n"
+    )
+    command = [program, *common, "--skip-name-resolve", "--skip-log-bin", *_flags(settings | options)]
+    url = f"mysql://runglass:{password}@127.0.0.1:{port}/mysql"
+    return _serving(kind, url, command, signal.SIGKILL, folder)
+
+
+@contextmanager
+def _serving(kind, url, command, stop_signal, folder, **account):
+    log = folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **account
+        )
+    try:
+        yield _connect_when_ready(kind, url, process, log)
+    finally:
+        process.send_signal(stop_signal)
+        process.wait()
+
+
+def _connect_when_ready(kind, url, process, log):
+    deadline = time.monotonic() + STARTUP_SECONDS
+    while True:
+        try:
+            return _connect(kind, url)
+        except (OSError, asyncpg.CannotConnectNowError, pymysql.OperationalError) as error:
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise ServerUnavailable(f"{kind} did not start:\n{log.read_text()}") from error
+        time.sleep(0.05)
+
+
+def _flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def _run(command, **arguments):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=STARTUP_SECONDS, **arguments)
+    if result.returncode:
+        raise ServerUnavailable(f"{command[0]} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+@contextmanager
+def _scratch_folder():
+    with tempfile.TemporaryDirectory(prefix="runglass-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

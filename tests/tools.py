@@ -1,0 +1,41 @@
+"""Outside programs that some tests need.
+
+A missing one skips the test, or fails it where RUNGLASS_TEST_REQUIRE_TOOLS=1.
+"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+TESTS = Path(__file__).parent
+
+
+def require(program, *other_names):
+    """Returns the path of a program on PATH."""
+    for name in (program, *other_names):
+        if path := shutil.which(name):
+            return path
+    _missing(f"{program} is not on PATH")
+
+
+def require_chromium():
+    return require("chromium", "chromium-browser", "google-chrome")
+
+
+def require_node():
+    """Returns the path of node. Scripts under tests/ can import the packages of tests/package.json."""
+    node = require("node")
+    for package in json.loads((TESTS / "package.json").read_text())["devDependencies"]:
+        if not (TESTS / "node_modules" / package).is_dir():
+            _missing(f"the npm package {package} is missing: run `npm install --no-package-lock` in tests/")
+    return node
+
+
+def _missing(reason) -> NoReturn:
+    if os.environ.get("RUNGLASS_TEST_REQUIRE_TOOLS") == "1":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
