@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import NoReturn
 
 import pytest
 
@@ -16,10 +15,10 @@ TESTS = Path(__file__).parent
 
 def require(program, *other_names):
     """Returns the path of a program on PATH."""
-    for name in (program, *other_names):
-        if path := shutil.which(name):
-            return path
-    _missing(f"{program} is not on PATH")
+    path = next(filter(None, map(shutil.which, (program, *other_names))), None)
+    if path is None:
+        _missing(f"{program} is not on PATH")
+    return path
 
 
 def require_chromium():
@@ -35,7 +34,7 @@ def require_node():
     return node
 
 
-def _missing(reason) -> NoReturn:
+def _missing(reason):
     if os.environ.get("RUNGLASS_TEST_REQUIRE_TOOLS") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
