@@ -1,0 +1,182 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from rich.pretty import pretty_repr
+from sqlalchemy import make_url
+
+from runglass.core.errors import Misconfigured
+from runglass.gateway.settings import (
+    CONFIG_VARIABLE,
+    DATA_DIR_VARIABLE,
+    VARIABLES,
+    AuthSettings,
+    BackendSettings,
+    ServerSettings,
+    load_auth_settings,
+    load_settings,
+)
+
+DOCS = (Path(__file__).parent.parent / "docs" / "settings.md").read_text(encoding="utf-8")
+SECTIONS = {"backends.main": BackendSettings, "server": ServerSettings, "auth": AuthSettings}
+SECRET = "hunter2-" * 4
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(toml=None, **variables):
+        if toml is not None:
+            file = tmp_path / "runglass.toml"
+            file.write_bytes(toml if isinstance(toml, bytes) else toml.encode())
+            variables[CONFIG_VARIABLE] = str(file)
+        return load_settings({DATA_DIR_VARIABLE: str(tmp_path / "data")} | variables)
+
+    return load
+
+
+@pytest.mark.parametrize("name", ["data", "Application Support", "50%25 off?#"])
+def test_with_no_settings_data_lives_in_a_private_folder(tmp_path, name):
+    folder = tmp_path / name
+    settings = load_settings({DATA_DIR_VARIABLE: str(folder)})
+    assert list(settings.backends) == ["main"]
+    assert make_url(settings.backend.url).database == str(folder / "runglass.db")
+    assert settings.auth.generated_key_file == str(folder / "signing.key")
+    assert settings.server == ServerSettings()
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_data_folder_is_made_only_when_needed(load, tmp_path):
+    load(RUNGLASS_DATABASE_URL="postgresql://db/runglass")
+    load_auth_settings({DATA_DIR_VARIABLE: str(tmp_path / "data")})
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_data_folder_that_cannot_be_made_is_explained(load, tmp_path):
+    (tmp_path / "data").touch()
+    with pytest.raises(Misconfigured, match=DATA_DIR_VARIABLE):
+        load()
+
+
+def test_variables_override_the_file_one_key_at_a_time(load):
+    settings = load(
+        '[backends.main]\nurl = "mysql://a/b"\npool_size = 3\n[server]\nwrite_timeout_ms = 7',
+        RUNGLASS_DATABASE_URL="postgresql://c/d",
+        RUNGLASS_QUERY_TIMEOUT_MS="5",
+        RUNGLASS_CORS_ORIGINS="https://a.example, http://localhost:3000,",
+    )
+    assert settings.backend == BackendSettings("postgresql://c/d", 3)
+    assert settings.server == ServerSettings(("https://a.example", "http://localhost:3000"), 5, 7)
+
+
+def test_an_empty_variable_is_unset_but_closes_cors(load):
+    toml = '[server]\ncors_origins = ["*"]\nquery_timeout_ms = 5'
+    settings = load(toml, RUNGLASS_CORS_ORIGINS="", RUNGLASS_QUERY_TIMEOUT_MS="")
+    assert settings.server == ServerSettings(query_timeout_ms=5)
+
+
+def test_a_file_saved_on_windows_reads_like_a_clean_one(load):
+    toml = '[backends.east]\nurl = "mysql://east/runglass"\n'
+    assert load(toml.replace("\n", "\r\n").encode("utf-8-sig")) == load(toml)
+
+
+def test_relative_paths_are_relative_to_the_file(load, tmp_path):
+    settings = load('[backends.main]\nurl = "sqlite:///db/x.db"\n[auth]\npublic_key_file = "key.pem"')
+    assert make_url(settings.backend.url).database == str(tmp_path / "db" / "x.db")
+    assert settings.auth.public_key_file == str(tmp_path / "key.pem")
+
+
+@pytest.mark.parametrize("url", ["sqlite:////var/x.db", "sqlite:///:memory:", "postgresql:///runglass"])
+def test_other_urls_are_left_alone(load, url):
+    assert load(f'[backends.main]\nurl = "{url}"').backend.url == url
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ('[auth]\nsecrte = "hunter2"', r'"auth.secrte"\. Did you mean "secret"'),
+        ("[sever]", 'Did you mean "server"'),
+        ('[backends.main]\ndsn = "mysql://u:hunter2@h/d"', '"backends.main.dsn". Known here: url, pool_size'),
+        ('[backends]\nmain = "mysql://u:hunter2@h/d"', "backends.main in .* Expected a table"),
+        ("auth = 1", "auth in .* Expected a table"),
+        ("[backends.east]\npool_size = 1", '"east" needs a url'),
+        ("[backends.main]\npool_size = 0", "backends.main.pool_size in .* >= 1"),
+        ('[server]\nquery_timeout_ms = "hunter2"', "server.query_timeout_ms in .* Expected `int`"),
+        ('[backends.a]\nurl = "mysql://u:hunter2@h/d"\n[backends.b]', 'exactly one backend.*"a", "b"'),
+        ("[auth]\nsecret = hunter2", "not valid TOML.*line 2"),
+        ("[auth]".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_without_its_value(load, toml, message):
+    with pytest.raises(Misconfigured, match=message) as refusal:
+        load(toml)
+    assert "hunter2" not in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("RUNGLASS_CONFIG", "absent.toml", "absent.toml: No such file"),
+        ("RUNGLASS_CONFIG", "mysql://u:hunter2@h/d", "should be a path"),
+        ("RUNGLASS_POOL_SIZE", "hunter2", "Expected `int`"),
+        ("RUNGLASS_JWKS_REFRESH_SECONDS", "nan", "not valid"),
+        ("RUNGLASS_CORS_ORIGINS", "https://a.example,https://b.example/", "Entry 2"),
+        ("RUNGLASS_JWT_SECRET", "", "32 bytes"),
+        ("RUNGLASS_JWT_SECRET", SECRET[:31], "32 bytes"),
+        ("RUNGLASS_JWT_SECRET", f"-----BEGIN PUBLIC KEY-----\n{SECRET}", "key pair"),
+        ("RUNGLASS_JWT_SECRET", f'{{"kty": "RSA", "n": "{SECRET}"}}', "key pair"),
+        ("RUNGLASS_JWT_ISSUER", "https://sso.example", "RUNGLASS_OIDC_ISSUER"),
+        ("RUNGLASS_OIDC_ISSUER", "http://sso.example", "https://"),
+        ("RUNGLASS_OIDC_ISSUER", "sso.example", "https://"),
+        ("RUNGLASS_JWKS_URL", "http://127.0.0.1.example/keys", "https://"),
+        ("RUNGLASS_JWKS_URL", "https://u:hunter2@sso.example/keys", "password"),
+        ("RUNGLASS_JWKS_URL", "https://[sso.example", "https://"),
+    ],
+)
+def test_a_mistake_in_a_variable_is_named_without_its_value(load, variable, value, message):
+    with pytest.raises(Misconfigured, match=message) as refusal:
+        load(**{variable: value})
+    assert variable in refusal.value.message
+    assert "hunter2" not in refusal.value.message
+
+
+def test_the_database_variable_beside_another_backend_is_refused(load):
+    with pytest.raises(Misconfigured, match='"east", "main"'):
+        load('[backends.east]\nurl = "mysql://east/d"', RUNGLASS_DATABASE_URL="mysql://west/d")
+
+
+def test_rival_key_settings_are_refused():
+    with pytest.raises(Misconfigured, match="not both"):
+        AuthSettings(oidc_issuer="https://sso.example", jwks_url="https://sso.example/keys")
+
+
+@pytest.mark.parametrize("show", [repr, str, pretty_repr])
+def test_secrets_are_not_shown(load, show):
+    assert "hunter2" not in show(
+        load(RUNGLASS_JWT_SECRET=SECRET, RUNGLASS_DATABASE_URL="mysql://u:hunter2@h")
+    )
+
+
+def test_importing_settings_loads_no_heavy_library():
+    script = "import sys, runglass.gateway.settings; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"authlib", "cryptography", "httpx2", "sqlalchemy"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("example", re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL), ids=lambda _: "toml")
+def test_documented_examples_load(load, example):
+    load(example)
+
+
+def test_every_setting_has_a_variable_and_a_row_in_the_docs():
+    variable_of = {key: variable for variable, key in VARIABLES.items()}
+    for path, section in SECTIONS.items():
+        for field in msgspec.structs.fields(section):
+            default = f" `{field.default}` |" if field.default and not field.required else ""
+            assert f"| `{field.name}` | `{variable_of[f'{path}.{field.name}']}` |{default}" in DOCS
+
+
+def test_the_docs_name_exactly_the_variables_that_exist():
+    assert set(re.findall(r"RUNGLASS_\w+", DOCS)) == {*VARIABLES, CONFIG_VARIABLE, DATA_DIR_VARIABLE}
