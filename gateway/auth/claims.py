@@ -1,0 +1,71 @@
+"""From a verified token's claims to a grant, under the claim names that the settings give."""
+
+import re
+from collections.abc import Mapping
+from typing import cast
+
+import msgspec
+
+from ...core.access import EVERY_NAMESPACE, Grant, Permission, check_namespace_name
+from ...core.errors import InvalidQuery, Unauthenticated
+from ..settings import AuthSettings
+
+MAX_SUBJECT_BYTES = 255
+SUBJECT_RULE = f"1 to {MAX_SUBJECT_BYTES} bytes of Unicode text with no NUL"
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+_PERMISSIONS = {permission.value: permission for permission in Permission} | {
+    "operator": Permission.READ,
+    "hopskip-acl-admin": Permission.ADMIN,
+}
+
+
+def grant_from(claims: Mapping[str, object], settings: AuthSettings) -> Grant:
+    subject = _find(claims, settings.subject_claim)
+    if not isinstance(subject, str) or not is_storable_subject(subject):
+        raise Unauthenticated(f"The token's '{settings.subject_claim}' claim must be {SUBJECT_RULE}.")
+    default_namespace = _find(claims, settings.default_namespace_claim)
+    if not isinstance(default_namespace, str | None):
+        raise Unauthenticated(f"The token's '{settings.default_namespace_claim}' claim must be a string.")
+    # A provider lists groups and roles that are meant for other services too.
+    namespaces = _names(claims, settings.namespaces_claim, settings.namespace_prefix)
+    scopes = _names(claims, settings.scope_claim, settings.scope_prefix)
+    return Grant(
+        subject,
+        frozenset(filter(_is_grantable, namespaces)),
+        frozenset(_PERMISSIONS[scope] for scope in scopes if scope in _PERMISSIONS),
+        default_namespace or None,
+    )
+
+
+def is_storable_subject(subject: str) -> bool:
+    return not _UNSTORABLE.search(subject) and 0 < len(subject.encode()) <= MAX_SUBJECT_BYTES
+
+
+def _is_grantable(namespace: str) -> bool:
+    try:
+        return namespace == EVERY_NAMESPACE or bool(check_namespace_name(namespace))
+    except InvalidQuery:
+        return False
+
+
+def _names(claims: Mapping[str, object], claim: str, prefix: str) -> list[str]:
+    try:
+        value = msgspec.convert(_find(claims, claim), str | list[str] | None)
+    except msgspec.ValidationError:
+        raise Unauthenticated(f"The token's '{claim}' claim must be a string or a list of strings.") from None
+    names: list[str] = value.split(" ") if isinstance(value, str) else value or []
+    return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+
+def _find(claims: Mapping[str, object], path: str) -> object:
+    """A dot may be part of a name (Auth0's URLs) or a step into an object (Keycloak's roles)."""
+    if path in claims:
+        return claims[path]
+    for dot in re.finditer(r"\.", path):
+        inner = claims.get(path[: dot.start()])
+        if isinstance(inner, dict):
+            found = _find(cast("dict[str, object]", inner), path[dot.end() :])
+            if found is not None:
+                return found
+    return None

@@ -1,0 +1,111 @@
+"""Keys that we trust, each pinned to the algorithms of its kind so that a token cannot choose another."""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from joserfc import jwk
+from joserfc.errors import JoseError, SecurityWarning
+
+from ...core.errors import Misconfigured
+from ..settings import AuthSettings, default_key_file, setting_name
+from .generated_key import generated_secret
+
+_HMAC_ALGORITHMS = frozenset({"HS256", "HS384", "HS512"})
+_RSA_ALGORITHMS = frozenset({"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"})
+_CURVE_ALGORITHMS = {
+    "P-256": frozenset({"ES256"}),
+    "P-384": frozenset({"ES384"}),
+    "P-521": frozenset({"ES512"}),
+    "Ed25519": frozenset({"EdDSA", "Ed25519"}),
+    "Ed448": frozenset({"EdDSA", "Ed448"}),
+}
+PUBLIC_KEY_ALGORITHMS = _RSA_ALGORITHMS.union(*_CURVE_ALGORITHMS.values())
+_MIN_RSA_BITS = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class TrustedKey:
+    key: jwk.Key = field(repr=False)
+    algorithms: frozenset[str]
+    key_id: str | None = None
+
+    def fits(self, algorithm: str, key_id: str | None) -> bool:
+        return algorithm in self.algorithms and (key_id is None or self.key_id in (None, key_id))
+
+
+def local_keys(settings: AuthSettings) -> list[TrustedKey]:
+    keys: list[TrustedKey] = []
+    if (secret := signing_key(settings)) is not None:
+        keys.append(TrustedKey(secret, _HMAC_ALGORITHMS))
+    if settings.public_key:
+        keys.append(_from_pem(settings.public_key, setting_name("auth.public_key")))
+    if settings.public_key_file:
+        name = setting_name("auth.public_key_file")
+        try:
+            text = Path(settings.public_key_file).read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise Misconfigured(f"Cannot read the file that {name} names: {error.strerror}.") from None
+        keys.append(_from_pem(text, name))
+    return keys
+
+
+def signing_key(settings: AuthSettings) -> jwk.OctKey | None:
+    """The key that our own tokens are signed with, if the settings leave us one."""
+    if settings.uses_generated_key:
+        return jwk.OctKey.import_key(
+            generated_secret(Path(settings.generated_key_file or default_key_file()))
+        )
+    if settings.secret is None:
+        return None
+    return jwk.OctKey.import_key(settings.secret.encode(errors="surrogateescape"))
+
+
+def published_key(member: Any) -> TrustedKey | None:
+    """One member of a key set, or nothing if it is not a sound public key for signatures."""
+    try:
+        key = _import(member, member["kty"])
+        key.check_use("sig")
+        key.check_key_op("verify")
+    except Exception:  # joserfc raises KeyError, TypeError and more for keys that it does not know
+        return None
+    algorithms = _public_algorithms(key)
+    if key.alg is not None:
+        algorithms &= {key.alg}
+    return TrustedKey(key, algorithms, key.kid) if algorithms and not key.is_private else None
+
+
+def _from_pem(text: str, setting: str) -> TrustedKey:
+    if "PRIVATE KEY" in text:
+        raise Misconfigured(f"{setting} holds a private key. Give its public half: openssl pkey -pubout")
+    # Environment files often spell a line break as \n, and Keycloak shows a key without its armour.
+    pem = text.replace("\\n", "\n").strip()
+    if "-----BEGIN" not in pem:
+        pem = f"-----BEGIN PUBLIC KEY-----\n{pem}\n-----END PUBLIC KEY-----"
+    for kind in ("RSA", "EC", "OKP"):
+        try:
+            key = _import(pem, kind)
+            algorithms = _public_algorithms(key)
+        except (JoseError, KeyError, ValueError):
+            continue
+        if algorithms:
+            return TrustedKey(key, algorithms)
+    raise Misconfigured(
+        f"{setting} must hold a public key in PEM form: RSA of at least {_MIN_RSA_BITS} bits, or one of "
+        f"{', '.join(_CURVE_ALGORITHMS)}."
+    )
+
+
+def _import(data: Any, kind: str) -> jwk.Key:
+    # joserfc only warns of a weak key; our callers refuse it.
+    with warnings.catch_warnings(action="ignore", category=SecurityWarning):
+        return jwk.JWKRegistry.import_key(data, kind)
+
+
+def _public_algorithms(key: jwk.Key) -> frozenset[str]:
+    if isinstance(key, jwk.RSAKey) and key.public_key.key_size >= _MIN_RSA_BITS:
+        return _RSA_ALGORITHMS
+    if isinstance(key, jwk.ECKey | jwk.OKPKey):
+        return _CURVE_ALGORITHMS.get(key.curve_name, frozenset())
+    return frozenset()

@@ -1,0 +1,64 @@
+"""Tokens of our own, in the shape that a verifier with the same settings expects."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from joserfc import jwt
+
+from ...core.access import EVERY_NAMESPACE, Permission, check_namespace_name
+from ...core.errors import BadRequest, Misconfigured, quoted
+from ..settings import AuthSettings, setting_name
+from .claims import SUBJECT_RULE, is_storable_subject
+from .keys import signing_key
+
+
+def mint_token(
+    settings: AuthSettings,
+    *,
+    namespaces: Iterable[str],
+    permissions: Iterable[Permission | str],
+    subject: str,
+    ttl_seconds: int,
+    default_namespace: str | None = None,
+) -> str:
+    granted = list(dict.fromkeys(namespaces))
+    _check_namespaces(granted, default_namespace)
+    if not is_storable_subject(subject):
+        raise BadRequest(f"The subject must be {SUBJECT_RULE}.", field="subject")
+    key = signing_key(settings)
+    if key is None:
+        raise Misconfigured(
+            "These settings hold only public keys, which cannot sign. Get a token from your identity "
+            f"provider, or set {setting_name('auth.secret')} here and on the server."
+        )
+    now = int(time.time())
+    claims: dict[str, Any] = {
+        "sub": subject,
+        settings.subject_claim: subject,
+        "aud": settings.audience,
+        "iat": now,
+        "exp": now + ttl_seconds,
+        settings.namespaces_claim: [settings.namespace_prefix + name for name in granted],
+    }
+    scopes = [settings.scope_prefix + Permission(name) for name in dict.fromkeys(permissions)]
+    if settings.scope_claim == settings.namespaces_claim:
+        claims[settings.scope_claim] += scopes
+    else:
+        claims[settings.scope_claim] = scopes if " " in settings.scope_prefix else " ".join(scopes)
+    if default_namespace is not None:
+        claims[settings.default_namespace_claim] = default_namespace
+    if settings.expected_issuer:
+        claims["iss"] = settings.expected_issuer
+    return jwt.encode({"alg": "HS256"}, claims, key)
+
+
+def _check_namespaces(granted: list[str], default: str | None) -> None:
+    for name in granted:
+        if name != EVERY_NAMESPACE:
+            check_namespace_name(name)
+    if default is not None and not {check_namespace_name(default), EVERY_NAMESPACE} & set(granted):
+        raise BadRequest(
+            f"The default namespace {quoted(default)} must be one that the token grants.",
+            field="default_namespace",
+        )

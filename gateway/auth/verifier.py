@@ -1,0 +1,108 @@
+"""From an `Authorization` header to a grant. No message here repeats any part of a token."""
+
+from typing import Any
+
+import msgspec
+from joserfc import jws, jwt
+from joserfc.errors import ClaimError, ExpiredTokenError, JoseError, MissingClaimError
+
+from ...core.access import Grant
+from ...core.errors import Unauthenticated
+from ..settings import AuthSettings
+from .bearer import bearer_token
+from .claims import grant_from
+from .keys import PUBLIC_KEY_ALGORITHMS, TrustedKey, local_keys
+from .provider_keys import ProviderKeys
+
+_MALFORMED = "The token is not a well-formed JWT."
+_CLAIM_PROBLEMS = {
+    "aud": "The token is meant for another audience: check its 'aud' claim.",
+    "iss": "The token comes from another issuer: check its 'iss' claim.",
+    "nbf": "The token is not valid yet: check its 'nbf' claim and the clocks.",
+    "iat": "The token is not valid yet: check its 'iat' claim and the clocks.",
+}
+
+
+class _Header(msgspec.Struct):
+    alg: str
+    kid: str | None = None
+
+
+class _Signatures(jws.JWSRegistry):
+    max_header_length = 8192  # room for a certificate chain
+    max_signature_length = 2048  # room for RSA-8192
+
+    def get_alg(self, name: str) -> Any:
+        # Each key pins its algorithms. The base class warns on "EdDSA", which providers still send.
+        return self.algorithms[name]
+
+
+_SIGNATURES = _Signatures(strict_check_header=False)
+
+
+class TokenVerifier:
+    def __init__(self, settings: AuthSettings) -> None:
+        self._settings = settings
+        self._local_keys = local_keys(settings)
+        self._provider = ProviderKeys(settings) if settings.oidc_issuer or settings.jwks_url else None
+        required: dict[str, jwt.ClaimsOption] = {
+            "sub": {"essential": True},
+            "exp": {"essential": True},
+            "aud": {"essential": True, "value": settings.audience},
+        }
+        if settings.expected_issuer:
+            required["iss"] = {"essential": True, "value": settings.expected_issuer}
+        self._claim_rules = jwt.JWTClaimsRegistry(None, settings.leeway_seconds, **required)
+        # Leeway is for a token from a clock that runs ahead. It must not lengthen a token's life.
+        self._expiry_rule = jwt.JWTClaimsRegistry(leeway=0)
+
+    async def verify(self, authorization: str | None) -> Grant:
+        claims = await self._signed_claims(bearer_token(authorization))
+        self._check(claims)
+        return grant_from(claims, self._settings)
+
+    async def aclose(self) -> None:
+        if self._provider is not None:
+            await self._provider.aclose()
+
+    async def _signed_claims(self, text: str) -> dict[str, Any]:
+        token, header = _parse(text)
+        keys = [key for key in self._local_keys if key.fits(header.alg, header.kid)]
+        is_signed = any(_signed_by(key, token) for key in keys)
+        if not is_signed and self._provider is not None and header.alg in PUBLIC_KEY_ALGORITHMS:
+            keys = await self._provider.fitting(header.alg, header.kid)
+            is_signed = any(_signed_by(key, token) for key in keys)
+        if not is_signed:
+            raise Unauthenticated("The token is not signed by a key that this server trusts.")
+        try:
+            return msgspec.json.decode(token.payload, type=dict[str, Any])
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise Unauthenticated(_MALFORMED) from None
+
+    def _check(self, claims: dict[str, Any]) -> None:
+        try:
+            self._claim_rules.validate(claims)
+            self._expiry_rule.validate_exp(claims["exp"])
+        except ExpiredTokenError:
+            raise Unauthenticated("The token has expired.") from None
+        except MissingClaimError as error:
+            raise Unauthenticated(f"The token lacks a required claim: {error.claim}.") from None
+        except ClaimError as error:
+            problem = _CLAIM_PROBLEMS.get(error.claim, f"The token's '{error.claim}' claim is not valid.")
+            raise Unauthenticated(problem) from None
+
+
+def _parse(text: str) -> tuple[jws.CompactSignature, _Header]:
+    try:
+        token = jws.extract_compact(text.encode("ascii"), registry=_SIGNATURES)
+        _SIGNATURES.check_header(token.headers())
+        return token, msgspec.convert(token.headers(), _Header)
+    except Exception:  # joserfc lets TypeError, RecursionError and more escape on odd headers
+        raise Unauthenticated(_MALFORMED) from None
+
+
+def _signed_by(key: TrustedKey, token: jws.CompactSignature) -> bool:
+    try:
+        return jws.validate_compact(token, key.key, registry=_SIGNATURES)
+    except (JoseError, ValueError):
+        return False
