@@ -1,0 +1,121 @@
+"""Search attributes: their writes, their definitions, and what a definition makes of a write."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import msgspec
+
+from .errors import InvalidQuery, quoted
+from .limits import MAX_KEY_BYTES
+from .values import AttributeType, Raw, Value, text_fault
+
+
+class AttributeState(StrEnum):
+    VALID = "valid"
+    UNREGISTERED = "unregistered"
+    UNPARSEABLE = "unparseable"
+    STALE = "stale"
+
+
+class Write(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One attribute as one event or snapshot left it. Its JSON is part of the stored format."""
+
+    key: str
+    text: str | None  # None unsets the attribute
+    is_json: bool
+    sequence: int
+
+    @property
+    def raw(self) -> Raw | None:
+        return None if self.text is None else Raw(self.text, self.is_json)
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    key: str
+    type: AttributeType
+    version: int
+    actor: str
+    registered_at: int
+    slot: int  # where the store keeps the typed values
+    epoch: int  # an execution last projected before this epoch of the registry is stale
+    reprojecting: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Registry:
+    """A namespace's definitions at one epoch. Every change to them raises the epoch."""
+
+    epoch: int = 0
+    definitions: Mapping[str, Definition] = field(default_factory=dict[str, Definition])
+
+    def interpret(self, key: str, raw: Raw, projected_at: int) -> tuple[AttributeState, Value | None]:
+        """What a raw value counts as, on an execution last projected at the given epoch."""
+        definition = self.definitions.get(key)
+        if definition is None:
+            return AttributeState.UNREGISTERED, None
+        if projected_at < definition.epoch:
+            return AttributeState.STALE, None
+        content = raw.read_as(definition.type)
+        if content is None:
+            return AttributeState.UNPARSEABLE, None
+        return AttributeState.VALID, Value(definition.type, content)
+
+
+@dataclass(frozen=True, slots=True)
+class KeyReport:
+    """A key that is registered or held by some execution, with counts of executions."""
+
+    key: str
+    definition: Definition | None
+    value_count: int
+    stale_count: int
+    unparseable_count: int
+    suggested_type: AttributeType
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryChange:
+    key: str
+    type: AttributeType | None  # None when the key was unregistered
+    version: int
+    actor: str
+    at: int
+
+
+def key_fault(key: str) -> str | None:
+    return text_fault(key, MAX_KEY_BYTES) if key else "is empty"
+
+
+def check_key(key: str) -> str:
+    if fault := key_fault(key):
+        raise InvalidQuery(f"The attribute key {quoted(key)} {fault}.", field="key")
+    return key
+
+
+_encoder = msgspec.json.Encoder()
+_decoder = msgspec.json.Decoder(Write)
+
+
+def pack_writes(writes: Iterable[Write]) -> str:
+    """A JSON array a line, each after a newline.
+
+    JSON escapes the newlines inside strings, so the markers below match only at the start of a write.
+    Any database can then test a raw value with a plain substring search.
+    """
+    return "\n" + _encoder.encode_lines(writes).decode()
+
+
+def unpack_writes(packed: str) -> list[Write]:
+    return _decoder.decode_lines(packed)
+
+
+def write_marker(key: str) -> str:
+    """Found in packed writes that set or unset the key."""
+    return f"\n[{_encoder.encode(key).decode()},"
+
+
+def value_marker(key: str, text: str | None = None) -> str:
+    """Found in packed writes that give the key this raw text, or any."""
+    return write_marker(key) + ('"' if text is None else _encoder.encode(text).decode())

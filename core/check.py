@@ -1,0 +1,198 @@
+"""The one type checker. What it passes means the same on every database.
+
+A checked filter has its negations pushed down to the leaves, and operands of exactly the subject's type.
+"""
+
+import math
+from dataclasses import replace
+
+from . import limits
+from .attributes import Definition, Registry, check_key
+from .errors import InvalidQuery, did_you_mean, quoted
+from .query import (
+    And,
+    Compare,
+    Field,
+    Filter,
+    Flag,
+    HasEvent,
+    Instant,
+    Key,
+    Not,
+    OfExecution,
+    Operand,
+    Operator,
+    Or,
+    Order,
+    Subject,
+    WritesAttribute,
+)
+from .values import AttributeType, text_fault
+
+_EQUALITY = (Operator.IN, Operator.EXISTS)
+_ORDERED = (*_EQUALITY, Operator.LT, Operator.LTE, Operator.GT, Operator.GTE)
+_TEXTUAL = (*_ORDERED, Operator.CONTAINS, Operator.STARTS_WITH, Operator.ENDS_WITH)
+
+# For each type: the operators that it allows, and the class of their operands.
+_RULES: dict[AttributeType, tuple[tuple[Operator, ...], type[Operand]]] = {
+    AttributeType.KEYWORD: (_TEXTUAL, str),
+    AttributeType.TEXT: (_TEXTUAL, str),
+    AttributeType.INT: (_ORDERED, int),
+    AttributeType.DOUBLE: (_ORDERED, float),
+    AttributeType.BOOL: (_ORDERED, bool),
+    AttributeType.DATETIME: (_ORDERED, Instant),
+    AttributeType.KEYWORD_LIST: ((Operator.CONTAINS_ANY, Operator.EXISTS), str),
+}
+_OPERAND_NAMES: dict[type[Operand], str] = {
+    str: "text",
+    int: "an int",
+    float: "a double",
+    bool: "a bool",
+    Instant: "a datetime",
+}
+# Case folding can make a text three times as long.
+_MAX_OPERAND_BYTES = 3 * limits.MAX_VALUE_BYTES
+
+
+def describe(subject: Subject) -> str:
+    return f"The attribute {quoted(subject.label)}" if isinstance(subject, Key) else subject.label
+
+
+def check_page_size(first: int) -> None:
+    if not 0 <= first <= limits.MAX_PAGE_SIZE:
+        raise InvalidQuery(f"first is {first}; give 0 to {limits.MAX_PAGE_SIZE}.", field="first")
+
+
+class Checker:
+    """Checks the parts of one query, holds them to shared limits, and notes the definitions they use."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.used: dict[str, Definition] = {}
+        self._conditions = 0
+        self._operands = 0
+
+    def filter(self, node: Filter, negated: bool = False, depth: int = 0) -> Filter:
+        if depth > limits.MAX_FILTER_DEPTH:
+            raise _too_big(f"nests more than {limits.MAX_FILTER_DEPTH} levels deep")
+        while isinstance(node, Not):
+            node, negated = node.part, not negated
+        match node:
+            case And(parts) | Or(parts):
+                joiner = And if isinstance(node, And) != negated else Or
+                if len(parts) == 1:
+                    return self.filter(parts[0], negated, depth)
+                self._count_conditions(0 if parts else 1)
+                return _flatten(joiner, [self.filter(part, negated, depth + 1) for part in parts])
+            case Compare():
+                leaf = self._comparison(node)
+            case HasEvent(where) | OfExecution(where):
+                leaf = replace(node, where=self.filter(where, depth=depth + 1))
+            case WritesAttribute() | Flag():
+                self._count_conditions(1)
+                leaf = node
+        return Not(leaf) if negated else leaf
+
+    def orders(self, orders: tuple[Order, ...]) -> tuple[Order, ...]:
+        if len(orders) > limits.MAX_ORDERS:
+            raise InvalidQuery(f"Order by at most {limits.MAX_ORDERS} things.", field="orderBy")
+        distinct: dict[Field | Key, Order] = {}
+        for order in orders:
+            if self.registered_type(order.subject, "sort by") is AttributeType.KEYWORD_LIST:
+                raise _refusal(order.subject, "is a keyword_list, which has no order. Sort by a scalar.")
+            distinct.setdefault(order.subject, order)
+        return tuple(distinct.values())
+
+    def type_of(self, subject: Subject) -> AttributeType | None:
+        """None for an attribute that is not registered."""
+        if not isinstance(subject, Key):
+            return subject.type
+        definition = self.registry.definitions.get(check_key(subject.label))
+        if definition is None:
+            return None
+        self.used[definition.key] = definition
+        return definition.type
+
+    def registered_type(self, subject: Subject, purpose: str) -> AttributeType:
+        if (type := self.type_of(subject)) is None:
+            raise _refusal(subject, f"is not registered. Register it to {purpose} it.{self._hint(subject)}")
+        return type
+
+    def _comparison(self, node: Compare) -> Compare:
+        if len(node.operands) > limits.MAX_LIST_VALUES:
+            raise _refusal(node, f"is compared with more than {limits.MAX_LIST_VALUES:,} values.")
+        self._operands += len(node.operands)
+        if self._operands > limits.MAX_FILTER_VALUES:
+            raise _too_big(f"has more than {limits.MAX_FILTER_VALUES:,} values in all")
+        attribute_type = self.type_of(node.subject)
+        if attribute_type is None:
+            self._check_raw_comparison(node)
+        else:
+            self._count_conditions(1)
+        return check_comparison(node, attribute_type or AttributeType.KEYWORD)
+
+    def _check_raw_comparison(self, node: Compare) -> None:
+        self._count_conditions(max(1, len(node.operands)))  # each value is a search of its own
+        is_text = all(isinstance(operand, str) for operand in node.operands)
+        if node.operator not in _EQUALITY or node.ignore_case or not is_text:
+            raise _refusal(
+                node,
+                "is not registered, so it can be tested only for existence and for equality with its "
+                f"raw text. Register it to do more.{self._hint(node.subject)}",
+            )
+
+    def _count_conditions(self, more: int) -> None:
+        self._conditions += more
+        if self._conditions > limits.MAX_FILTER_CONDITIONS:
+            raise _too_big(f"has more than {limits.MAX_FILTER_CONDITIONS} conditions")
+
+    def _hint(self, subject: Subject) -> str:
+        return did_you_mean(subject.label, self.registry.definitions)
+
+
+def check_comparison(node: Compare, subject_type: AttributeType) -> Compare:
+    operators, operand_class = _RULES[subject_type]
+    if node.operator not in operators:
+        allowed = ", ".join(operators)
+        raise _refusal(node, f"is of type {subject_type}, which allows {allowed}; not {node.operator}.")
+    operands: list[Operand] = []
+    for operand in node.operands:
+        if operand_class is float and type(operand) is int and abs(operand) <= 2**53:
+            operand = float(operand)
+        if not isinstance(operand, operand_class) or (type(operand) is bool and operand_class is int):
+            given = next(name for kind, name in reversed(_OPERAND_NAMES.items()) if isinstance(operand, kind))
+            wanted = _OPERAND_NAMES[operand_class]
+            raise _refusal(node, f"is of type {subject_type}: compare it with {wanted}, not with {given}.")
+        if fault := _operand_fault(operand):
+            raise _refusal(node, f"is compared with a value that {fault}.")
+        operands.append(operand.casefold() if node.ignore_case and isinstance(operand, str) else operand)
+    return replace(node, operands=tuple(operands), ignore_case=node.ignore_case and operand_class is str)
+
+
+def _operand_fault(operand: Operand) -> str | None:
+    match operand:
+        case str():
+            return text_fault(operand, _MAX_OPERAND_BYTES)
+        case float() if not math.isfinite(operand):
+            return "is not finite"
+        case int() if not limits.MIN_INT64 <= operand <= limits.MAX_INT64:
+            return "does not fit in 64 bits"
+        case _:
+            return None
+
+
+def _flatten(joiner: type[And] | type[Or], parts: list[Filter]) -> Filter:
+    flat: list[Filter] = []
+    for part in parts:
+        flat.extend(part.parts if isinstance(part, joiner) else [part])
+    return flat[0] if len(flat) == 1 else joiner(tuple(flat))
+
+
+def _refusal(at: Compare | Subject, complaint: str) -> InvalidQuery:
+    subject, position = (at.subject, at.position) if isinstance(at, Compare) else (at, None)
+    where = {} if position is None else {"position": position}
+    return InvalidQuery(f"{describe(subject)} {complaint}", field=subject.label, **where)
+
+
+def _too_big(complaint: str) -> InvalidQuery:
+    return InvalidQuery(f"The filter {complaint}. Simplify it, or split the query.", field="where")

@@ -1,0 +1,115 @@
+"""What a query gives back. Instants are microseconds since the epoch."""
+
+from enum import StrEnum
+
+import msgspec
+
+from .attributes import AttributeState, Registry, unpack_writes
+from .values import Raw, Value
+
+
+class Status(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    WAITING = "WAITING"
+    COMPLETED = "COMPLETED"
+    CONTINUED = "CONTINUED"
+    FAILED = "FAILED"
+    TIMED_OUT = "TIMED_OUT"
+    CANCELLED = "CANCELLED"
+    TERMINATED = "TERMINATED"
+
+
+OPEN_STATUSES = (Status.PENDING, Status.RUNNING, Status.WAITING)
+TERMINAL_STATUSES = tuple(status for status in Status if status not in OPEN_STATUSES)
+
+
+class Workflow(msgspec.Struct, frozen=True):
+    namespace: str
+    id: str
+
+
+class Attribute(msgspec.Struct, frozen=True):
+    namespace: str
+    execution_key: bytes
+    key: str
+    raw: str
+    is_json: bool
+    sequence: int
+    state: AttributeState
+    value: Value | None
+
+
+class Execution(msgspec.Struct, frozen=True):
+    namespace: str
+    registry: Registry  # read in the same snapshot as the row, so the two agree
+    key: bytes
+    id: str
+    workflow_id: str
+    workflow_type: str | None
+    status: Status
+    task_queue: str | None
+    business_key: str | None
+    build_id: str | None
+    catalog_id: str | None
+    run_number: int | None
+    started_at: int | None
+    closed_at: int | None
+    duration_ms: int | None
+    last_event_type: str | None
+    last_event_at: int | None
+    last_sequence: int | None
+    current_node: str | None
+    pending_attempt: int | None
+    event_count: int
+    history_complete: bool
+    parent_key: bytes | None
+    parent_workflow_id: str | None
+    parent_execution_id: str | None
+    packed_attributes: str
+    registry_epoch: int
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.status not in OPEN_STATUSES
+
+    def attributes(self) -> list[Attribute]:
+        """The current values, in order of key."""
+        return [
+            Attribute(
+                self.namespace,
+                self.key,
+                write.key,
+                write.text,
+                write.is_json,
+                write.sequence,
+                *self.registry.interpret(write.key, Raw(write.text, write.is_json), self.registry_epoch),
+            )
+            for write in unpack_writes(self.packed_attributes)
+            if write.text is not None
+        ]
+
+
+class AttributeWrite(msgspec.Struct, frozen=True):
+    key: str
+    raw: str | None
+    sequence: int
+    at: int | None
+
+
+class Event(msgspec.Struct, frozen=True):
+    namespace: str
+    execution_key: bytes
+    id: int
+    sequence: int
+    type: str
+    at: int | None
+    node_name: str | None
+    node_status: str | None
+    packed_attributes: str | None
+
+    def writes(self) -> list[AttributeWrite]:
+        return [
+            AttributeWrite(write.key, write.text, self.sequence, self.at)
+            for write in unpack_writes(self.packed_attributes or "")
+        ]

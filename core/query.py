@@ -1,0 +1,177 @@
+"""The query tree. Every surface translates into it, and only the checker's output is compiled."""
+
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+
+from .values import AttributeType
+
+
+class BuiltIn(Enum):
+    """A field of our own. Attributes are another kind of name, so the two never clash."""
+
+    def __init__(self, label: str, type: AttributeType) -> None:
+        self.label = label
+        self.type = type
+
+
+class Field(BuiltIn):
+    NAMESPACE = "namespace", AttributeType.KEYWORD
+    ID = "id", AttributeType.KEYWORD
+    WORKFLOW_ID = "workflowId", AttributeType.KEYWORD
+    WORKFLOW_TYPE = "workflowType", AttributeType.KEYWORD
+    STATUS = "status", AttributeType.KEYWORD
+    TASK_QUEUE = "taskQueue", AttributeType.KEYWORD
+    BUSINESS_KEY = "businessKey", AttributeType.KEYWORD
+    BUILD_ID = "buildId", AttributeType.KEYWORD
+    CATALOG_ID = "catalogId", AttributeType.KEYWORD
+    RUN_NUMBER = "runNumber", AttributeType.INT
+    STARTED_AT = "startedAt", AttributeType.DATETIME
+    CLOSED_AT = "closedAt", AttributeType.DATETIME
+    DURATION_MS = "durationMs", AttributeType.INT
+    LAST_EVENT_TYPE = "lastEventType", AttributeType.KEYWORD
+    LAST_EVENT_AT = "lastEventAt", AttributeType.DATETIME
+    CURRENT_NODE = "currentNode", AttributeType.KEYWORD
+    PENDING_ATTEMPT = "pendingAttempt", AttributeType.INT
+    EVENT_COUNT = "eventCount", AttributeType.INT
+    PARENT_WORKFLOW_ID = "parentWorkflowId", AttributeType.KEYWORD
+    PARENT_EXECUTION_ID = "parentExecutionId", AttributeType.KEYWORD
+
+
+class EventField(BuiltIn):
+    ID = "id", AttributeType.INT
+    SEQUENCE = "sequence", AttributeType.INT
+    TYPE = "type", AttributeType.KEYWORD
+    AT = "at", AttributeType.DATETIME
+    NODE_NAME = "nodeName", AttributeType.KEYWORD
+    NODE_STATUS = "nodeStatus", AttributeType.KEYWORD
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """An attribute, by its key."""
+
+    label: str
+
+
+Subject = Field | EventField | Key
+
+
+@dataclass(frozen=True, slots=True)
+class Instant:
+    """A time as an operand, which the checker must be able to tell from an integer."""
+
+    microseconds: int
+
+
+Operand = str | int | float | bool | Instant
+
+
+class Operator(StrEnum):
+    IN = "equality"
+    LT = "<"
+    LTE = "<="
+    GT = ">"
+    GTE = ">="
+    CONTAINS = "contains"
+    STARTS_WITH = "starts with"
+    ENDS_WITH = "ends with"
+    CONTAINS_ANY = "contains any"
+    EXISTS = "exists"
+
+
+@dataclass(frozen=True, slots=True)
+class Compare:
+    """Neither this nor its negation matches a missing value, except that not-EXISTS does."""
+
+    subject: Subject
+    operator: Operator
+    operands: tuple[Operand, ...] = ()
+    ignore_case: bool = False
+    position: int | None = field(default=None, compare=False, repr=False)  # in a query's text
+
+
+class Flag(Enum):
+    """A property that every execution either has or lacks."""
+
+    IS_TERMINAL = auto()
+    IS_LATEST = auto()
+    IS_ROOT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class HasEvent:
+    """In a filter of executions: some event of the execution matches."""
+
+    where: "Filter"
+
+
+@dataclass(frozen=True, slots=True)
+class OfExecution:
+    """In a filter of events: the event's execution matches."""
+
+    where: "Filter"
+
+
+@dataclass(frozen=True, slots=True)
+class WritesAttribute:
+    """In a filter of events: the event sets or unsets this attribute, or any."""
+
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class And:
+    parts: tuple["Filter", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Or:
+    parts: tuple["Filter", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    part: "Filter"
+
+
+Filter = Compare | Flag | HasEvent | OfExecution | WritesAttribute | And | Or | Not
+EVERYTHING = And(())
+
+
+def all_of(*parts: Filter) -> Filter:
+    kept = tuple(part for part in parts if part != EVERYTHING)
+    return kept[0] if len(kept) == 1 else And(kept)
+
+
+def equals(subject: Subject, *operands: Operand) -> Compare:
+    return Compare(subject, Operator.IN, operands)
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """Missing values come first ascending and last descending."""
+
+    subject: Field | Key
+    descending: bool = False
+
+
+NEWEST_FIRST = (Order(Field.STARTED_AT, descending=True),)
+LATEST_FIRST = tuple(Order(by, descending=True) for by in (Field.STARTED_AT, Field.RUN_NUMBER, Field.ID))
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionQuery:
+    where: Filter = EVERYTHING
+    order: tuple[Order, ...] = ()  # none means newest first
+    first: int = 50
+    after: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EventQuery:
+    """Within an execution, events go by sequence; across a namespace, by id."""
+
+    where: Filter = EVERYTHING
+    descending: bool = False
+    first: int = 100
+    after: str | None = None

@@ -1,0 +1,66 @@
+"""What sources give the projector. There is no place here for a payload."""
+
+from hashlib import blake2b
+from typing import TypedDict
+
+import msgspec
+
+from .attributes import Write
+from .model import Status
+
+
+class Fields(TypedDict, total=False):
+    """The built-in fields that a record sets."""
+
+    status: Status
+    workflow_type: str
+    task_queue: str
+    business_key: str
+    build_id: str
+    catalog_id: str
+    run_number: int
+    started_at: int
+    closed_at: int
+    current_node: str
+    parent_workflow_id: str
+    parent_execution_id: str
+
+
+class EventRecord(msgspec.Struct, frozen=True):
+    workflow_id: str
+    execution_id: str
+    sequence: int
+    type: str
+    at: int | None = None
+    event_id: int | None = None
+    node_status: str | None = None
+    fields: Fields = msgspec.field(default_factory=Fields)
+    attributes: tuple[Write, ...] = ()
+
+    def digest(self) -> int:
+        """Tells a repeat of this event from a different event with the same identity."""
+        content = (
+            self.type,
+            self.at,
+            self.event_id,
+            self.node_status,
+            sorted(self.fields.items()),
+            sorted([(write.key, write.text) for write in self.attributes]),
+        )
+        return int.from_bytes(blake2b(msgspec.json.encode(content), digest_size=8).digest(), signed=True)
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """The whole state of an execution, as its engine showed it after the event `sequence`."""
+
+    workflow_id: str
+    execution_id: str
+    sequence: int
+    observed_at: int
+    fields: Fields = msgspec.field(default_factory=Fields)
+    attributes: tuple[Write, ...] = ()
+    pending_attempt: int | None = None
+    history_complete: bool = True
+
+
+Record = EventRecord | Snapshot

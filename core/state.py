@@ -1,0 +1,99 @@
+"""Folds records into an execution's state. Any order of the same records gives the same state."""
+
+from typing import Any
+
+import msgspec
+
+from .attributes import Write
+from .identity import execution_key
+from .model import OPEN_STATUSES, Status
+from .records import EventRecord, Snapshot
+
+
+class Ledger(msgspec.Struct, array_like=True):
+    """What the fold must remember beyond the visible state. Its JSON is part of the stored format."""
+
+    set_by: dict[str, int] = msgspec.field(default_factory=dict[str, int])  # field to sequence
+    first_sequence: int | None = None
+    first_at: int | None = None
+    status_at: int | None = None
+    snapshot_version: tuple[int, int] | None = None
+    pending_attempt: int | None = None
+
+
+class ExecutionState(msgspec.Struct):
+    workflow_id: str
+    id: str
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    fields: dict[str, Any] = msgspec.field(default_factory=dict[str, Any])
+    attributes: dict[str, Write] = msgspec.field(default_factory=dict[str, Write])
+    event_count: int = 0
+    last_sequence: int | None = None
+    last_event_type: str | None = None
+    last_event_at: int | None = None
+    history_complete: bool = True
+
+    def may_hold(self, sequence: int) -> bool:
+        first, last = self.ledger.first_sequence, self.last_sequence
+        return first is not None and last is not None and first <= sequence <= last
+
+    def apply_event(self, event: EventRecord) -> None:
+        """The caller applies each event once."""
+        ledger, sequence = self.ledger, event.sequence
+        self.event_count += 1
+        if ledger.first_sequence is None or sequence < ledger.first_sequence:
+            ledger.first_sequence, ledger.first_at = sequence, event.at
+        if self.last_sequence is None or sequence > self.last_sequence:
+            self.last_sequence, self.last_event_type, self.last_event_at = sequence, event.type, event.at
+        if ledger.snapshot_version is None or sequence > ledger.snapshot_version[0]:
+            self._set_where_newer(event, event.at)
+
+    def apply_snapshot(self, snapshot: Snapshot) -> bool:
+        """False when the state already reflects a snapshot as new as this one."""
+        ledger, sequence = self.ledger, snapshot.sequence
+        version = (sequence, snapshot.observed_at)
+        if ledger.snapshot_version is not None and version <= ledger.snapshot_version:
+            return False
+        ledger.snapshot_version, ledger.pending_attempt = version, snapshot.pending_attempt
+        self.history_complete = snapshot.history_complete
+        ledger.set_by = {name: by for name, by in ledger.set_by.items() if by > sequence}
+        self.fields = {name: self.fields[name] for name in ledger.set_by}
+        self.attributes = {key: write for key, write in self.attributes.items() if write.sequence > sequence}
+        self._set_where_newer(snapshot, None)
+        return True
+
+    def _set_where_newer(self, record: EventRecord | Snapshot, at: int | None) -> None:
+        set_by = self.ledger.set_by
+        for name, value in record.fields.items():
+            if name not in set_by or set_by[name] < record.sequence:
+                self.fields[name], set_by[name] = value, record.sequence
+                if name == "status":
+                    self.ledger.status_at = at
+        for write in record.attributes:
+            held = self.attributes.get(write.key)
+            if held is None or held.sequence < write.sequence:
+                self.attributes[write.key] = write
+
+    def visible_fields(self) -> dict[str, Any]:
+        """The fields that records set, completed by those that follow from them."""
+        fields = {"status": Status.RUNNING, "started_at": self.ledger.first_at} | self.fields
+        if fields["status"] in OPEN_STATUSES:
+            fields["pending_attempt"] = self.ledger.pending_attempt
+        else:
+            fields.setdefault("closed_at", self.ledger.status_at)
+        started_at, closed_at = fields["started_at"], fields.get("closed_at")
+        if isinstance(started_at, int) and isinstance(closed_at, int):
+            fields["duration_ms"] = (closed_at - started_at) // 1_000
+        return fields | self._parent()
+
+    def _parent(self) -> dict[str, Any]:
+        # One id stands for both, as it does for an execution that names no id of its own.
+        workflow_id = self.fields.get("parent_workflow_id") or self.fields.get("parent_execution_id")
+        if workflow_id is None:
+            return {}
+        execution_id = self.fields.get("parent_execution_id", workflow_id)
+        return {
+            "parent_workflow_id": workflow_id,
+            "parent_execution_id": execution_id,
+            "parent_key": execution_key(workflow_id, execution_id),
+        }
