@@ -124,6 +124,8 @@ class Checker:
         self._operands += len(node.operands)
         if self._operands > limits.MAX_FILTER_VALUES:
             raise _too_big(f"has more than {limits.MAX_FILTER_VALUES:,} values in all")
+        if node.subject is Field.STATUS and node.ignore_case:
+            raise _refusal(node, "is one of a fixed set of names, so case cannot be ignored.")
         attribute_type = self.type_of(node.subject)
         if attribute_type is None:
             self._check_raw_comparison(node)

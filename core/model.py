@@ -1,5 +1,6 @@
 """What a query gives back. Instants are microseconds since the epoch."""
 
+from collections.abc import Container
 from enum import StrEnum
 
 import msgspec
@@ -73,7 +74,7 @@ class Execution(msgspec.Struct, frozen=True):
     def is_terminal(self) -> bool:
         return self.status not in OPEN_STATUSES
 
-    def attributes(self) -> list[Attribute]:
+    def attributes(self, keys: Container[str] | None = None) -> list[Attribute]:
         """The current values, in order of key."""
         return [
             Attribute(
@@ -86,7 +87,7 @@ class Execution(msgspec.Struct, frozen=True):
                 *self.registry.interpret(write.key, Raw(write.text, write.is_json), self.registry_epoch),
             )
             for write in unpack_writes(self.packed_attributes)
-            if write.text is not None
+            if write.text is not None and (keys is None or write.key in keys)
         ]
 
 

@@ -13,6 +13,7 @@ from .limits import MAX_CURSOR_BYTES, MAX_INT64, MIN_INT64
 from .values import text_fault
 
 Node = TypeVar("Node", covariant=True)
+Other = TypeVar("Other")
 Position = tuple[int | float | str | bytes | None, ...]
 
 _SEAL_BYTES = 8
@@ -80,3 +81,7 @@ class Page(Generic[Node]):
     @property
     def end_cursor(self) -> str | None:
         return self.cursor(-1) if self.nodes else None
+
+    def with_nodes(self, nodes: Sequence[Other]) -> "Page[Other]":
+        """The same page, with something in the place of each node."""
+        return Page(nodes, self.has_next_page, self.positions, self.query)

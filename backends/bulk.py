@@ -1,0 +1,52 @@
+"""Writes many rows with one prebuilt statement, which spares SQLAlchemy's work for each parameter."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from .dialects import Dialect
+from .runner import Transaction
+
+Item = TypeVar("Item")
+
+# Well inside every database's limit on the parameters of one statement.
+_MOST_IN_A_LIST = 5_000
+
+
+class BulkInsert:
+    def __init__(
+        self, table: sa.Table, columns: Sequence[str] | None = None, *, replacing: Sequence[str] = ()
+    ) -> None:
+        """`replacing` names a unique key: a row that is already there under it is overwritten."""
+        self._table = table
+        self._columns = [name for name in table.columns.keys() if columns is None or name in columns]  # noqa: SIM118
+        self._key = replacing
+        self._sql: dict[type[Dialect], str] = {}
+
+    async def write(self, transaction: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
+        """A column that a row leaves out is null."""
+        if rows:
+            values = [tuple(map(row.get, self._columns)) for row in rows]
+            await transaction.execute_many(self._sql_for(transaction.dialect), values)
+
+    def _sql_for(self, dialect: Dialect) -> str:
+        if type(dialect) not in self._sql:
+            driver = dialect.engine.dialect
+            sql = str(self._table.insert().inline().compile(dialect=driver, column_keys=self._columns))
+            if self._key:
+                quote = driver.identifier_preparer.quote
+                updated = [name for name in self._columns if name not in self._key] or self._key
+                sql += " " + dialect.on_conflict([*map(quote, self._key)], [*map(quote, updated)])
+            self._sql[type(dialect)] = sql
+        return self._sql[type(dialect)]
+
+
+def upsert_into(table: sa.Table) -> BulkInsert:
+    return BulkInsert(table, replacing=table.primary_key.columns.keys())
+
+
+def in_lists(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Pieces small enough for an IN list."""
+    for start in range(0, len(items), _MOST_IN_A_LIST):
+        yield items[start : start + _MOST_IN_A_LIST]

@@ -1,0 +1,228 @@
+"""The one SQL compiler: turns a checked filter into a condition, and a subject into a value."""
+
+import operator
+import sys
+from functools import cache
+from typing import Any, cast
+
+import sqlalchemy as sa
+
+from ..core.attributes import Definition, value_marker, write_marker
+from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
+from ..core.query import (
+    And,
+    Compare,
+    EventField,
+    Field,
+    Filter,
+    Flag,
+    HasEvent,
+    Instant,
+    Key,
+    Not,
+    OfExecution,
+    Operand,
+    Operator,
+    Or,
+    WritesAttribute,
+)
+from .dialects import Dialect
+from .namespaces import Namespace
+from .slots import column_name, in_pool
+from .tables import NO_START, attribute_values, events, executions
+
+Condition = sa.ColumnElement[bool]
+Expression = sa.ColumnElement[Any]
+
+_ORDERINGS = {
+    Operator.LT: operator.lt,
+    Operator.LTE: operator.le,
+    Operator.GT: operator.gt,
+    Operator.GTE: operator.ge,
+}
+
+
+@cache
+def alias(table: sa.Table, suffix: int | str) -> sa.FromClause:
+    """Cached, because an alias of a wide table is slow to build."""
+    return table.alias(f"{table.name}_{suffix}")
+
+
+def same_execution(one: sa.FromClause, other: sa.FromClause) -> Condition:
+    return sa.and_(
+        *(one.c[name] == other.c[name] for name in ("namespace_id", "execution_key", "workflow_hash"))
+    )
+
+
+class Compiler:
+    """Compiles against one table of executions or events. A subquery gets a compiler of its own."""
+
+    def __init__(self, dialect: Dialect, namespace: Namespace, table: sa.FromClause, depth: int = 0) -> None:
+        self.dialect = dialect
+        self.namespace = namespace
+        self.table = table
+        self.source = table  # grows by a join for each side-table attribute that `value` is asked for
+        self._depth = depth
+        self._joined: dict[str, Expression] = {}
+
+    def condition(self, node: Filter, negated: bool = False) -> Condition:
+        match node:
+            case And(parts):
+                return sa.and_(sa.true(), *map(self.condition, parts))
+            case Or(parts):
+                return sa.or_(sa.false(), *map(self.condition, parts))
+            case Not(part):
+                return self.condition(part, negated=True)
+            case Compare(subject=Key(key)):
+                return self._attribute_test(node, key, negated)
+            case Compare(subject=Field() | EventField() as field):
+                return self._field_test(node, field, negated)
+            case Flag.IS_TERMINAL:
+                statuses = OPEN_STATUSES if negated else TERMINAL_STATUSES
+                return self.table.c.status.in_([status.value for status in statuses])
+            case _:
+                return ~self._fact(node) if negated else self._fact(node)
+
+    def value(self, subject: Field | EventField | Key) -> Expression:
+        """Null where the value is missing, stale or unparseable. A list gives a row for each member."""
+        if subject is Field.NAMESPACE:
+            return sa.literal(self.namespace.name, self.table.c.status.type)
+        if not isinstance(subject, Key):
+            return self.table.c[subject.name.lower()]
+        definition = self.namespace.registry.definitions[subject.label]
+        if in_pool(definition):
+            column = self.table.c[column_name(definition)]
+            return sa.case((self.is_fresh(definition), column)) if definition.reprojecting else column
+        if definition.key not in self._joined:
+            side = alias(attribute_values, f"joined_{len(self._joined)}")
+            self.source = self.source.outerjoin(side, self.holds(side, definition))
+            self._joined[definition.key] = side.c[column_name(definition)]
+        return self._joined[definition.key]
+
+    def is_fresh(self, definition: Definition) -> Condition:
+        return self.table.c.registry_epoch >= definition.epoch
+
+    def holds(self, side: sa.FromClause, definition: Definition) -> Condition:
+        return same_execution(side, self.table) & (side.c.slot == definition.slot)
+
+    def has_raw(self, key: str, text: str | None = None) -> Condition:
+        return self.dialect.contains(self.table.c.packed_attributes, value_marker(key, text))
+
+    def _field_test(self, node: Compare, field: Field | EventField, negated: bool) -> Condition:
+        if field is Field.STARTED_AT:  # the indexes are on its non-null twin
+            start = self.table.c.start_order
+            if node.operator is Operator.EXISTS:
+                return start == NO_START if negated else start > NO_START
+            return (start > NO_START) & self._test(node, start, negated)
+        if node.operator is Operator.EXISTS and negated:
+            return self.value(field).is_(None)
+        return self._test(node, self.value(field), negated)
+
+    def _attribute_test(self, node: Compare, key: str, negated: bool) -> Condition:
+        definition = self.namespace.registry.definitions.get(key)
+        if node.operator is Operator.EXISTS and negated:
+            return ~self.has_raw(key)  # a stale or unparseable value is not a missing one
+        if definition is None:
+            if node.operator is Operator.EXISTS:
+                return self.has_raw(key)
+            equal = sa.or_(sa.false(), *(self.has_raw(key, str(text)) for text in node.operands))
+            return self.has_raw(key) & ~equal if negated else equal
+        if in_pool(definition):
+            test = self._test(node, self.table.c[column_name(definition)], negated)
+            return test & self.is_fresh(definition) if definition.reprojecting else test
+        side = alias(attribute_values, self._depth + 1)
+        held = sa.exists().where(self.holds(side, definition)).correlate(self.table)
+        column = side.c[column_name(definition)]
+        if node.operator is Operator.EXISTS:
+            return held
+        if node.operator is Operator.CONTAINS_ANY and negated:
+            return held & ~held.where(self._test(node, column))
+        return held.where(self._test(node, column, negated))
+
+    def _test(self, node: Compare, value: Expression, negated: bool = False) -> Condition:
+        """Never true of a null value."""
+        if node.ignore_case:
+            value = _folded(value)
+        operands = [stored(operand) for operand in node.operands]
+        match node.operator:
+            case Operator.EXISTS:
+                test = value.is_not(None)
+            case Operator.IN | Operator.CONTAINS_ANY if not operands:
+                return value.is_not(None) if negated else sa.false()
+            case Operator.IN | Operator.CONTAINS_ANY:
+                test = value == operands[0] if len(operands) == 1 else value.in_(operands)
+            case Operator.CONTAINS:
+                test = self.dialect.contains(value, cast(str, operands[0]))
+            case Operator.STARTS_WITH:
+                test = _starts_with(value, cast(str, operands[0]))
+            case Operator.ENDS_WITH:
+                test = self.dialect.ends_with(value, cast(str, operands[0]))
+            case ordering:
+                test = _ORDERINGS[ordering](value, operands[0])
+        return ~test if negated else test
+
+    def _fact(self, node: Filter) -> Condition:
+        """A leaf that is true or false of every row."""
+        match node:
+            case Flag.IS_ROOT:
+                return self.table.c.parent_key.is_(None)
+            case Flag.IS_LATEST:
+                return ~self._has_later_sibling()
+            case HasEvent(where):
+                inner = self._nested(events)
+                related = sa.exists().where(same_execution(inner.table, self.table), inner.condition(where))
+                return related.correlate(self.table)
+            case OfExecution(where):
+                inner = self._nested(executions)
+                matching = sa.select(inner.table.c.execution_key, inner.table.c.workflow_hash).where(
+                    self.namespace.owns(inner.table), inner.condition(where)
+                )
+                return sa.tuple_(self.table.c.execution_key, self.table.c.workflow_hash).in_(matching)
+            case WritesAttribute(key):
+                packed = self.table.c.packed_attributes
+                writes_any = packed.is_not(None)
+                return (
+                    writes_any
+                    if key is None
+                    else writes_any & self.dialect.contains(packed, write_marker(key))
+                )
+            case _:
+                raise TypeError(f"{node!r} is not a leaf of a checked filter")
+
+    def _has_later_sibling(self) -> Condition:
+        this, sibling = self.table, alias(executions, self._depth + 1)
+
+        def rank(table: sa.FromClause) -> sa.Tuple:
+            return sa.tuple_(table.c.start_order, sa.func.coalesce(table.c.run_number, -1), table.c.id)
+
+        related = sa.exists().where(
+            *(sibling.c[name] == this.c[name] for name in ("namespace_id", "workflow_id", "workflow_hash")),
+            sibling.c.start_order >= this.c.start_order,
+            rank(sibling) > rank(this),
+        )
+        return related.correlate(this)
+
+    def _nested(self, table: sa.Table) -> "Compiler":
+        return Compiler(self.dialect, self.namespace, alias(table, self._depth + 1), self._depth + 1)
+
+
+def stored(operand: Operand) -> str | int | float:
+    if isinstance(operand, Instant):
+        return operand.microseconds
+    return int(operand) if isinstance(operand, bool) else operand
+
+
+def _folded(value: Expression) -> Expression:
+    if isinstance(value, sa.Column):
+        return sa.func.coalesce(value.table.c[f"{value.name}_folded"], value)
+    return value  # the namespace, whose name is in lower case
+
+
+def _starts_with(value: Expression, prefix: str) -> Condition:
+    """As a range, which needs no escaping and can use an index."""
+    stem = prefix.rstrip(chr(sys.maxunicode))
+    if not stem:
+        return value >= prefix
+    following = ord(stem[-1]) + 1
+    past_surrogates = 0xE000 if following == 0xD800 else following
+    return (value >= prefix) & (value < stem[:-1] + chr(past_surrogates))

@@ -1,0 +1,92 @@
+"""MySQL and MariaDB, through aiomysql."""
+
+import asyncio
+import ssl
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from ...core.errors import Misconfigured, quoted
+from ...core.limits import MAX_VALUE_BYTES
+from .base import CONNECT_SECONDS, Dialect, engine_for
+
+_SESSION_SETTINGS = (
+    "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+    f"max_sort_length = {2 * MAX_VALUE_BYTES}",  # else a sort compares only the start of each value
+    "sort_buffer_size = 4194304",  # room for the longest sort keys
+    "max_error_count = 0",  # else aiomysql prints each warning, values and all
+)
+_SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+
+
+class MySQL(Dialect):
+    seeks_by_row_value = False
+
+    def __init__(self, url: sa.URL, pool_size: int) -> None:
+        super().__init__(url, pool_size)
+        # Every pooled connection may be busy just when one of them has to be stopped.
+        self._spare = self.create_engine(poolclass=sa.NullPool)
+
+    def create_engine(self, **pooling: Any) -> AsyncEngine:
+        options = {name.replace("_", "-"): values[-1] for name, values in self.url.normalized_query.items()}
+        options.pop("charset", None)
+        arguments = {
+            "charset": "utf8mb4",
+            "connect_timeout": CONNECT_SECONDS,
+            "init_command": "SET SESSION " + ", ".join(_SESSION_SETTINGS),
+            "unix_socket": options.pop("unix-socket", None),
+            "ssl": _tls(options.pop("ssl-mode", None), options.pop("ssl-ca", None)),
+        }
+        if options:
+            raise Misconfigured(
+                f"A MySQL URL takes ssl-mode, ssl-ca and unix_socket, but not {quoted(next(iter(options)))}."
+            )
+        url = self.url.set(drivername="mysql+aiomysql", query={})
+        return engine_for(url, connect_args=arguments, **pooling)
+
+    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
+        if getattr(connection.dialect, "is_mariadb", False):
+            await connection.exec_driver_sql(f"SET SESSION max_statement_time = {milliseconds / 1000:f}")
+        else:
+            await connection.exec_driver_sql(f"SET SESSION max_execution_time = {milliseconds:d}")
+
+    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
+        # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.
+        isolation = "READ COMMITTED" if writing else "REPEATABLE READ"
+        if connection.info.get("isolation") != isolation:
+            await connection.exec_driver_sql(f"SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")
+            driver: Any = (await connection.get_raw_connection()).driver_connection
+            connection.info.update(isolation=isolation, thread_id=driver.thread_id())
+        await connection.exec_driver_sql("START TRANSACTION" if writing else "START TRANSACTION READ ONLY")
+
+    async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
+        # The server works on when its client goes away, so it has to be told.
+        try:
+            if (thread_id := connection.info.get("thread_id")) is not None:
+                async with asyncio.timeout(CONNECT_SECONDS), self._spare.connect() as spare:
+                    await spare.exec_driver_sql(f"KILL CONNECTION {thread_id:d}")
+                    await asyncio.wait([task])
+        finally:
+            task.cancel()
+
+    def on_conflict(self, key: Sequence[str], updated: Sequence[str]) -> str:
+        # MySQL's newer `AS new` form would stop aiomysql from sending many rows in one statement.
+        return "ON DUPLICATE KEY UPDATE " + ", ".join(f"{name} = VALUES({name})" for name in updated)
+
+    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
+        return sa.func.right(text, len(suffix.encode()), type_=text.type) == suffix
+
+
+def _tls(mode: str | None, authority: str | None) -> ssl.SSLContext | None:
+    mode = (mode or ("VERIFY_CA" if authority else "DISABLED")).upper()
+    if mode not in _SSL_MODES:
+        raise Misconfigured(f"ssl-mode is one of {', '.join(_SSL_MODES)}; not {quoted(mode)}.")
+    if mode == "DISABLED":
+        return None
+    context = ssl.create_default_context(cafile=authority)
+    context.check_hostname = mode == "VERIFY_IDENTITY"
+    if mode == "REQUIRED":
+        context.verify_mode = ssl.CERT_NONE
+    return context

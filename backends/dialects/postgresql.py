@@ -1,0 +1,54 @@
+"""PostgreSQL, through asyncpg."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from .base import CONNECT_SECONDS, Dialect, engine_for
+
+# Options of libpq that hosted databases put in their URLs, and that asyncpg would send on as settings.
+_LIBPQ_ONLY = ("channel_binding", "connect_timeout")
+
+
+class PostgreSQL(Dialect):
+    def create_engine(self, **pooling: Any) -> AsyncEngine:
+        # asyncpg reads `sslmode` and its kin only from a whole URL.
+        url = self.url.set(drivername="postgresql").difference_update_query(_LIBPQ_ONLY)
+        arguments = {
+            "dsn": url.render_as_string(hide_password=False),
+            "timeout": CONNECT_SECONDS,
+            "server_settings": {
+                "application_name": "runglass",
+                "jit": "off",  # compiling cannot be cancelled, and costs more than it saves here
+                "plan_cache_mode": "force_custom_plan",  # the best index depends on how rare a value is
+            },
+        }
+        return engine_for("postgresql+asyncpg://", connect_args=arguments, **pooling)
+
+    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
+        await connection.exec_driver_sql(f"SET statement_timeout = {milliseconds:d}")
+
+    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
+        isolation = "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY"
+        await connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {isolation}")
+
+    async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
+        task.cancel()  # asyncpg passes it on to the server, unless a second cancellation interrupts that
+
+    async def fault(self, connection: AsyncConnection) -> str | None:
+        encoding = await connection.scalar(sa.text("SHOW server_encoding"))
+        return None if encoding == "UTF8" else f"its encoding is {encoding}; create it with ENCODING 'UTF8'"
+
+    def contains(self, text: sa.ColumnElement[Any], part: str) -> sa.ColumnElement[bool]:
+        return text.contains(part, autoescape=True)
+
+    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
+        return text.endswith(suffix, autoescape=True)
+
+    def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
+        if not nullable:  # saying where nulls go would stop it from using an index
+            return super().sorted(value, descending, nullable)
+        return value.desc().nulls_last() if descending else value.asc().nulls_first()

@@ -1,0 +1,81 @@
+"""SQLite in WAL mode, through aiosqlite."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from ...core.errors import Misconfigured
+from .base import Dialect, engine_for
+
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",  # a commit survives a power cut
+    "cache_size = -32768",
+    "journal_size_limit = 67108864",
+)
+# About a millisecond of work. Each check takes the interpreter's lock.
+_STEPS_BETWEEN_CHECKS = 50_000
+# SQLite cannot be interrupted while it waits for a lock, so it waits briefly and we ask again.
+_BUSY_SECONDS = 0.05
+
+
+class _Watch:
+    """The progress handler of one connection, which asks about whatever transaction is using it."""
+
+    abandoned: Callable[[], bool]
+
+    def __call__(self) -> bool:
+        return self.abandoned()
+
+
+class SQLite(Dialect):
+    has_row_locks = False
+    creates_itself = True
+
+    def create_engine(self, **pooling: Any) -> AsyncEngine:
+        if self.url.host or self.url.query or self.url.database in (None, "", ":memory:"):
+            raise Misconfigured("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db.")
+        path = Path(self.url.database or "").expanduser()
+        url = sa.URL.create("sqlite+aiosqlite", database=str(path))
+        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS}, **pooling)
+
+    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
+        """SQLite dies with the process, and the progress handler enforces the deadline."""
+
+    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
+        watch = connection.info.get("watch") or _Watch()
+        watch.abandoned = abandoned
+        if "watch" not in connection.info:
+            driver: Any = (await connection.get_raw_connection()).driver_connection
+            await driver.set_progress_handler(watch, _STEPS_BETWEEN_CHECKS)
+            for pragma in _PRAGMAS:
+                await _when_free(connection, f"PRAGMA {pragma}", abandoned)
+            connection.info["watch"] = watch
+        await _when_free(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", abandoned)
+        if not writing:
+            # The first read takes the snapshot, and may have to wait while another process recovers the log.
+            await _when_free(connection, "PRAGMA schema_version", abandoned)
+
+    async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
+        """The progress handler has already seen that the transaction is abandoned."""
+
+    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
+        return sa.func.substr(text, -len(suffix), len(suffix)) == suffix
+
+
+async def _when_free(connection: AsyncConnection, statement: str, abandoned: Callable[[], bool]) -> None:
+    while True:
+        try:
+            await connection.exec_driver_sql(statement)
+            return
+        except OperationalError as error:
+            code = getattr(error.driver_exception, "sqlite_errorcode", 0)
+            if code & 0xFF != sqlite3.SQLITE_BUSY or abandoned():
+                raise
+            await asyncio.sleep(0.001)

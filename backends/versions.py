@@ -1,0 +1,79 @@
+"""Compares a database's schema with this release's, and brings it up to date."""
+
+from functools import cache
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy.exc import DBAPIError
+
+from .. import migrations
+from ..core.errors import Misconfigured, quoted
+from .allowance import Allowance
+from .runner import DatabaseUnavailable, Runner, Transaction, Work
+
+_CHECK_MS = 30_000
+_MIGRATION_MS = 24 * 60 * 60 * 1_000
+
+
+def alembic_config(connection: sa.Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(migrations.__file__).parent).replace("%", "%%"))
+    return config
+
+
+@cache
+def _revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(alembic_config()).walk_revisions()]
+
+
+async def require_current(runner: Runner, name: str) -> None:
+    revision = await _operate(runner, name, _revision, _CHECK_MS)
+    if revision is None and runner.dialect.creates_itself:
+        await migrate(runner, name)
+    elif revision != _revisions()[0]:
+        state = "has no Runglass tables" if revision is None else "is behind this release of Runglass"
+        raise Misconfigured(f"The database of backend {quoted(name)} {state}. Run `runglass migrate`.")
+
+
+async def migrate(runner: Runner, name: str) -> str | None:
+    """The revision reached, or None when there was nothing to do."""
+
+    async def upgrade(transaction: Transaction) -> str | None:
+        if await _revision(transaction) == _revisions()[0]:
+            return None
+        await transaction.live_connection().run_sync(
+            lambda sync: command.upgrade(alembic_config(sync), "head")
+        )
+        return _revisions()[0]
+
+    return await _operate(runner, name, upgrade, _MIGRATION_MS, writing=True)
+
+
+async def _revision(transaction: Transaction) -> str | None:
+    connection = transaction.live_connection()
+    if fault := await transaction.dialect.fault(connection):
+        raise Misconfigured(fault)
+    revision = await connection.run_sync(lambda sync: MigrationContext.configure(sync).get_current_revision())
+    if revision is not None and revision not in _revisions():
+        raise Misconfigured(
+            f"its schema is at revision {quoted(revision)}, which is ahead of this release. "
+            "Upgrade Runglass (`pip install --upgrade …`), then run `runglass migrate`"
+        )
+    return revision
+
+
+async def _operate(
+    runner: Runner, name: str, work: Work[str | None], timeout_ms: int, writing: bool = False
+) -> str | None:
+    try:
+        return await runner.run(work, Allowance(timeout_ms), writing=writing)
+    except DatabaseUnavailable as error:
+        reason = error.reason
+    except (Misconfigured, DBAPIError) as error:
+        reason = str(getattr(error, "orig", error))
+    raise Misconfigured(f"The database of backend {quoted(name)} cannot be used: {reason}.")
