@@ -1,0 +1,32 @@
+"""Short ways to attach a description, which every member of the schema has."""
+
+from typing import Annotated, Any
+
+import strawberry
+
+
+def member(description: str, *, name: str | None = None) -> Any:
+    """An output field that is a plain read of the source object's attribute."""
+    return strawberry.field(description=description, name=name)
+
+
+def option(description: str, *, name: str | None = None, default: object = strawberry.UNSET) -> Any:
+    """An input field that may be left out."""
+    return strawberry.field(description=description, name=name, default=default)
+
+
+def argument(description: str) -> Any:
+    return strawberry.argument(description=description)
+
+
+NamespaceName = Annotated[
+    str | None, argument("May be left out when the token grants exactly one, or names a default.")
+]
+First = Annotated[int | None, argument("The most items to return: 0 to 1,000.")]
+After = Annotated[str | None, argument("A cursor from an earlier page of the same list.")]
+AttributeKey = Annotated[str, argument("The attribute's key. Case counts.")]
+
+
+def given(first: int | None, default: int) -> int:
+    """An explicit null means the default too."""
+    return default if first is None else first

@@ -1,0 +1,27 @@
+"""The model's closed sets, under their GraphQL names."""
+
+from enum import Enum
+
+import strawberry
+
+from ..core.attributes import AttributeState
+from ..core.model import Status
+from ..core.query import Field
+from ..core.values import AttributeType
+
+__all__ = ["AttributeState", "AttributeType", "Direction", "Field", "Status"]
+
+strawberry.enum(Status, description="PENDING, RUNNING and WAITING are open. The rest are terminal.")
+strawberry.enum(AttributeType, description="How an attribute's raw values are read.")
+strawberry.enum(
+    AttributeState,
+    description="VALID values take part in typed filters and sorts. UNPARSEABLE ones do not suit the "
+    "registered type, and STALE ones have not yet been read under it.",
+)
+strawberry.enum(Field, name="ExecutionField", description="A built-in field of an execution.")
+
+
+@strawberry.enum(description="Missing values come first ascending and last descending.")
+class Direction(Enum):
+    ASC = "asc"
+    DESC = "desc"

@@ -1,0 +1,195 @@
+"""Workflows, executions and events. Their source objects are the model's own, so leaves are plain reads."""
+
+from typing import Annotated
+
+import strawberry
+from strawberry import Parent
+
+from ..backends.reader import Relation
+from ..core import model
+from ..core.query import LATEST_FIRST, ExecutionQuery
+from . import translate
+from .attributes import Attribute, AttributeWrite
+from .context import Info
+from .describe import After, AttributeKey, First, argument, member
+from .enums import Direction, Status
+from .filters import EventsDirection, EventsWhere, OrderBy, Where
+from .paging import CURSOR, EDGES, NODES, Connection, Listed
+from .scalars import DateTime, Long
+
+
+async def _related(
+    info: Info, namespace: str, relation: Relation, owner: str | bytes, query: ExecutionQuery
+) -> Listed[model.Execution]:
+    page = await info.context.executions(namespace, relation, owner, query)
+    return Listed(page, lambda: info.context.count(namespace, relation, owner, query.where))
+
+
+async def latest_execution(info: Info, workflow: model.Workflow) -> model.Execution | None:
+    latest = ExecutionQuery(order=LATEST_FIRST, first=1)
+    page = await info.context.executions(workflow.namespace, Relation.RUNS, workflow.id, latest)
+    return page.nodes[0] if page.nodes else None
+
+
+@strawberry.type(description="A workflow id, and the executions that have run under it.")
+class Workflow:
+    id: str = member("Unique within the namespace.")
+    namespace: str = member("The namespace that holds it.")
+
+    @strawberry.field(
+        description="The greatest by start, then run number, then id.", graphql_type="Execution | None"
+    )
+    @staticmethod
+    async def latest_execution(workflow: Parent[model.Workflow], info: Info) -> model.Execution | None:
+        return await latest_execution(info, workflow)
+
+    @strawberry.field(description="Its executions.", graphql_type="ExecutionConnection | None")
+    @staticmethod
+    async def executions(
+        workflow: Parent[model.Workflow],
+        info: Info,
+        where: Where = None,
+        order_by: OrderBy = None,
+        first: First = 50,
+        after: After = None,
+    ) -> Listed[model.Execution]:
+        query = translate.execution_query(where, order_by, first, after)
+        return await _related(info, workflow.namespace, Relation.RUNS, workflow.id, query)
+
+
+@strawberry.type(description="One run of a workflow. A field that its source never gave is null.")
+class Execution:
+    id: str = member("Unique within its workflow.")
+    namespace: str = member("The namespace that holds it.")
+    workflow_id: str = member("Its workflow's id.")
+    workflow_type: str | None = member("The kind of workflow that it runs.")
+    status: Status = member("RUNNING until a record says otherwise.")
+    is_terminal: bool = member("Whether it has ended.")
+    task_queue: str | None = member("The queue that its work goes to.")
+    business_key: str | None = member("The application's own name for it.")
+    build_id: str | None = member("The build that runs it.")
+    catalog_id: str | None = member("The catalogue entry that it runs.")
+    run_number: Long | None = member("Its number among its workflow's runs.")
+    started_at: DateTime | None = member("As given, or else the time of its first event.")
+    closed_at: DateTime | None = member("As given, or else the time of the event that ended it.")
+    duration_ms: Long | None = member("Whole milliseconds from start to close. Null without both.")
+    last_event_type: str | None = member("The type of the event with the highest sequence.")
+    last_event_at: DateTime | None = member("The time of that event.")
+    current_node: str | None = member("The last step named.")
+    pending_attempt: int | None = member("The highest attempt among steps in flight, where the source tells.")
+    event_count: Long = member("How many of its events are stored.")
+    history_complete: bool = member("False while its source still owes events.")
+    parent_workflow_id: str | None = member("Its parent's workflow id, whether or not the parent is stored.")
+    parent_execution_id: str | None = member("Its parent's id, whether or not the parent is stored.")
+
+    @strawberry.field(description="Its workflow.", graphql_type=Workflow | None)
+    @staticmethod
+    def workflow(execution: Parent[model.Execution]) -> model.Workflow:
+        return model.Workflow(execution.namespace, execution.workflow_id)
+
+    @strawberry.field(
+        description="Null for a root, or if the parent is not stored.", graphql_type="Execution | None"
+    )
+    @staticmethod
+    async def parent(execution: Parent[model.Execution], info: Info) -> model.Execution | None:
+        key = execution.parent_key
+        return None if key is None else await info.context.execution(execution.namespace, key)
+
+    @strawberry.field(
+        description="The executions that it started.", graphql_type="ExecutionConnection | None"
+    )
+    @staticmethod
+    async def children(
+        execution: Parent[model.Execution],
+        info: Info,
+        where: Where = None,
+        order_by: OrderBy = None,
+        first: First = 50,
+        after: After = None,
+    ) -> Listed[model.Execution]:
+        query = translate.execution_query(where, order_by, first, after)
+        return await _related(info, execution.namespace, Relation.CHILDREN, execution.key, query)
+
+    @strawberry.field(description="Its history, in order of sequence.", graphql_type="EventConnection | None")
+    @staticmethod
+    async def events(
+        execution: Parent[model.Execution],
+        info: Info,
+        where: EventsWhere = None,
+        direction: EventsDirection = Direction.ASC,
+        first: First = 100,
+        after: After = None,
+    ) -> Listed[model.Event]:
+        query = translate.event_query(where, direction, first, after)
+        return Listed(await info.context.events(execution.namespace, execution.key, query))
+
+    @strawberry.field(
+        description="The attributes that it holds, in order of key.", graphql_type=list[Attribute]
+    )
+    @staticmethod
+    def attributes(
+        execution: Parent[model.Execution],
+        keys: Annotated[list[str] | None, argument("Only those with these keys.")] = None,
+    ) -> list[model.Attribute]:
+        return execution.attributes(None if keys is None else frozenset(keys))
+
+    @strawberry.field(description="Null when it holds no value for the key.", graphql_type=Attribute | None)
+    @staticmethod
+    def attribute(execution: Parent[model.Execution], key: AttributeKey) -> model.Attribute | None:
+        return next(iter(execution.attributes({key})), None)
+
+
+@strawberry.type(description="One entry of an execution's history. Payloads are never stored.")
+class Event:
+    id: Long = member("Orders events across the namespace: the source's id, or one minted on arrival.")
+    sequence: Long = member("Its place in its execution's history.")
+    type: str = member("What happened, in the source's words.")
+    at: DateTime | None = member("When it happened, if the source said.")
+    node_name: str | None = member("The step that it concerns.")
+    node_status: str | None = member("That step's status, in the source's words.")
+
+    @strawberry.field(description="The attributes that it set or unset.", graphql_type=list[AttributeWrite])
+    @staticmethod
+    def attribute_writes(event: Parent[model.Event]) -> list[model.AttributeWrite]:
+        return event.writes()
+
+    @strawberry.field(description="The execution that it belongs to.", graphql_type=Execution | None)
+    @staticmethod
+    async def execution(event: Parent[model.Event], info: Info) -> model.Execution | None:
+        return await info.context.execution(event.namespace, event.execution_key)
+
+
+@strawberry.type(description="An execution, and its place in a list.")
+class ExecutionEdge:
+    cursor: str = member(CURSOR)
+    node: Execution = member("The execution.")
+
+
+@strawberry.type(description="An event, and its place in a list.")
+class EventEdge:
+    cursor: str = member(CURSOR)
+    node: Event = member("The event.")
+
+
+@strawberry.type(description="A page of executions.")
+class ExecutionConnection(Connection):
+    nodes: list[Execution] = member(NODES)
+    edges: list[ExecutionEdge] = member(EDGES)
+
+    @strawberry.field(
+        description="How many match, on all pages. Counted only when selected.", graphql_type=Long | None
+    )
+    @staticmethod
+    async def total_count(listed: Parent[Listed[model.Execution]]) -> int | None:
+        return None if listed.count is None else await listed.count()
+
+
+@strawberry.type(description="A page of events.")
+class EventConnection(Connection):
+    nodes: list[Event] = member(NODES)
+    edges: list[EventEdge] = member(EDGES)
+
+
+@strawberry.type(description="A page of workflows, in order of id.")
+class WorkflowConnection(Connection):
+    nodes: list[Workflow] = member(NODES)

@@ -1,0 +1,149 @@
+"""The input types that filter and order. `translate` turns them into the query tree."""
+
+from typing import Annotated
+
+import strawberry
+
+from .describe import argument, option
+from .enums import Direction, Field, Status
+from .scalars import DateTime, Long
+
+_EQ, _NE = "Equal to this.", "Present, and not equal to this."
+_IN, _NOT_IN = "Equal to one of these.", "Present, and equal to none of these."
+_LT, _LTE, _GT, _GTE = "Less than this.", "At most this.", "Greater than this.", "At least this."
+_EXISTS = "Has a value, or has none."
+
+
+@strawberry.input(description="Tests of text, which compares by code point. Every test given must hold.")
+class TextFilter:
+    eq: str | None = option(_EQ)
+    ne: str | None = option(_NE)
+    in_: list[str] | None = option(_IN, name="in")
+    not_in: list[str] | None = option(_NOT_IN)
+    contains: str | None = option("Holds this text. No character is a wildcard.")
+    starts_with: str | None = option("Starts with this text.")
+    ends_with: str | None = option("Ends with this text.")
+    ignore_case: bool | None = option("Fold Unicode case on both sides. Accents still count.", default=False)
+    exists: bool | None = option(_EXISTS)
+
+
+@strawberry.input(description="Tests of a status. Every test given must hold.")
+class StatusFilter:
+    eq: Status | None = option(_EQ)
+    ne: Status | None = option(_NE)
+    in_: list[Status] | None = option(_IN, name="in")
+    not_in: list[Status] | None = option(_NOT_IN)
+
+
+@strawberry.input(description="Tests of a 64-bit integer. Every test given must hold.")
+class LongFilter:
+    eq: Long | None = option(_EQ)
+    ne: Long | None = option(_NE)
+    lt: Long | None = option(_LT)
+    lte: Long | None = option(_LTE)
+    gt: Long | None = option(_GT)
+    gte: Long | None = option(_GTE)
+    in_: list[Long] | None = option(_IN, name="in")
+    not_in: list[Long] | None = option(_NOT_IN)
+    exists: bool | None = option(_EXISTS)
+
+
+@strawberry.input(description="Tests of a double. Every test given must hold.")
+class FloatFilter:
+    eq: float | None = option(_EQ)
+    ne: float | None = option(_NE)
+    lt: float | None = option(_LT)
+    lte: float | None = option(_LTE)
+    gt: float | None = option(_GT)
+    gte: float | None = option(_GTE)
+    in_: list[float] | None = option(_IN, name="in")
+    not_in: list[float] | None = option(_NOT_IN)
+    exists: bool | None = option(_EXISTS)
+
+
+@strawberry.input(description="Tests of a time. Every test given must hold.")
+class TimeFilter:
+    eq: DateTime | None = option(_EQ)
+    ne: DateTime | None = option(_NE)
+    lt: DateTime | None = option("Before this.")
+    lte: DateTime | None = option("At or before this.")
+    gt: DateTime | None = option("After this.")
+    gte: DateTime | None = option("At or after this.")
+    in_: list[DateTime] | None = option(_IN, name="in")
+    not_in: list[DateTime] | None = option(_NOT_IN)
+    exists: bool | None = option(_EXISTS)
+
+
+@strawberry.input(
+    description="Tests of one attribute: use the member that suits its registered type. "
+    "A stale or unparseable value matches no test, `exists: false` included."
+)
+class AttributeFilter:
+    key: str = strawberry.field(description="The attribute's key. Case counts.")
+    exists: bool | None = option(_EXISTS)
+    text: TextFilter | None = option(
+        "For KEYWORD and TEXT. On an unregistered key: equality with the raw text."
+    )
+    int_: LongFilter | None = option("For INT.", name="int")
+    double: FloatFilter | None = option("For DOUBLE.")
+    bool_: bool | None = option("For BOOL: equal to this.", name="bool")
+    datetime: TimeFilter | None = option("For DATETIME.")
+    contains_any: list[str] | None = option("For KEYWORD_LIST: has one of these members.")
+
+
+@strawberry.input(description="Tests of an event. Every member given must hold.")
+class EventFilter:
+    execution_id: str | None = option("Belongs to an execution with this id.")
+    workflow_id: str | None = option("Belongs to the workflow with this id.")
+    type: TextFilter | None = option("The event's type.")
+    node_name: TextFilter | None = option("The step that it concerns.")
+    node_status: TextFilter | None = option("That step's status.")
+    at: TimeFilter | None = option("When it happened.")
+    sequence: LongFilter | None = option("Its place in its execution's history.")
+
+
+@strawberry.input(
+    description="Tests of an execution. Every member given must hold. "
+    "A comparison never matches a missing value, under `not` either."
+)
+class Filter:
+    and_: "list[Filter] | None" = option("All of these hold.", name="and")
+    or_: "list[Filter] | None" = option("At least one of these holds.", name="or")
+    not_: "Filter | None" = option("This does not hold.", name="not")
+    id: TextFilter | None = option("The execution's id.")
+    workflow_id: TextFilter | None = option("Its workflow's id.")
+    workflow_type: TextFilter | None = option("Its workflow's type.")
+    task_queue: TextFilter | None = option("Its task queue.")
+    business_key: TextFilter | None = option("Its business key.")
+    build_id: TextFilter | None = option("The build that runs it.")
+    catalog_id: TextFilter | None = option("The catalogue entry that it runs.")
+    last_event_type: TextFilter | None = option("The type of its last event.")
+    current_node: TextFilter | None = option("The last step named.")
+    parent_workflow_id: TextFilter | None = option("Its parent's workflow id.")
+    parent_execution_id: TextFilter | None = option("Its parent's id.")
+    pending_attempt: LongFilter | None = option("The highest attempt among its steps in flight.")
+    run_number: LongFilter | None = option("Its number among its workflow's runs.")
+    event_count: LongFilter | None = option("How many of its events are stored.")
+    status: StatusFilter | None = option("Its status.")
+    started_at: TimeFilter | None = option("When it started.")
+    closed_at: TimeFilter | None = option("When it closed.")
+    last_event_at: TimeFilter | None = option("When its last event happened.")
+    duration_ms: LongFilter | None = option("Milliseconds from start to close.")
+    is_terminal: bool | None = option("Has ended, or is open.")
+    is_latest: bool | None = option("Is the newest execution of its workflow.")
+    is_root: bool | None = option("Has no parent.")
+    has_event: EventFilter | None = option("Has such an event. `not` finds the executions that have none.")
+    attribute: AttributeFilter | None = option("One attribute. Use `and` for several.")
+
+
+@strawberry.input(description="One step of an order: give either `field` or `attribute`.")
+class Order:
+    field: Field | None = option("A built-in field.")
+    attribute: str | None = option("The key of a registered attribute that is not a list.")
+    direction: Direction | None = option("Which way to sort.", default=Direction.ASC)
+
+
+Where = Annotated[Filter | None, argument("Only the executions that match.")]
+OrderBy = Annotated[list[Order] | None, argument("By default, the newest start comes first.")]
+EventsWhere = Annotated[EventFilter | None, argument("Only the events that match.")]
+EventsDirection = Annotated[Direction | None, argument("ASC gives the earliest first.")]

@@ -1,0 +1,172 @@
+"""The root fields, and the schema that they make."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import strawberry
+from strawberry.schema.config import StrawberryConfig
+
+from ..core import attributes, model
+from ..core.access import Permission, Scope
+from ..core.errors import InvalidQuery, quoted
+from ..core.query import ExecutionQuery, Field, all_of, equals
+from . import translate
+from .attributes import AttributeChange, AttributeDefinition, UnregisteredAttribute, definition_of
+from .context import Info
+from .describe import After, AttributeKey, First, NamespaceName, argument, given, member
+from .enums import AttributeType, Direction
+from .executions import EventConnection, Execution, ExecutionConnection, Workflow, WorkflowConnection
+from .filters import EventsDirection, EventsWhere, OrderBy, Where
+from .paging import Listed
+from .scalars import SCALARS
+
+
+@strawberry.type(description="A tenant's own set of workflows and attributes.")
+class Namespace:
+    name: str = member("Lower-case letters, digits, `.`, `_` and `-`.")
+
+
+@strawberry.type(description="Every read. Each needs the scope `read`.")
+class Query:
+    @strawberry.field(description="The namespaces that the token grants and that have been written to.")
+    async def namespaces(self, info: Info) -> list[Namespace]:
+        context = info.context
+        return [
+            Namespace(name=name) for name in await context.store.namespaces(context.grant, context.allowance)
+        ]
+
+    @strawberry.field(description="One workflow, or null.", graphql_type=Workflow | None)
+    async def workflow(
+        self,
+        info: Info,
+        *,
+        namespace: NamespaceName = None,
+        id: Annotated[str, argument("The workflow's id.")],
+    ) -> model.Workflow | None:
+        page = await info.context.reader(namespace).executions(
+            ExecutionQuery(equals(Field.WORKFLOW_ID, id), first=1)
+        )
+        return model.Workflow(page.nodes[0].namespace, id) if page.nodes else None
+
+    @strawberry.field(description="Every workflow, in order of id.", graphql_type=WorkflowConnection | None)
+    async def workflows(
+        self, info: Info, namespace: NamespaceName = None, first: First = 50, after: After = None
+    ) -> Listed[model.Workflow]:
+        return Listed(await info.context.reader(namespace).workflows(given(first, 50), after))
+
+    @strawberry.field(description="One execution, or null.", graphql_type=Execution | None)
+    async def execution(
+        self,
+        info: Info,
+        *,
+        namespace: NamespaceName = None,
+        id: Annotated[str, argument("The execution's id.")],
+        workflow_id: Annotated[str | None, argument("Needed when two workflows share that id.")] = None,
+    ) -> model.Execution | None:
+        of_workflow = [] if workflow_id is None else [equals(Field.WORKFLOW_ID, workflow_id)]
+        query = ExecutionQuery(all_of(equals(Field.ID, id), *of_workflow), first=1)
+        page = await info.context.reader(namespace).executions(query)
+        if page.has_next_page:
+            raise InvalidQuery(
+                f"Several workflows have an execution {quoted(id)}. Give workflowId.", field="workflowId"
+            )
+        return page.nodes[0] if page.nodes else None
+
+    @strawberry.field(description="Executions, filtered and sorted.", graphql_type=ExecutionConnection | None)
+    async def executions(
+        self,
+        info: Info,
+        namespace: NamespaceName = None,
+        where: Where = None,
+        order_by: OrderBy = None,
+        first: First = 50,
+        after: After = None,
+    ) -> Listed[model.Execution]:
+        reader, query = (
+            info.context.reader(namespace),
+            translate.execution_query(where, order_by, first, after),
+        )
+        return Listed(await reader.executions(query), lambda: reader.count(query.where))
+
+    @strawberry.field(
+        description="Events of every execution, in order of id.", graphql_type=EventConnection | None
+    )
+    async def events(
+        self,
+        info: Info,
+        namespace: NamespaceName = None,
+        where: EventsWhere = None,
+        direction: EventsDirection = Direction.ASC,
+        first: First = 100,
+        after: After = None,
+    ) -> Listed[model.Event]:
+        query = translate.event_query(where, direction, first, after)
+        return Listed(await info.context.reader(namespace).events(query))
+
+    @strawberry.field(description="The registered attributes, in order of key.")
+    async def attribute_definitions(
+        self, info: Info, namespace: NamespaceName = None
+    ) -> list[AttributeDefinition] | None:
+        return list(filter(None, map(definition_of, await info.context.reader(namespace).definitions())))
+
+    @strawberry.field(
+        description="Keys that are held but not registered, the most widely held first.",
+        graphql_type=list[UnregisteredAttribute] | None,
+    )
+    async def unregistered_attributes(
+        self, info: Info, namespace: NamespaceName = None, first: First = 100
+    ) -> Sequence[attributes.KeyReport]:
+        return await info.context.reader(namespace).unregistered_keys(given(first, 100))
+
+    @strawberry.field(
+        description="Changes to the registry, newest first.", graphql_type=list[AttributeChange] | None
+    )
+    async def attribute_journal(
+        self,
+        info: Info,
+        namespace: NamespaceName = None,
+        key: Annotated[str | None, argument("Only the changes to this attribute.")] = None,
+        first: First = 100,
+    ) -> Sequence[attributes.RegistryChange]:
+        return await info.context.reader(namespace).journal(key, given(first, 100))
+
+
+@strawberry.type(description="Changes to the attribute registry. Each needs the scope `admin`.")
+class Mutation:
+    @strawberry.mutation(
+        description="Registers or retypes an attribute, and reads its stored values under that type. "
+        "In a large namespace that goes on after the answer, until `staleCount` is 0. "
+        "The same type again changes nothing."
+    )
+    async def register_attribute(
+        self,
+        info: Info,
+        *,
+        namespace: NamespaceName = None,
+        key: AttributeKey,
+        type: Annotated[AttributeType, argument("How to read its values.")],
+    ) -> AttributeDefinition | None:
+        scope = _admin_scope(info, namespace)
+        await info.context.store.register(scope, key, type)
+        return definition_of(await info.context.store.reproject(scope, key))
+
+    @strawberry.mutation(
+        description="Carries on reading an attribute's stale values, at its present version."
+    )
+    async def reproject_attribute(
+        self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
+    ) -> AttributeDefinition | None:
+        return definition_of(await info.context.store.reproject(_admin_scope(info, namespace), key))
+
+    @strawberry.mutation(description="Removes a definition and keeps the values. False if there was none.")
+    async def unregister_attribute(
+        self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
+    ) -> bool | None:
+        return await info.context.store.unregister(_admin_scope(info, namespace), key)
+
+
+def _admin_scope(info: Info, namespace: str | None) -> Scope:
+    return info.context.grant.scope(namespace, Permission.ADMIN)
+
+
+schema = strawberry.Schema(Query, Mutation, config=StrawberryConfig(scalar_map=SCALARS))

@@ -1,0 +1,148 @@
+"""Turns GraphQL inputs into the query tree. The checker, not this, decides what is valid."""
+
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any, cast
+
+from strawberry import UNSET
+
+from ..core import query as tree
+from ..core.errors import InvalidQuery
+from ..core.query import (
+    Compare,
+    EventField,
+    Field,
+    Flag,
+    Instant,
+    Key,
+    Not,
+    Operand,
+    Operator,
+    Subject,
+    all_of,
+)
+from . import filters
+from .describe import given
+from .enums import Direction
+
+# Each test's operator, and whether the test is its negation.
+_TESTS = {
+    "eq": (Operator.IN, False),
+    "ne": (Operator.IN, True),
+    "in_": (Operator.IN, False),
+    "not_in": (Operator.IN, True),
+    "lt": (Operator.LT, False),
+    "lte": (Operator.LTE, False),
+    "gt": (Operator.GT, False),
+    "gte": (Operator.GTE, False),
+    "contains": (Operator.CONTAINS, False),
+    "starts_with": (Operator.STARTS_WITH, False),
+    "ends_with": (Operator.ENDS_WITH, False),
+    "bool_": (Operator.IN, False),
+    "contains_any": (Operator.CONTAINS_ANY, False),
+}
+
+
+def execution_query(
+    where: filters.Filter | None, order_by: list[filters.Order] | None, first: int | None, after: str | None
+) -> tree.ExecutionQuery:
+    orders = tuple(
+        tree.Order(subject(order.field, order.attribute, "orderBy"), order.direction is Direction.DESC)
+        for order in order_by or ()
+    )
+    return tree.ExecutionQuery(execution_filter(where), orders, given(first, 50), after)
+
+
+def event_query(
+    where: filters.EventFilter | None, direction: Direction | None, first: int | None, after: str | None
+) -> tree.EventQuery:
+    return tree.EventQuery(_event_filter(where), direction is Direction.DESC, given(first, 100), after)
+
+
+def subject(field: Field | None, attribute: str | None, argument: str) -> Field | Key:
+    if isinstance(field, Field) == isinstance(attribute, str):
+        raise InvalidQuery(f"Each entry of {argument} needs either field or attribute.", field=argument)
+    return field or Key(attribute or "")
+
+
+def execution_filter(where: filters.Filter | None) -> tree.Filter:
+    return all_of(*(_execution_test(name, value) for name, value in _members(where)))
+
+
+def _execution_test(name: str, value: Any) -> tree.Filter:
+    match name:
+        case "and_":
+            return all_of(*map(execution_filter, value))
+        case "or_":
+            return tree.Or(tuple(map(execution_filter, value)))
+        case "not_":
+            return Not(execution_filter(value))
+        case "has_event":
+            return tree.HasEvent(_event_filter(value))
+        case "attribute":
+            return _attribute_filter(value)
+        case "is_terminal" | "is_latest" | "is_root":
+            return Flag[name.upper()] if value else Not(Flag[name.upper()])
+        case _:
+            return comparisons(Field[name.upper()], value)
+
+
+def _event_filter(where: filters.EventFilter | None) -> tree.Filter:
+    members = dict(_members(where))
+    ids = {"execution_id": Field.ID, "workflow_id": Field.WORKFLOW_ID}
+    owner = [tree.equals(field, members.pop(name)) for name, field in ids.items() if name in members]
+    tests = [comparisons(EventField[name.upper()], value) for name, value in members.items()]
+    return all_of(*tests, *([tree.OfExecution(all_of(*owner))] if owner else []))
+
+
+def _attribute_filter(where: filters.AttributeFilter) -> tree.Filter:
+    key = Key(where.key)
+    tests = [
+        comparisons(key, value) if name in ("text", "int_", "double", "datetime") else _test(key, name, value)
+        for name, value in _members(where)
+        if name != "key"
+    ]
+    if not tests:
+        raise InvalidQuery(
+            "An attribute filter needs a test beside its key, such as exists: true.", field=where.key
+        )
+    return all_of(*tests)
+
+
+def comparisons(subject: Subject, tests: object) -> tree.Filter:
+    members = dict(_members(tests))
+    ignore_case = members.pop("ignore_case", False)
+    if not members and any(value is None for value in vars(tests).values()):
+        # Dropping the test would silently match everything.
+        raise InvalidQuery(
+            "A test was given null. Use exists: false to find missing values, or leave the test out.",
+            field=subject.label,
+        )
+    is_time = isinstance(tests, filters.TimeFilter)
+    return all_of(*(_test(subject, name, value, ignore_case, is_time) for name, value in members.items()))
+
+
+def _test(
+    subject: Subject, name: str, value: Any, ignore_case: bool = False, is_time: bool = False
+) -> tree.Filter:
+    if name == "exists":
+        comparison, negated = Compare(subject, Operator.EXISTS), not value
+    else:
+        operator, negated = _TESTS[name]
+        values = cast(list[Any], value) if isinstance(value, list) else [value]
+        operands = tuple(Instant(each) if is_time else _plain(each) for each in values)
+        comparison = Compare(subject, operator, operands, ignore_case)
+    return Not(comparison) if negated else comparison
+
+
+def _plain(value: Operand) -> Operand:
+    return value.value if isinstance(value, Enum) else value
+
+
+def _members(given_input: object) -> Iterator[tuple[str, Any]]:
+    if given_input:
+        yield from (
+            (name, value)
+            for name, value in vars(given_input).items()
+            if value is not None and value is not UNSET
+        )

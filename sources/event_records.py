@@ -1,0 +1,200 @@
+"""Reads the event record format: one JSON object, checked member by member."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple, cast
+
+import msgspec
+
+from ..core import instants, limits
+from ..core.attributes import Write, key_fault
+from ..core.errors import InvalidRecord, did_you_mean, quoted
+from ..core.model import Status
+from ..core.records import EventRecord, Fields
+from ..core.values import NUMBER, text_fault, to_int64
+
+# Decimals keep every digit, so that a number is never rounded before we know what it is for.
+_decoder = msgspec.json.Decoder(float_hook=Decimal)
+_encoder = msgspec.json.Encoder(decimal_format="number")
+_STATUSES = {status.value: status for status in Status}
+# As milliseconds these are weeks of early 1970; as seconds, the years 2001 to 2096.
+_LIKELY_SECONDS = (1_000_000_000, 4_000_000_000)
+_LIKELY_DATES = (19_700_101, 21_001_231)
+
+
+class ParsedEvent(NamedTuple):
+    namespace: str | None
+    event: EventRecord
+    ignored_members: list[str]
+
+
+def parse_line(line: bytes) -> ParsedEvent:
+    try:
+        members: object = _decoder.decode(line)
+    except UnicodeDecodeError:
+        raise InvalidRecord("The line is not UTF-8 text. Save the file as UTF-8.") from None
+    except (RecursionError, InvalidOperation):
+        raise InvalidRecord("The line nests too deeply, or has a number out of all range.") from None
+    except msgspec.DecodeError as error:
+        advice = "Save the file as UTF-8." if b"\0" in line else "Write one JSON object on each line."
+        raise InvalidRecord(f"{error}. {advice}") from None
+    if not isinstance(members, dict):
+        raise InvalidRecord("The line is not a JSON object. Write one object on each line.")
+    return parse_event(cast(dict[str, object], members))
+
+
+def parse_event(members: Mapping[str, object]) -> ParsedEvent:
+    values: dict[str, Any] = {}
+    ignored: list[str] = []
+    for spelled, value in members.items():
+        name = spelled if spelled in _READERS else spelled.strip().lower()
+        if name not in _READERS:
+            ignored.append(spelled)
+        elif name in values:
+            raise InvalidRecord(f"{name} is given twice, in different spellings.")
+        elif value is not None and (value != "" or name in _MAY_BE_EMPTY):
+            try:
+                values[name] = _READERS[name](value)
+            except ValueError as error:
+                raise InvalidRecord(f"{name} {error}") from None
+    for name in ("workflow_id", "sequence", "event_type"):
+        if name not in values:
+            near = did_you_mean(name, ignored).replace("Did you mean", "Is it misspelt as")
+            raise InvalidRecord(f"{name} is missing or empty.{near}")
+
+    take = values.pop
+    namespace, workflow_id, sequence = take("namespace", None), take("workflow_id"), take("sequence")
+    if "node_name" in values:
+        values["current_node"] = take("node_name")
+    event = EventRecord(
+        workflow_id=workflow_id,
+        execution_id=take("execution_id", workflow_id),
+        sequence=sequence,
+        type=take("event_type"),
+        at=take("at", None),
+        event_id=take("event_id", None),
+        node_status=take("node_status", None),
+        attributes=attribute_writes(take("attributes", {}), sequence),
+        fields=cast(Fields, values),
+    )
+    return ParsedEvent(namespace, event, ignored)
+
+
+def attribute_writes(attributes: Mapping[str, object], sequence: int) -> tuple[Write, ...]:
+    """Nested objects become dotted keys."""
+    writes: dict[str, Write] = {}
+    pending = [("", attributes)]
+    while pending:
+        prefix, members = pending.pop()
+        for name, value in members.items():
+            key = prefix + name
+            if fault := key_fault(key):
+                raise InvalidRecord(f"The attribute key {quoted(key)} {fault}.")
+            if isinstance(value, dict):
+                pending.append((key + ".", cast(dict[str, object], value)))
+            elif key in writes:
+                raise InvalidRecord(f"The attribute {quoted(key)} is given twice: nested, and with a dot.")
+            else:
+                writes[key] = _write(key, value, sequence)
+    if len(writes) > limits.MAX_ATTRIBUTES_PER_RECORD:
+        raise InvalidRecord(f"The record has more than {limits.MAX_ATTRIBUTES_PER_RECORD:,} attributes.")
+    return tuple(writes.values())
+
+
+def _write(key: str, value: object, sequence: int) -> Write:
+    if value is None:
+        return Write(key, None, False, sequence)
+    text = value if isinstance(value, str) else _json_text(value)
+    if isinstance(value, list):
+        members = (member for member in cast(list[object], value) if isinstance(member, str))
+        faults = (text_fault(member, limits.MAX_VALUE_BYTES) for member in members)
+        fault = text_fault(text, limits.MAX_LIST_BYTES) or next(filter(None, faults), None)
+    else:
+        fault = text_fault(text, limits.MAX_VALUE_BYTES)
+    if fault:
+        raise InvalidRecord(f"A value of the attribute {quoted(key)} {fault}.")
+    return Write(key, text, not isinstance(value, str), sequence)
+
+
+def _json_text(value: object) -> str:
+    # 120.50 and 1.205e2 are one value, so they get one spelling; digits that a double would lose are kept.
+    if isinstance(value, Decimal) and Decimal(shortest := repr(float(value))) == value:
+        return shortest
+    return _encoder.encode(value).decode()
+
+
+def _number(value: object) -> int | Decimal | None:
+    if isinstance(value, str):
+        return Decimal(value) if NUMBER.fullmatch(value.strip()) else None
+    return value if isinstance(value, int | Decimal) and not isinstance(value, bool) else None
+
+
+def _shown(value: object) -> str:
+    """A list or an object is never shown: it may be a payload in the wrong place."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    return quoted(value if isinstance(value, str) else _encoder.encode(value).decode())
+
+
+def _name(value: object) -> str:
+    if type(value) is int:  # some engines' ids are numbers
+        value = str(value)
+    if not isinstance(value, str):
+        raise ValueError(f"is {_shown(value)}; give text.")
+    if fault := text_fault(value, limits.MAX_NAME_BYTES):
+        raise ValueError(f"{fault}.")
+    return value
+
+
+def _integer(value: object) -> int:
+    try:
+        if (number := _number(value)) is None:
+            raise ValueError("give a whole number")
+        return to_int64(number)
+    except ValueError as error:
+        raise ValueError(f"is {_shown(value)}: {error}.") from None
+
+
+def _count(value: object) -> int:
+    if (number := _integer(value)) < 0:
+        raise ValueError(f"is {number}; it cannot be negative.")
+    return number
+
+
+def _time(value: object) -> int:
+    try:
+        if (number := _number(value)) is None:
+            return instants.parse_instant(value if isinstance(value, str) else "")
+        if _LIKELY_SECONDS[0] <= number < _LIKELY_SECONDS[1]:
+            raise ValueError("that looks like epoch seconds; give milliseconds, or RFC 3339")
+        if isinstance(value, str) and _LIKELY_DATES[0] <= number <= _LIKELY_DATES[1]:
+            raise ValueError("that could be a date or epoch milliseconds; write it like 2026-11-14")
+        return instants.from_epoch_ms(number)
+    except ValueError as error:
+        raise ValueError(f"is {_shown(value)}: {error}.") from None
+
+
+def _status(value: object) -> Status:
+    name = value.strip().upper() if isinstance(value, str) else ""
+    if name not in _STATUSES:
+        raise ValueError(f"is {_shown(value)}; give one of {', '.join(_STATUSES)}.")
+    return _STATUSES[name]
+
+
+def _object(value: object) -> object:
+    if not isinstance(value, dict):
+        raise ValueError("is not a JSON object.")
+    return cast(object, value)
+
+
+_MAY_BE_EMPTY = ("node_name", "node_status", "workflow_type", "task_queue", "business_key", "build_id")
+_NAMES = ("namespace", "workflow_id", "execution_id", "event_type", "catalog_id")
+_READERS: dict[str, Callable[[object], object]] = {
+    **dict.fromkeys((*_NAMES, *_MAY_BE_EMPTY, "parent_workflow_id", "parent_execution_id"), _name),
+    **dict.fromkeys(("at", "started_at", "closed_at"), _time),
+    "sequence": _count,
+    "run_number": _count,
+    "event_id": _integer,
+    "status": _status,
+    "attributes": _object,
+}
