@@ -14,6 +14,7 @@ import platformdirs
 
 from ..core.errors import Misconfigured, did_you_mean, quoted
 
+DEFAULT_PORT = 8000
 CONFIG_VARIABLE = "RUNGLASS_CONFIG"
 DATA_DIR_VARIABLE = "RUNGLASS_DATA_DIR"
 VARIABLES = {

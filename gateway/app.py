@@ -1,0 +1,42 @@
+"""The ASGI application."""
+
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
+
+from . import explorer
+from .disconnects import CancelOnDisconnect
+from .graphql_route import graphql_endpoint
+from .ingest_route import ingest_endpoint
+from .services import Services, start_services
+from .settings import Settings, load_settings
+
+
+def create_app(settings: Settings | None = None) -> Starlette:
+    chosen = settings or load_settings()
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncGenerator[dict[str, Services]]:
+        async with start_services(chosen) as services:
+            yield {"services": services}
+
+    middleware = [Middleware(CancelOnDisconnect)]
+    if origins := chosen.server.cors_origins:
+        cors = Middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["WWW-Authenticate", "Retry-After"],
+        )
+        middleware.insert(0, cors)
+    routes = [
+        Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
+        Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
+        *explorer.routes,
+    ]
+    return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)

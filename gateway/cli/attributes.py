@@ -1,0 +1,123 @@
+"""`runglass attributes`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from ...core.access import Grant, Permission, Scope
+from ...core.attributes import KeyReport
+from ...core.errors import InvalidQuery, quoted
+from ...core.instants import format_instant
+from ...core.limits import MAX_PAGE_SIZE
+from ...core.values import AttributeType
+from .local import with_store
+from .terminal import print_table, progress
+
+if TYPE_CHECKING:
+    from ...backends.reader import Reader
+    from ...backends.store import Store
+
+_TIMEOUT_MS = 60_000
+_namespace = click.argument("namespace", metavar="NS")
+_key = click.argument("key")
+
+
+@click.group()
+def attributes() -> None:
+    """Manage a namespace's search attributes.
+
+    \b
+    Examples:
+      runglass attributes list orders
+      runglass attributes register orders OrderTotal double
+    """
+
+
+@attributes.command("list")
+@_namespace
+def list_(namespace: str) -> None:
+    """Show the registered attributes, and the keys seen that are not registered."""
+
+    async def work(store: "Store", grant: Grant) -> tuple[list[KeyReport], list[KeyReport]]:
+        reader = _reader(store, grant.scope(namespace))
+        return await reader.definitions(), await reader.unregistered_keys(MAX_PAGE_SIZE)
+
+    registered, unregistered = with_store(work)
+    if registered:
+        _print_definitions(registered)
+    else:
+        click.echo(f"No attributes are registered in {namespace}.")
+    if unregistered:
+        cut = f" (the {MAX_PAGE_SIZE:,} most widely held)" if len(unregistered) == MAX_PAGE_SIZE else ""
+        click.echo(f"\nSeen, but not registered{cut}:")
+        rows = ((report.key, report.suggested_type, report.value_count) for report in unregistered)
+        print_table(("Key", "Suggested type", "Values"), rows)
+
+
+@attributes.command()
+@_namespace
+@_key
+@click.argument("type", type=click.Choice([type.value for type in AttributeType], case_sensitive=False))
+def register(namespace: str, key: str, type: str) -> None:
+    """Register KEY, or change its type, and read its stored values under that type."""
+
+    async def work(store: "Store", grant: Grant) -> None:
+        scope = grant.scope(namespace, Permission.ADMIN)
+        await store.register(scope, key, AttributeType(type))
+        await _reproject(store, scope, key)
+
+    with_store(work)
+
+
+@attributes.command()
+@_namespace
+@_key
+def reproject(namespace: str, key: str) -> None:
+    """Finish reading KEY's stale values, from wherever that stopped."""
+    with_store(lambda store, grant: _reproject(store, grant.scope(namespace, Permission.ADMIN), key))
+
+
+@attributes.command()
+@_namespace
+@_key
+def unregister(namespace: str, key: str) -> None:
+    """Remove KEY's definition. Its values are kept."""
+    if not with_store(lambda store, grant: store.unregister(grant.scope(namespace, Permission.ADMIN), key)):
+        raise InvalidQuery(f"The attribute {quoted(key)} is not registered in {namespace}.")
+    click.echo(f"Unregistered {quoted(key)}. Its values are kept.")
+
+
+@attributes.command()
+@_namespace
+@click.argument("key", required=False)
+def journal(namespace: str, key: str | None) -> None:
+    """Show who changed the registry, or one KEY of it, newest first."""
+    changes = with_store(
+        lambda store, grant: _reader(store, grant.scope(namespace)).journal(key, MAX_PAGE_SIZE)
+    )
+    print_table(
+        ("Time", "Key", "Type", "Version", "Actor"),
+        ((format_instant(c.at), c.key, c.type or "(unregistered)", c.version, c.actor) for c in changes),
+    )
+
+
+def _reader(store: "Store", scope: Scope) -> "Reader":
+    from ...backends.allowance import Allowance
+
+    return store.reader(scope, Allowance(_TIMEOUT_MS))
+
+
+async def _reproject(store: "Store", scope: Scope, key: str) -> None:
+    with progress(f"Reprojecting {key}", total=1) as update:
+        async for done in store.reprojection(scope, key):
+            update(done, "")
+    _print_definitions([await _reader(store, scope).key_report(key)])
+
+
+def _print_definitions(reports: list[KeyReport]) -> None:
+    rows = (
+        (r.key, d.type, d.version, d.actor, r.value_count, r.unparseable_count, r.stale_count)
+        for r in reports
+        if (d := r.definition)
+    )
+    print_table(("Key", "Type", "Version", "Actor", "Values", "Unparseable", "Stale"), rows)

@@ -1,0 +1,35 @@
+"""For the operator's commands, which open the database themselves and need no token."""
+
+import asyncio
+import getpass
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from ...core.access import Grant
+from ..settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from ...backends.store import Store
+
+Result = TypeVar("Result")
+
+
+def with_store(
+    work: "Callable[[Store, Grant], Awaitable[Result]]", settings: Settings | None = None
+) -> Result:
+    from ...backends.store import open_store
+    from ..deployment import backend_of
+
+    async def run() -> Result:
+        async with open_store(backend_of(settings or load_settings())) as store:
+            return await work(store, Grant.for_operator(f"local:{_user()}"))
+
+    return asyncio.run(run())
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # containers often run as a user with no name
+        return str(os.getuid())

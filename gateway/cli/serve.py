@@ -1,0 +1,58 @@
+"""`runglass serve`, `runglass migrate` and `runglass demo`."""
+
+import asyncio
+
+import click
+
+from ..settings import DEFAULT_PORT, load_settings
+
+_host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+_port = click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    help="0 picks a free one.",
+)
+
+
+@click.command()
+@_host
+@_port
+@click.option("--workers", type=click.IntRange(min=1), default=1, show_default=True, help="Server processes.")
+def serve(host: str, port: int, workers: int) -> None:
+    """Serve the API at /graphql, and the explorer at /graphiql."""
+    from .. import server
+
+    settings = load_settings()
+    server.check_before_start(settings)
+    with server.listen(host, port) as listener:
+        click.echo(f"Runglass is serving {server.url_of(listener)}/graphql", err=True)
+        server.run(listener, settings, workers)
+
+
+@click.command()
+def migrate() -> None:
+    """Bring the database's schema up to date."""
+    from ...backends import versions
+    from ..deployment import backend_of
+
+    async def run() -> None:
+        backend = backend_of(load_settings())
+        try:
+            revision = await versions.migrate(backend.runner, backend.name)
+        finally:
+            await backend.runner.close()
+        click.echo(f"{backend.name}: " + (f"migrated to revision {revision}." if revision else "up to date."))
+
+    asyncio.run(run())
+
+
+@click.command()
+@_host
+@_port
+def demo(host: str, port: int) -> None:
+    """Serve sample data from a scratch SQLite file, which is removed afterwards."""
+    from ..demo import run_demo
+
+    run_demo(host, port)

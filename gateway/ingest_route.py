@@ -1,0 +1,40 @@
+"""`POST /ingest/{namespace}`: JSON Lines in, and an account of every line out."""
+
+from dataclasses import asdict
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ..core.errors import InvalidRecord, RunglassError
+from ..sources.ingest import Ingest, Problem
+from .http import body_chunks, error_headers, json_response
+from .services import services_of
+
+MAX_BODY_BYTES = 256 * 1024 * 1024
+MOST_PROBLEMS_LISTED = 1_000
+
+
+async def ingest_endpoint(request: Request) -> Response:
+    services = services_of(request)
+    problems: list[Problem] = []
+
+    def note(problem: Problem) -> None:
+        if len(problems) < MOST_PROBLEMS_LISTED:
+            problems.append(problem)
+
+    def account(ingest: Ingest) -> dict[str, object]:
+        return {**asdict(ingest.report), "problems": [problem._asdict() for problem in problems]}
+
+    ingest = None
+    try:
+        grant = await services.authenticate(request)
+        ingest = Ingest(services.store, grant, request.path_params["namespace"], note)
+        await ingest.run(body_chunks(request, MAX_BODY_BYTES))
+        if not ingest.report.is_clean:
+            raise InvalidRecord("Some lines were not stored; see problems. The others were.")
+    except RunglassError as error:
+        failure = {"error": {"code": error.code, "message": error.message}}
+        return json_response(
+            failure | (account(ingest) if ingest else {}), error.status, error_headers(error)
+        )
+    return json_response(account(ingest))
