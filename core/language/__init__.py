@@ -1,1 +1,27 @@
-"""The text query language."""
+"""The text query language: one grammar, two dialects, and the query tree as its only output."""
+
+from typing import NamedTuple
+
+from ..attributes import Registry
+from ..query import EVERYTHING, Dialect, Filter, Order
+from .full import FullReader
+from .strict import STATUS_BUCKETS, read_strict
+from .syntax import MAX_QUERY_CHARACTERS, mistake
+
+__all__ = ["STATUS_BUCKETS", "Parsed", "parse"]
+
+
+class Parsed(NamedTuple):
+    where: Filter
+    order: tuple[Order, ...] = ()
+
+
+def parse(text: str, dialect: Dialect, registry: Registry, now: int) -> Parsed:
+    """The result has yet to pass the checker. `now` is the instant that the word `now` stands for."""
+    if len(text) > MAX_QUERY_CHARACTERS:
+        raise mistake(MAX_QUERY_CHARACTERS, f"A query is at most {MAX_QUERY_CHARACTERS:,} characters long.")
+    if not text.strip():
+        return Parsed(EVERYTHING)
+    if dialect is Dialect.STRICT:
+        return Parsed(read_strict(text, registry))
+    return Parsed(*FullReader(registry, now).read(text))
