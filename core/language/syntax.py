@@ -22,7 +22,7 @@ _KEYWORDS = "IN BETWEEN IS STARTS_WITH ENDS_WITH CONTAINS NOT NULL ASC DESC AND 
 # By a terminal's name without its prefix, in the order that a message lists them.
 _EXPECTATIONS = {
     **dict.fromkeys(("NAME", "QUOTED_KEY"), "a name"),
-    **dict.fromkeys(("STRING", "WORD", "TEXT"), "a value"),
+    **dict.fromkeys(("STRING", "WORD"), "a value"),
     "OPERATOR": "a comparison such as =",
     **{keyword: keyword for keyword in _KEYWORDS.split()},
     "ORDER_BY": "ORDER BY",
@@ -48,6 +48,8 @@ def syntax_tree(text: str, start: Literal["full", "strict"]) -> ParseTree:
             depth += (token.type == "OPEN") - (token.type == "CLOSE")
             if depth > MAX_BRACKET_DEPTH:
                 raise mistake(token, f"Brackets nest at most {MAX_BRACKET_DEPTH} levels deep.")
+            if depth < 0:
+                raise mistake(token, "This bracket was never opened.")
         return cast(ParseTree, parser.feed_eof())  # pyright: ignore[reportUnknownMemberType]
     except UnexpectedInput as error:
         at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
@@ -73,6 +75,8 @@ def _parser() -> Lark:
 
 def _unexpected(text: str, position: int, terminals: set[str]) -> InvalidQuery:
     acceptable = {terminal.removeprefix("_").removeprefix("STRICT_") for terminal in terminals}
+    if "TEXT" in acceptable:  # a strict literal takes in almost anything, and is refused later
+        acceptable &= {"STRING", "CLOSE", "$END"}
     expected = list(dict.fromkeys(phrase for name, phrase in _EXPECTATIONS.items() if name in acceptable))
     choices = " or ".join(filter(None, (", ".join(expected[:-1]), expected[-1])))
     words = text[position:].split(maxsplit=2)[:2]
