@@ -159,12 +159,26 @@ NEWEST_FIRST = (Order(Field.STARTED_AT, descending=True),)
 LATEST_FIRST = tuple(Order(by, descending=True) for by in (Field.STARTED_AT, Field.RUN_NUMBER, Field.ID))
 
 
+class Dialect(Enum):
+    STRICT = auto()  # Durable Workflow's
+    FULL = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class QueryText:
+    """Parsed only with the registry at hand: what a literal means depends on its subject's type."""
+
+    text: str
+    dialect: Dialect = Dialect.FULL
+
+
 @dataclass(frozen=True, slots=True)
 class ExecutionQuery:
     where: Filter = EVERYTHING
     order: tuple[Order, ...] = ()  # none means newest first
     first: int = 50
     after: str | None = None
+    text: QueryText | None = None  # applies as well as `where`
 
 
 @dataclass(frozen=True, slots=True)
