@@ -43,7 +43,7 @@ _NANOSECONDS = {
 _DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)([nuµm]s|[smhdw])")
 _DURATION = re.compile(f"(?:{_DURATION_PART.pattern})+")
 _CLOCK_DURATION = re.compile(r"([0-9]{1,20}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,9})?)")
-_RELATIVE_TIME = re.compile(r"now(?:\s*(?P<sign>[+-])\s*(?P<duration>.*))?", re.IGNORECASE)
+_RELATIVE_TIME = re.compile(r"now(?:\s*+(?P<sign>[+-])\s*+(?P<duration>.*))?", re.IGNORECASE)
 # Temporal counts in nanoseconds. A name that implies no unit takes no bare number.
 _UNIT_OF_BARE_NUMBER = {"DurationMs": _MILLISECOND, "durationMs": _MILLISECOND, "ExecutionDuration": 1}
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal, cast
 
-from lark import Lark, ParseTree, Token, Tree, UnexpectedInput, UnexpectedToken
+from lark import Lark, ParseTree, Token, Tree, UnexpectedInput
 
 from ..errors import InvalidQuery, did_you_mean, quoted
 from ..query import Operator
@@ -41,7 +41,7 @@ def mistake(at: Token | int, complaint: str) -> InvalidQuery:
 
 
 def syntax_tree(text: str, start: Literal["full", "strict"]) -> ParseTree:
-    parser = _parser().parse_interactive(text, start=start)
+    parser = _parser().parse_interactive(text, start=start)  # pyright: ignore[reportUnknownMemberType]
     depth = 0
     try:
         for token in parser.iter_parse():
@@ -50,11 +50,12 @@ def syntax_tree(text: str, start: Literal["full", "strict"]) -> ParseTree:
                 raise mistake(token, f"Brackets nest at most {MAX_BRACKET_DEPTH} levels deep.")
             if depth < 0:
                 raise mistake(token, "This bracket was never opened.")
-        return cast(ParseTree, parser.feed_eof())  # pyright: ignore[reportUnknownMemberType]
     except UnexpectedInput as error:
-        at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
-        position = len(text) if at_end else error.pos_in_stream or 0
-        raise _unexpected(text, position, cast(set[str], parser.accepts())) from None
+        raise _unexpected(text, error.pos_in_stream or 0, cast(set[str], parser.accepts())) from None
+    try:
+        return cast(ParseTree, parser.feed_eof())  # pyright: ignore[reportUnknownMemberType]
+    except UnexpectedInput:
+        raise _unexpected(text, len(text), cast(set[str], parser.accepts())) from None
 
 
 def tokens(tree: ParseTree, *types: str) -> list[Token]:
@@ -69,7 +70,7 @@ def subtrees(tree: ParseTree) -> Iterator[ParseTree]:
 
 @cache
 def _parser() -> Lark:
-    grammar = files(__package__).joinpath("grammar.lark").read_text(encoding="utf-8")
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
     return Lark(grammar, parser="lalr", start=["full", "strict"], maybe_placeholders=False)
 
 
