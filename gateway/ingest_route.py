@@ -1,5 +1,6 @@
 """`POST /ingest/{namespace}`: JSON Lines in, and an account of every line out."""
 
+import logging
 from dataclasses import asdict
 
 from starlette.requests import Request
@@ -9,6 +10,8 @@ from ..core.errors import InvalidRecord, RunglassError
 from ..sources.ingest import Ingest, Problem
 from .http import body_chunks, error_headers, json_response
 from .services import services_of
+
+log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
 MOST_PROBLEMS_LISTED = 1_000
@@ -32,9 +35,11 @@ async def ingest_endpoint(request: Request) -> Response:
         await ingest.run(body_chunks(request, MAX_BODY_BYTES))
         if not ingest.report.is_clean:
             raise InvalidRecord("Some lines were not stored; see problems. The others were.")
-    except RunglassError as error:
-        failure = {"error": {"code": error.code, "message": error.message}}
-        return json_response(
-            failure | (account(ingest) if ingest else {}), error.status, error_headers(error)
-        )
-    return json_response(account(ingest))
+        return json_response(account(ingest))
+    except RunglassError as refusal:
+        error = refusal
+    except Exception:  # the caller must still learn what was stored
+        log.exception("An ingest failed")
+        error = RunglassError("Something went wrong in Runglass. The server's log has the details.")
+    failure = {"error": {"code": error.code, "message": error.message}}
+    return json_response(failure | (account(ingest) if ingest else {}), error.status, error_headers(error))

@@ -25,11 +25,13 @@ from graphql import (
 from ..core.errors import InvalidQuery
 from ..core.limits import MAX_PAGE_SIZE
 
-MAX_TOKENS = 30_000
+MAX_TOKENS = 15_000
+MAX_DEFINITIONS = 250  # validation compares every two fragments
 MAX_NESTING = 64  # of brackets in the document, and of JSON in the variables
 MAX_DEPTH = 20  # the usual introspection query is 15 deep
 MAX_FIELDS = 2_000
 MAX_ALIASES = 250
+MAX_INTROSPECTION_ALIASES = 5  # each can list the whole schema again, several times over
 MAX_REPEATS = 50  # validation compares every two selections of one field
 MAX_ARGUMENT_VALUES = 50_000
 MAX_OBJECTS = 500_000
@@ -75,6 +77,8 @@ def check_document(document: DocumentNode) -> None:
         if nesting > MAX_NESTING:
             raise _refuse(f"nests brackets more than {MAX_NESTING} deep", "Flatten it.")
         token = token.next
+    if len(document.definitions) > MAX_DEFINITIONS:
+        raise _refuse(f"comes in a document of more than {MAX_DEFINITIONS} operations and fragments")
     fragments = fragments_of(document)
     shape = _Shape(fragments)
     for node in document.definitions:
@@ -93,7 +97,8 @@ class _Shape:
         self._fragments = fragments
         self.spread: set[str] = set()
         self._selections = 0
-        self._aliases = 0
+        self._aliases = self._introspection_aliases = 0
+        self._introspection_roots: set[tuple[object, ...]] = set()
         self._repeats = Counter[tuple[object, ...]]()
 
     def measure(
@@ -119,6 +124,11 @@ class _Shape:
         path = (*path, (node.alias or node.name).value)
         self._aliases += node.alias is not None
         self._repeats[path] += 1
+        if node.name.value in ("__schema", "__type"):
+            self._introspection_roots.add(path)
+        self._introspection_aliases += node.alias is not None and path[:2] in self._introspection_roots
+        if self._introspection_aliases > MAX_INTROSPECTION_ALIASES:
+            raise _refuse(f"has more than {MAX_INTROSPECTION_ALIASES} aliases in its introspection")
         if self._aliases > MAX_ALIASES:
             raise _refuse(f"has more than {MAX_ALIASES} aliases")
         if self._repeats[path] > MAX_REPEATS:

@@ -24,7 +24,11 @@ Json = dict[str, Any]
 
 _SCHEMA = schema._schema  # pyright: ignore[reportPrivateUsage]
 _MOST_ERRORS = 50
+_LONGEST_MESSAGE = 600
 _LONGEST_CACHED = 8_192
+# Placing an error scans the document: 50 errors after 900,000 line breaks took 12 seconds.
+_LONGEST_LOCATED = 32_768
+_MOST_LINES_LOCATED = 1_000
 
 
 class InvalidOperation(InvalidQuery):
@@ -116,6 +120,8 @@ def _valid_document(query: str) -> DocumentNode:
     except RecursionError:
         raise InvalidQuery(f"The operation nests brackets more than {bounds.MAX_NESTING} deep.") from None
     bounds.check_document(document)
+    if len(query) > _LONGEST_LOCATED or len(query.splitlines()) > _MOST_LINES_LOCATED:
+        document = graphql.parse(query, no_location=True)
     if errors := graphql.validate(_SCHEMA, document, max_errors=_MOST_ERRORS):
         raise InvalidOperation(errors)
     return document
@@ -138,5 +144,11 @@ def _formatted(error: GraphQLError, while_running: bool) -> Json:
             log.error("A resolver failed", exc_info=cause)
             cause = RunglassError("Something went wrong in Runglass. The server's log has the details.")
         else:
-            cause = InvalidQuery(error.message)
+            cause = InvalidQuery(_shortened(error.message))
     return {**error.formatted, "message": cause.message, "extensions": {"code": cause.code, **cause.details}}
+
+
+def _shortened(message: str) -> str:
+    """graphql-core quotes the caller's values whole, between the place of a fault and the advice."""
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]}…{message[-half:]}"

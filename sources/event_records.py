@@ -1,5 +1,6 @@
 """Reads the event record format: one JSON object, checked member by member."""
 
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple, cast
@@ -16,6 +17,7 @@ from ..core.values import NUMBER, text_fault, to_int64
 # Decimals keep every digit, so that a number is never rounded before we know what it is for.
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
 _encoder = msgspec.json.Encoder(decimal_format="number")
+_NOT_FINITE = re.compile(rb"[:,\[] ?(?:NaN|-?Infinity)[,\]}]")
 _STATUSES = {status.value: status for status in Status}
 # As milliseconds these are weeks of early 1970; as seconds, the years 2001 to 2096.
 _LIKELY_SECONDS = (1_000_000_000, 4_000_000_000)
@@ -36,11 +38,18 @@ def parse_line(line: bytes) -> ParsedEvent:
     except (RecursionError, InvalidOperation):
         raise InvalidRecord("The line nests too deeply, or has a number out of all range.") from None
     except msgspec.DecodeError as error:
-        advice = "Save the file as UTF-8." if b"\0" in line else "Write one JSON object on each line."
-        raise InvalidRecord(f"{error}. {advice}") from None
+        raise InvalidRecord(f"{error}. {_advice_for(line)}") from None
     if not isinstance(members, dict):
         raise InvalidRecord("The line is not a JSON object. Write one object on each line.")
     return parse_event(cast(dict[str, object], members))
+
+
+def _advice_for(malformed: bytes) -> str:
+    if b"\0" in malformed:
+        return "Save the file as UTF-8."
+    if _NOT_FINITE.search(malformed):  # Python's json module writes these
+        return "JSON has no NaN or Infinity: write null."
+    return "Write one JSON object on each line."
 
 
 def parse_event(members: Mapping[str, object]) -> ParsedEvent:
@@ -104,7 +113,10 @@ def attribute_writes(attributes: Mapping[str, object], sequence: int) -> tuple[W
 def _write(key: str, value: object, sequence: int) -> Write:
     if value is None:
         return Write(key, None, False, sequence)
-    text = value if isinstance(value, str) else _json_text(value)
+    try:
+        text = value if isinstance(value, str) else _json_text(value)
+    except RecursionError:
+        raise InvalidRecord(f"A value of the attribute {quoted(key)} nests too deeply.") from None
     if isinstance(value, list):
         members = (member for member in cast(list[object], value) if isinstance(member, str))
         faults = (text_fault(member, limits.MAX_VALUE_BYTES) for member in members)
