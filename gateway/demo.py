@@ -28,9 +28,8 @@ _FIRST_QUERY = (
 
 
 def run_demo(host: str, port: int) -> None:
-    signal.signal(
-        signal.SIGTERM, lambda _number, _frame: sys.exit(0)
-    )  # so that the folder is removed then too
+    # By default SIGTERM ends the process at once, which would leave the folder behind.
+    signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(0))
     with (
         server.listen(host, port) as listener,
         tempfile.TemporaryDirectory(prefix="runglass-demo-") as folder,

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
@@ -50,6 +51,7 @@ def run(listener: socket.socket, settings: Settings, workers: int = 1) -> None:
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     if workers == 1:
-        uvicorn.Server(config).run([listener])
+        with suppress(KeyboardInterrupt):  # uvicorn raises Ctrl+C again once it has stopped cleanly
+            uvicorn.Server(config).run([listener])
     else:
         Multiprocess(config, sockets=[listener]).run()
