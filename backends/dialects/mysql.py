@@ -85,7 +85,10 @@ def _tls(mode: str | None, authority: str | None) -> ssl.SSLContext | None:
         raise Misconfigured(f"ssl-mode is one of {', '.join(_SSL_MODES)}; not {quoted(mode)}.")
     if mode == "DISABLED":
         return None
-    context = ssl.create_default_context(cafile=authority)
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        raise Misconfigured(f"ssl-ca must name a file of PEM certificates: {error.strerror}.") from None
     context.check_hostname = mode == "VERIFY_IDENTITY"
     if mode == "REQUIRED":
         context.verify_mode = ssl.CERT_NONE
