@@ -2,22 +2,29 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Self
 
-from ..core.errors import DeadlineExceeded
+from ..core.budget import Budget, Meter
 
 
 class Allowance:
-    """Leaving its `with` block stops whatever database work the request still has going."""
+    """Leaving its `with` block stops whatever database work the request still has going.
+
+    `on_settled` is called once that work has really ended. Every shard draws on the one budget.
+    """
 
     def __init__(
-        self, timeout_ms: int, turn: asyncio.Lock | None = None, on_settled: Callable[[], None] = lambda: None
+        self, budget: Budget, tenant: str = "", on_settled: Callable[[], None] = lambda: None
     ) -> None:
-        self.timeout_ms = timeout_ms
-        self._deadline = time.monotonic() + timeout_ms / 1_000
-        # One connection at a time, however many fields the request has.
-        self.turn = turn or asyncio.Lock()
+        self.meter = Meter(budget)
+        self.tenant = tenant
+        self._deadline = time.monotonic() + budget.max_time_ms / 1_000
+        # One connection to each backend at a time, however many fields the request has.
+        self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # Backends that were too slow once are not waited for again.
+        self.given_up_on: set[str] = set()
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._on_settled = on_settled
         self._working: set[asyncio.Task[Any]] = set()
@@ -37,12 +44,6 @@ class Allowance:
     def track(self, task: asyncio.Task[Any]) -> None:
         self._working.add(task)
         task.add_done_callback(self._finished)
-
-    def overrun(self) -> DeadlineExceeded:
-        return DeadlineExceeded(
-            f"The database did not finish within {self.timeout_ms:,} ms, and was stopped. "
-            "Ask for less, such as a shorter span of time, or try again."
-        )
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._working.discard(task)

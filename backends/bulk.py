@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from .dialects import Dialect
-from .runner import Transaction
+from .transaction import Transaction
 
 Item = TypeVar("Item")
 
@@ -16,12 +16,18 @@ _MOST_IN_A_LIST = 5_000
 
 class BulkInsert:
     def __init__(
-        self, table: sa.Table, columns: Sequence[str] | None = None, *, replacing: Sequence[str] = ()
+        self,
+        table: sa.Table,
+        columns: Sequence[str] | None = None,
+        *,
+        replacing: Sequence[str] = (),
+        updating: Sequence[str] = (),
     ) -> None:
-        """`replacing` names a unique key: a row that is already there under it is overwritten."""
+        """`replacing` names a unique key: a row found under it is overwritten, or only its `updating`."""
         self._table = table
         self._columns = [name for name in table.columns.keys() if columns is None or name in columns]  # noqa: SIM118
         self._key = replacing
+        self._updated = updating or [name for name in self._columns if name not in replacing]
         self._sql: dict[type[Dialect], str] = {}
 
     async def write(self, transaction: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -36,8 +42,7 @@ class BulkInsert:
             sql = str(self._table.insert().inline().compile(dialect=driver, column_keys=self._columns))
             if self._key:
                 quote = driver.identifier_preparer.quote
-                updated = [name for name in self._columns if name not in self._key] or self._key
-                sql += " " + dialect.on_conflict([*map(quote, self._key)], [*map(quote, updated)])
+                sql += " " + dialect.on_conflict([*map(quote, self._key)], [*map(quote, self._updated)])
             self._sql[type(dialect)] = sql
         return self._sql[type(dialect)]
 

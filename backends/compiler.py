@@ -1,6 +1,5 @@
 """The one SQL compiler: turns a checked filter into a condition, and a subject into a value."""
 
-import operator
 import sys
 from functools import cache
 from typing import Any, cast
@@ -10,6 +9,7 @@ import sqlalchemy as sa
 from ..core.attributes import Definition, value_marker, write_marker
 from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
 from ..core.query import (
+    ORDERINGS,
     And,
     Compare,
     EventField,
@@ -17,15 +17,15 @@ from ..core.query import (
     Filter,
     Flag,
     HasEvent,
-    Instant,
     Key,
     Not,
     OfExecution,
-    Operand,
     Operator,
     Or,
     WritesAttribute,
+    stored,
 )
+from ..core.values import AttributeType
 from .dialects import Dialect
 from .namespaces import Namespace
 from .slots import column_name, in_pool
@@ -33,13 +33,6 @@ from .tables import NO_START, attribute_values, events, executions
 
 Condition = sa.ColumnElement[bool]
 Expression = sa.ColumnElement[Any]
-
-_ORDERINGS = {
-    Operator.LT: operator.lt,
-    Operator.LTE: operator.le,
-    Operator.GT: operator.gt,
-    Operator.GTE: operator.ge,
-}
 
 
 @cache
@@ -63,7 +56,7 @@ class Compiler:
         self.table = table
         self.source = table  # grows by a join for each side-table attribute that `value` is asked for
         self._depth = depth
-        self._joined: dict[str, Expression] = {}
+        self._joined: dict[tuple[str, bool], Expression] = {}
 
     def condition(self, node: Filter, negated: bool = False) -> Condition:
         match node:
@@ -83,8 +76,11 @@ class Compiler:
             case _:
                 return ~self._fact(node) if negated else self._fact(node)
 
-    def value(self, subject: Field | EventField | Key) -> Expression:
-        """Null where the value is missing, stale or unparseable. A list gives a row for each member."""
+    def value(self, subject: Field | EventField | Key, apart: bool = False) -> Expression:
+        """Null where the value is missing, stale or unparseable.
+
+        A list gives a row for each member. `apart` gives it those rows again, even if it already has them.
+        """
         if subject is Field.NAMESPACE:
             return sa.literal(self.namespace.name, self.table.c.status.type)
         if not isinstance(subject, Key):
@@ -93,11 +89,17 @@ class Compiler:
         if in_pool(definition):
             column = self.table.c[column_name(definition)]
             return sa.case((self.is_fresh(definition), column)) if definition.reprojecting else column
-        if definition.key not in self._joined:
+        joined_as = (definition.key, apart and definition.type is AttributeType.KEYWORD_LIST)
+        if joined_as not in self._joined:
             side = alias(attribute_values, f"joined_{len(self._joined)}")
             self.source = self.source.outerjoin(side, self.holds(side, definition))
-            self._joined[definition.key] = side.c[column_name(definition)]
-        return self._joined[definition.key]
+            self._joined[joined_as] = side.c[column_name(definition)]
+        return self._joined[joined_as]
+
+    def is_sound(self, key: str) -> Condition:
+        """The attribute is valid or missing: neither stale nor unparseable."""
+        exists = Compare(Key(key), Operator.EXISTS)
+        return self.condition(Or((exists, Not(exists))))
 
     def is_fresh(self, definition: Definition) -> Condition:
         return self.table.c.registry_epoch >= definition.epoch
@@ -158,7 +160,7 @@ class Compiler:
             case Operator.ENDS_WITH:
                 test = self.dialect.ends_with(value, cast(str, operands[0]))
             case ordering:
-                test = _ORDERINGS[ordering](value, operands[0])
+                test = ORDERINGS[ordering](value, operands[0])
         return ~test if negated else test
 
     def _fact(self, node: Filter) -> Condition:
@@ -204,12 +206,6 @@ class Compiler:
 
     def _nested(self, table: sa.Table) -> "Compiler":
         return Compiler(self.dialect, self.namespace, alias(table, self._depth + 1), self._depth + 1)
-
-
-def stored(operand: Operand) -> str | int | float:
-    if isinstance(operand, Instant):
-        return operand.microseconds
-    return int(operand) if isinstance(operand, bool) else operand
 
 
 def _folded(value: Expression) -> Expression:

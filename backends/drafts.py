@@ -13,10 +13,10 @@ from ..core.state import ExecutionState, Ledger
 from ..core.values import Content, Raw
 from .bulk import BulkInsert, in_lists, upsert_into
 from .namespaces import Namespace
-from .runner import Row, Transaction
 from .slots import column_name, in_pool
 from .tables import NO_START, POOL, attribute_values, executions
 from .tally import Tally
+from .transaction import Row, Transaction
 
 _INSERT_EXECUTIONS = BulkInsert(executions)
 _UPSERT_EXECUTIONS = upsert_into(executions)

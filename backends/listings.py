@@ -7,10 +7,12 @@ import sqlalchemy as sa
 
 from ..core.attributes import Definition
 from ..core.check import Checker
+from ..core.errors import InvalidQuery
 from ..core.model import Event, Execution, Status, Workflow
+from ..core.paging import Step, fingerprint
 from ..core.query import (
+    EVERYTHING,
     NEWEST_FIRST,
-    And,
     Compare,
     EventQuery,
     ExecutionQuery,
@@ -19,19 +21,22 @@ from ..core.query import (
     Key,
     Operator,
     Order,
+    conjuncts,
+    stored,
 )
-from .compiler import Compiler, Condition, alias, stored
+from ..core.values import STORED_CLASS
+from .compiler import Compiler, Condition, alias
 from .keyset import Listing, SortKey
 from .namespaces import Namespace
-from .runner import Transaction
-from .slots import PYTHON_CLASS, column_name, in_pool
+from .slots import column_name, in_pool
 from .tables import attribute_values, events, executions
+from .transaction import Transaction
 
 EXECUTION_COLUMNS = [
     executions.c.execution_key,
     *(executions.c[name] for name in Execution.__struct_fields__[3:]),
 ]
-_EVENT_COLUMNS = [events.c[name] for name in Event.__struct_fields__[1:]]
+EVENT_COLUMNS = [events.c[name] for name in Event.__struct_fields__[1:]]
 _STATUS_AT = EXECUTION_COLUMNS.index(executions.c.status)
 _STATUSES = {status.value: status for status in Status}
 
@@ -46,20 +51,31 @@ def build_execution(namespace: Namespace, row: Sequence[Any]) -> Execution:
     return Execution(namespace.name, namespace.registry, *values)
 
 
-def _identity(kind: str, namespace: Namespace, checker: Checker, *query: object) -> object:
-    versions = sorted((definition.key, definition.version) for definition in checker.used.values())
-    return kind, namespace.name, versions, query
+def identity_of(names: Sequence[str], checker: Checker, *query: object) -> bytes:
+    """What a cursor is bound to. Namespaces count versions apart, so across several only types count."""
+    used = sorted(
+        (each.key, each.type, each.version if len(names) == 1 else 0) for each in checker.used.values()
+    )
+    return fingerprint(tuple(names), used, query)
 
 
 async def list_executions(
-    transaction: Transaction, namespace: Namespace, query: ExecutionQuery, nested: bool = False
+    transaction: Transaction,
+    namespace: Namespace,
+    names: Sequence[str],
+    query: ExecutionQuery,
+    now: int,
+    nested: bool = False,
 ) -> Listing[Execution]:
+    """`names` are all the namespaces that the answer spans."""
     checker = Checker(namespace.registry)
-    where, orders = checker.filter(query.where), checker.orders(query.order or NEWEST_FIRST)
-    identity = _identity("executions", namespace, checker, where, orders)
+    where, text_order = checker.selection(query.where, query.text, now)
+    if query.order and text_order:
+        raise InvalidQuery("Give either orderBy or an ORDER BY in the query, not both.", field="orderBy")
+    orders = checker.orders(query.order or text_order or NEWEST_FIRST)
 
     compiler = Compiler(transaction.dialect, namespace, executions)
-    parts = list(where.parts if isinstance(where, And) else [where])
+    parts = list(conjuncts(where))
     conditions = [namespace.owns(executions)]
     indexed: sa.FromClause = executions
     if not nested and (lead := await _leading_side_test(transaction, namespace, parts)):
@@ -71,13 +87,17 @@ async def list_executions(
         conditions.append(test)
     conditions += map(compiler.condition, parts)
     sort = _sort_keys(compiler, checker, indexed, orders)
+    if len(names) > 1:  # two namespaces may hold the same ids
+        sort.append(SortKey(compiler.value(Field.NAMESPACE), Step(str, orders[-1].descending)))
     return Listing(
-        identity,
+        identity_of(names, checker, "executions", where, orders),
         compiler.source,
         sa.and_(*conditions),
         sort,
         EXECUTION_COLUMNS,
         lambda row: build_execution(namespace, row),
+        attributes_used=sorted(checker.used),
+        unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
     )
 
 
@@ -90,13 +110,11 @@ def _sort_keys(
         orders = [*orders, Order(Field.STARTED_AT, descending)]
     keys: list[SortKey] = []
     for order in orders:
-        if order.subject is not Field.NAMESPACE:
-            value = (
-                indexed.c.start_order if order.subject is Field.STARTED_AT else compiler.value(order.subject)
-            )
-            kind = PYTHON_CLASS[checker.registered_type(order.subject, "sort by")]
-            keys.append(SortKey(value, kind, order.descending, getattr(value, "nullable", True)))
-    return [*keys, SortKey(indexed.c.execution_key, bytes, descending)]
+        value = indexed.c.start_order if order.subject is Field.STARTED_AT else compiler.value(order.subject)
+        kind = STORED_CLASS[checker.registered_type(order.subject, "sort by")]
+        nullable = isinstance(order.subject, Key) or getattr(value, "nullable", False)
+        keys.append(SortKey(value, Step(kind, order.descending, nullable)))
+    return [*keys, SortKey(indexed.c.execution_key, Step(bytes, descending))]
 
 
 async def _leading_side_test(
@@ -132,21 +150,22 @@ def list_events(
     where = checker.filter(query.where)
     by = [("sequence", int)] if nested else [("id", int), ("execution_key", bytes), ("sequence", int)]
     return Listing(
-        _identity("events", namespace, checker, where, query.descending),
+        identity_of([namespace.name], checker, "events", where, query.descending),
         events,
         namespace.owns(events) & Compiler(transaction.dialect, namespace, events).condition(where),
-        [SortKey(events.c[name], kind, query.descending) for name, kind in by],
-        _EVENT_COLUMNS,
+        [SortKey(events.c[name], Step(kind, query.descending)) for name, kind in by],
+        EVENT_COLUMNS,
         lambda row: Event(namespace.name, *row),
+        unfiltered=where == EVERYTHING,
     )
 
 
 def list_workflows(namespace: Namespace) -> Listing[Workflow]:
     return Listing(
-        ("workflows", namespace.name),
+        fingerprint(namespace.name, "workflows"),
         executions,
         namespace.owns(executions),
-        [SortKey(executions.c.workflow_id, str)],
+        [SortKey(executions.c.workflow_id, Step(str))],
         [],
         lambda row: Workflow(namespace.name, row[0]),
         distinct=True,

@@ -1,24 +1,52 @@
-"""Opens a namespace inside a transaction: its row, and the registry that is in force."""
+"""Opens a namespace inside a transaction: what this store owns of it, and the registry in force."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 import sqlalchemy as sa
 
 from ..core.attributes import Definition, Registry
+from ..core.placement import Shard
 from ..core.values import AttributeType
 from .bulk import BulkInsert
-from .runner import Transaction
 from .tables import attribute_definitions, namespaces
+from .transaction import Row, Transaction
 
-_CREATE = BulkInsert(namespaces, ["name"], replacing=["name"])
+_CLAIM = BulkInsert(
+    namespaces,
+    ["name", "placement_epoch", "state", "first_hash", "last_hash", "layout"],
+    replacing=["name", "placement_epoch"],
+    updating=["name"],
+)
 _MOST_CACHED = 1_024
+
+
+class State(StrEnum):
+    """What a store's share of a namespace is for. A move has an old and a new share, perhaps in one store."""
+
+    CLAIMED = "claimed"  # empty, until every shard has been claimed
+    ACTIVE = "active"
+    LEAVING = "leaving"  # read only, while it is copied
+    ARRIVING = "arriving"  # a copy that is not yet served
+    MOVED = "moved"  # its layout names where the namespace went
+
+
+SERVED = (State.CLAIMED, State.ACTIVE, State.LEAVING)
 
 
 @dataclass(frozen=True, slots=True)
 class Namespace:
+    """One store's share of a namespace."""
+
     name: str
     id: int = 0  # no row has this id, so a namespace never written to reads as empty
-    registry: Registry = Registry()  # noqa: RUF009
+    placement_epoch: int = 0
+    state: State | None = None
+    first_hash: int = 0
+    last_hash: int = 0
+    layout: tuple[str, ...] = ()  # the backends' names, for messages
+    registry: Registry = field(default_factory=Registry)
+    registry_changes: int = 0
     last_position: int = 0
     last_minted_id: int = 0
     projected_at: int | None = None
@@ -30,35 +58,54 @@ class Namespace:
         return namespaces.update().where(namespaces.c.id == self.id).values(**values)
 
 
+async def claim(transaction: Transaction, shard: Shard, layout: list[str], epoch: int, state: State) -> None:
+    """Does nothing where the store already has a share of the namespace at this epoch."""
+    row = {
+        "name": shard.namespace,
+        "placement_epoch": epoch,
+        "state": state.value,
+        "layout": " ".join(layout),
+    }
+    await _CLAIM.write(transaction, [row | {"first_hash": shard.first_hash, "last_hash": shard.last_hash}])
+
+
 class Directory:
     """A registry is reused only while the namespace's row, read anew each time, shows the same epoch."""
 
     def __init__(self) -> None:
         self._registries: dict[int, Registry] = {}
 
-    async def open(self, transaction: Transaction, name: str, *, lock: bool = False) -> Namespace:
+    async def open(
+        self, transaction: Transaction, name: str, lock: bool, epoch: int | None = None
+    ) -> Namespace:
+        """The share at the given placement epoch; by default the one that is served, or else the newest."""
         statement = namespaces.select().where(namespaces.c.name == name)
         rows = await transaction.fetch(statement.with_for_update() if lock else statement)
+        rows = [row for row in rows if epoch in (None, row.placement_epoch)]
         if not rows:
             return Namespace(name)
-        row = rows[0]
-        found = Namespace(name, row.id, Registry(), row.last_position, row.last_minted_id, row.projected_at)
-        return replace(found, registry=await self._registry(transaction, found, row.registry_epoch))
+        row = max(rows, key=lambda row: (row.state in SERVED, row.placement_epoch))
+        return Namespace(
+            name,
+            row.id,
+            row.placement_epoch,
+            State(row.state),
+            row.first_hash,
+            row.last_hash,
+            tuple(row.layout.split()),
+            await self._registry(transaction, row),
+            row.registry_changes,
+            row.last_position,
+            row.last_minted_id,
+            row.projected_at,
+        )
 
-    async def open_or_create(self, transaction: Transaction, name: str) -> Namespace:
-        """Locked until the transaction ends."""
-        namespace = await self.open(transaction, name, lock=True)
-        if namespace.id:
-            return namespace
-        await _CREATE.write(transaction, [{"name": name}])
-        return await self.open(transaction, name, lock=True)
-
-    async def _registry(self, transaction: Transaction, namespace: Namespace, epoch: int) -> Registry:
-        cached = self._registries.get(namespace.id, namespace.registry)
-        if cached.epoch == epoch:
+    async def _registry(self, transaction: Transaction, namespace: Row) -> Registry:
+        cached = self._registries.get(namespace.id) or Registry()
+        if cached.epoch == namespace.registry_epoch:
             return cached
         rows = await transaction.fetch(
-            attribute_definitions.select().where(namespace.owns(attribute_definitions))
+            attribute_definitions.select().where(attribute_definitions.c.namespace_id == namespace.id)
         )
         definitions = {
             row.attribute_key: Definition(
@@ -70,10 +117,11 @@ class Directory:
                 row.slot,
                 row.epoch,
                 row.reprojecting,
+                row.declared_as,
             )
             for row in rows
         }
         if len(self._registries) >= _MOST_CACHED:
             self._registries.clear()
-        registry = self._registries[namespace.id] = Registry(epoch, definitions)
+        registry = self._registries[namespace.id] = Registry(namespace.registry_epoch, definitions)
         return registry

@@ -14,9 +14,9 @@ from ..core.state import ExecutionState
 from .bulk import BulkInsert, in_lists
 from .drafts import Draft, fold_case, foldable_columns, load_drafts, save_drafts
 from .namespaces import Namespace
-from .runner import Transaction
 from .tables import events, executions
 from .tally import Tally
+from .transaction import Transaction
 
 _INSERT_EVENTS = BulkInsert(events)
 _FOLDABLE = foldable_columns(events)

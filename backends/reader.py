@@ -1,27 +1,57 @@
-"""Every read of one namespace. Each is one transaction, so the registry and the rows agree."""
+"""Every read of executions and events: asks each shard in one transaction, and merges the answers."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from enum import Enum
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 
-from ..core.attributes import KeyReport, RegistryChange, check_key
+from ..core import instants
+from ..core.aggregates.check import CheckedAggregate, check_aggregate
+from ..core.aggregates.partials import Keys, PartialGroup, WindowTooNarrow
+from ..core.aggregates.reduce import reduce_groups
+from ..core.aggregates.tree import AggregateQuery, Group
 from ..core.check import Checker, check_page_size
+from ..core.errors import InvalidQuery
+from ..core.identity import hash_of_workflow, workflow_hash
 from ..core.model import Event, Execution, Workflow
-from ..core.paging import Page
-from ..core.query import EventQuery, ExecutionQuery, Filter
+from ..core.paging import Page, Paging, merge_pages
+from ..core.query import (
+    EVERYTHING,
+    Compare,
+    EventQuery,
+    ExecutionQuery,
+    Field,
+    Filter,
+    OfExecution,
+    Operator,
+    conjuncts,
+)
 from . import registry
 from .allowance import Allowance
-from .backend import Backend
-from .bulk import in_lists
+from .backend import NamespaceWork
+from .cluster import Answers, Cluster
 from .compiler import Compiler, Condition
-from .listings import EXECUTION_COLUMNS, build_execution, list_events, list_executions, list_workflows
+from .grouping import Grouping
+from .listings import (
+    EXECUTION_COLUMNS,
+    build_execution,
+    identity_of,
+    list_events,
+    list_executions,
+    list_workflows,
+)
 from .namespaces import Namespace
-from .runner import Transaction
 from .tables import events, executions
+from .transaction import Transaction
 
 Result = TypeVar("Result")
+
+# Hashing deals a group's values out at random, so its percentile lies within two √n ranks (four standard
+# deviations) of each shard's own. If it does not, the shards are asked for a wider window.
+_FIRST_SPREAD = 4
 
 
 class Relation(Enum):
@@ -32,113 +62,182 @@ class Relation(Enum):
 
 
 class Reader:
-    def __init__(self, backend: Backend, namespace: str, allowance: Allowance) -> None:
-        self._backend = backend
-        self._namespace = namespace
+    """A page says if a shard is missing from it. An answer that could not say so is refused instead."""
+
+    def __init__(self, cluster: Cluster, names: Sequence[str], allowance: Allowance) -> None:
+        self._cluster = cluster
+        self._names = names
         self._allowance = allowance
 
     async def executions(self, query: ExecutionQuery) -> Page[Execution]:
-        async def work(transaction: Transaction, namespace: Namespace) -> Page[Execution]:
-            listing = await list_executions(transaction, namespace, query)
-            return await listing.page(transaction, query.first, query.after)
+        paging = _paging(query.first, query.after)
 
-        check_page_size(query.first)
-        return await self._read(work)
+        async def work(transaction: Transaction, namespace: Namespace) -> Page[Execution]:
+            listing = await list_executions(transaction, namespace, self._names, query, paging.now)
+            return await listing.page(transaction, paging)
+
+        return _merged(await self._read(work, _hashes_in(query.where)), paging)
 
     async def executions_of(
         self, relation: Relation, owners: Sequence[str | bytes], query: ExecutionQuery
     ) -> list[Page[Execution]]:
-        async def work(transaction: Transaction, namespace: Namespace) -> list[Page[Execution]]:
-            listing = await list_executions(transaction, namespace, query, nested=True)
-            return await listing.pages(
-                transaction, executions.c[relation.value], owners, query.first, query.after
-            )
+        paging = _paging(query.first, query.after)
 
-        check_page_size(query.first)
-        return await self._read(work)
+        async def work(transaction: Transaction, namespace: Namespace) -> list[Page[Execution]]:
+            listing = await list_executions(
+                transaction, namespace, self._names, query, paging.now, nested=True
+            )
+            return await listing.pages(transaction, executions.c[relation.value], owners, paging)
+
+        return _each_merged(await self._read(work, _hashes_of(relation, owners)), paging)
 
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
-        async def work(transaction: Transaction, namespace: Namespace) -> list[Execution | None]:
+        async def work(transaction: Transaction, namespace: Namespace) -> list[Execution]:
             wanted = namespace.owns(executions) & executions.c.execution_key.in_(keys)
-            rows = await transaction.fetch(sa.select(*EXECUTION_COLUMNS).where(wanted))
-            found = {row.execution_key: build_execution(namespace, row) for row in rows}
-            return [found.get(key) for key in keys]
+            rows = await transaction.scan(sa.select(*EXECUTION_COLUMNS).where(wanted), unfiltered=True)
+            transaction.allowance.meter.add_rows(len(rows))
+            return [build_execution(namespace, row) for row in rows]
 
-        return await self._read(work)
+        answers = await self._read(work, map(workflow_hash, keys))
+        found = {execution.key: execution for result in answers.complete() for execution in result}
+        return [found.get(key) for key in keys]
 
-    async def count(self, where: Filter) -> int:
+    async def count(self, query: ExecutionQuery, now: int | None = None) -> int:
+        """Give the `now` of a page that the count goes with."""
+        now = instants.now() if now is None else now
+
         async def work(transaction: Transaction, namespace: Namespace) -> int:
-            return await transaction.scalar(
-                sa.select(sa.func.count()).where(_matching(transaction, namespace, where))
+            counting = sa.select(sa.func.count()).where(_matching(transaction, namespace, query, now))
+            ((count,),) = await transaction.scan(
+                counting, unfiltered=query.where == EVERYTHING and not query.text
             )
+            transaction.allowance.meter.add_rows(count)
+            return count
 
-        return await self._read(work)
+        return sum((await self._read(work, _hashes_in(query.where))).complete())
 
-    async def count_of(self, relation: Relation, owners: Sequence[str | bytes], where: Filter) -> list[int]:
-        async def work(transaction: Transaction, namespace: Namespace) -> list[int]:
+    async def count_of(
+        self, relation: Relation, owners: Sequence[str | bytes], query: ExecutionQuery
+    ) -> list[int]:
+        now = instants.now()
+
+        async def work(transaction: Transaction, namespace: Namespace) -> Counter[str | bytes]:
             owner = executions.c[relation.value]
-            counting = sa.select(owner, sa.func.count()).where(_matching(transaction, namespace, where))
-            rows = await transaction.fetch(counting.where(owner.in_(owners)).group_by(owner))
-            counts: dict[Any, int] = {row[0]: row[1] for row in rows}
-            return [counts.get(owner, 0) for owner in owners]
+            counting = sa.select(owner, sa.func.count()).where(_matching(transaction, namespace, query, now))
+            rows = await transaction.scan(counting.where(owner.in_(owners)).group_by(owner))
+            counts = Counter[str | bytes]({row[0]: row[1] for row in rows})
+            transaction.allowance.meter.add_rows(counts.total())
+            return counts
 
-        return await self._read(work)
+        counts = (await self._read(work, _hashes_of(relation, owners))).complete()
+        return [sum(each[owner] for each in counts) for owner in owners]
 
     async def events(self, query: EventQuery) -> Page[Event]:
-        async def work(transaction: Transaction, namespace: Namespace) -> Page[Event]:
-            return await list_events(transaction, namespace, query).page(
-                transaction, query.first, query.after
-            )
+        paging = _paging(query.first, query.after)
 
-        check_page_size(query.first)
-        return await self._read(work)
+        async def work(transaction: Transaction, namespace: Namespace) -> Page[Event]:
+            return await list_events(transaction, namespace, query).page(transaction, paging)
+
+        return _merged(await self._read(work, _hashes_in(query.where)), paging)
 
     async def events_of(self, keys: Sequence[bytes], query: EventQuery) -> list[Page[Event]]:
+        paging = _paging(query.first, query.after)
+
         async def work(transaction: Transaction, namespace: Namespace) -> list[Page[Event]]:
             listing = list_events(transaction, namespace, query, nested=True)
-            return await listing.pages(transaction, events.c.execution_key, keys, query.first, query.after)
+            return await listing.pages(transaction, events.c.execution_key, keys, paging)
 
-        check_page_size(query.first)
-        return await self._read(work)
+        return _each_merged(await self._read(work, map(workflow_hash, keys)), paging)
 
     async def workflows(self, first: int, after: str | None) -> Page[Workflow]:
-        check_page_size(first)
-        return await self._read(
-            lambda transaction, found: list_workflows(found).page(transaction, first, after)
+        paging = _paging(first, after)
+        return _merged(
+            await self._read(lambda transaction, share: list_workflows(share).page(transaction, paging)),
+            paging,
         )
 
-    async def definitions(self) -> list[KeyReport]:
-        async def work(transaction: Transaction, namespace: Namespace) -> list[KeyReport]:
-            reports: list[KeyReport] = []
-            for keys in in_lists(sorted(namespace.registry.definitions)):
-                reports += await registry.key_reports(transaction, namespace, keys)
-            return reports
+    async def aggregate(self, query: AggregateQuery) -> Page[Group]:
+        paging = _paging(query.first, query.after)
+        stores = sum(len(self._cluster.shards(name)) for name in self._names)
+        spread = 0 if stores == 1 else _FIRST_SPREAD
 
-        return await self._read(work)
+        async def work(
+            transaction: Transaction, namespace: Namespace
+        ) -> tuple[bytes, CheckedAggregate, list[str], dict[Keys, PartialGroup]]:
+            checker = Checker(namespace.registry)
+            checked, used = check_aggregate(checker, query, paging.now), sorted(checker.used)
+            reports = await registry.key_reports(transaction, namespace, used) if used else []
+            degraded = [report.key for report in reports if report.stale_count or report.unparseable_count]
+            partials = await Grouping(transaction, namespace, checked, stores, spread).run(degraded)
+            return identity_of(self._names, checker, checked), checked, used, partials
 
-    async def key_report(self, key: str) -> KeyReport:
-        keys = [check_key(key)]
-        return (await self._read(lambda transaction, found: registry.key_reports(transaction, found, keys)))[
-            0
-        ]
+        while True:
+            answers = await self._read(work)
+            _require_agreement(result[0] for result in answers.results)
+            identity, checked, used, _ = answers.results[0]
+            partials = [result[3] for result in answers.results]
+            try:
+                page = reduce_groups(checked, partials, paging, identity, self._allowance.meter)
+                return replace(page, attributes_used=used, freshness=answers.freshness)
+            except WindowTooNarrow:
+                spread = 64 * max(spread, 1)
 
-    async def unregistered_keys(self, first: int) -> list[KeyReport]:
-        check_page_size(first)
-        return await self._read(
-            lambda transaction, found: registry.unregistered_keys(transaction, found, first)
+    async def _read(
+        self, work: NamespaceWork[Result], hashes: Iterable[int] | None = None
+    ) -> Answers[Result]:
+        """With `hashes`, only the shards that own one of them are asked."""
+        shards = [shard for name in self._names for shard in self._cluster.shards(name)]
+        if hashes is not None and len(shards) > 1:
+            wanted = set(hashes)
+            shards = [shard for shard in shards if any(map(shard.owns, wanted))] or shards
+        return await self._cluster.read(shards, work, self._allowance)
+
+
+def _paging(first: int, after: str | None) -> Paging:
+    check_page_size(first)
+    return Paging.of(first, after)
+
+
+def _merged(answers: Answers[Page[Result]], paging: Paging) -> Page[Result]:
+    _require_agreement(page.query for page in answers.results)
+    return merge_pages(answers.results, paging.first, answers.freshness)
+
+
+def _each_merged(answers: Answers[list[Page[Result]]], paging: Paging) -> list[Page[Result]]:
+    return [
+        _merged(Answers(list(pages), answers.freshness), paging)
+        for pages in zip(*answers.results, strict=True)
+    ]
+
+
+def _require_agreement(identities: Iterable[bytes]) -> None:
+    if len(set(identities)) > 1:
+        raise InvalidQuery(
+            "The namespaces give different types to an attribute that the query uses. Register it alike in "
+            "all of them, or ask each on its own.",
+            field="namespaces",
         )
 
-    async def journal(self, key: str | None, first: int) -> list[RegistryChange]:
-        check_page_size(first)
-        key = None if key is None else check_key(key)
-        return await self._read(lambda transaction, found: registry.journal(transaction, found, key, first))
 
-    async def _read(self, work: Callable[[Transaction, Namespace], Awaitable[Result]]) -> Result:
-        return await self._backend.read(self._namespace, work, self._allowance)
-
-
-def _matching(transaction: Transaction, namespace: Namespace, where: Filter) -> Condition:
-    checked = Checker(namespace.registry).filter(where)
+def _matching(transaction: Transaction, namespace: Namespace, query: ExecutionQuery, now: int) -> Condition:
+    checked, _ = Checker(namespace.registry).selection(query.where, query.text, now)
     return namespace.owns(executions) & Compiler(transaction.dialect, namespace, executions).condition(
         checked
     )
+
+
+def _hashes_of(relation: Relation, owners: Sequence[str | bytes]) -> Iterable[int] | None:
+    return (hash_of_workflow(str(owner)) for owner in owners) if relation is Relation.RUNS else None
+
+
+def _hashes_in(where: Filter) -> Iterable[int] | None:
+    """The hashes of the workflows that a filter is confined to, if it is."""
+    for part in conjuncts(where):
+        match part:
+            case Compare(Field.WORKFLOW_ID, Operator.IN, ids, ignore_case=False):
+                return (hash_of_workflow(str(id)) for id in ids)
+            case OfExecution(inner):
+                return _hashes_in(inner)
+            case _:
+                pass
+    return None

@@ -1,19 +1,20 @@
 """Reads and changes a namespace's attribute registry. A change needs the namespace's row locked."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
 from ..core import instants
 from ..core.attributes import KeyReport, RegistryChange, value_marker
-from ..core.values import AttributeType, suggest_type
-from .bulk import upsert_into
+from ..core.values import AttributeType
+from .bulk import in_lists, upsert_into
 from .drafts import load_drafts, save_drafts
 from .namespaces import Namespace
-from .runner import Transaction
 from .slots import choose_slot, column_name, in_pool
 from .tables import attribute_definitions, attribute_journal, attribute_keys, executions
 from .tally import Tally, unpack_types
+from .transaction import Transaction
 
 # Writers wait while a batch holds the namespace's lock, so a batch is kept to tens of milliseconds.
 REPROJECTION_BATCH = 500
@@ -25,48 +26,48 @@ def _of_key(table: sa.Table, namespace: Namespace, key: str) -> sa.ColumnElement
     return namespace.owns(table) & (table.c.attribute_key == key)
 
 
-async def register(
-    transaction: Transaction, namespace: Namespace, key: str, type: AttributeType, actor: str
+async def record(
+    transaction: Transaction,
+    namespace: Namespace,
+    key: str,
+    type: AttributeType | None,
+    actor: str,
+    declared_as: str | None = None,
 ) -> None:
-    definitions = namespace.registry.definitions
-    if key in definitions and definitions[key].type is type:
-        return
-    epoch, now = namespace.registry.epoch + 1, instants.now()
+    """Registers the key, or with no type unregisters it."""
     # Versions go on from where an earlier registration of the key left off, so that none is used twice.
-    last_version = sa.select(sa.func.max(attribute_journal.c.version))
-    version = 1 + (
-        await transaction.scalar(last_version.where(_of_key(attribute_journal, namespace, key))) or 0
+    versions = sa.select(sa.func.max(attribute_journal.c.version)).where(
+        _of_key(attribute_journal, namespace, key)
     )
-    others = [definition for definition in definitions.values() if definition.key != key]
-    row = {"namespace_id": namespace.id, "attribute_key": key, "type": type.value, "version": version}
-    row |= {"actor": actor, "epoch": epoch}
-    definition = row | {"registered_at": now, "slot": choose_slot(type, others, epoch), "reprojecting": True}
-    await _UPSERT_DEFINITION.write(transaction, [definition])
-    await transaction.execute(attribute_journal.insert().values(**row, at=now))
-    await _restart_counts(transaction, namespace, key, stale=attribute_keys.c.value_count)
-    await transaction.execute(namespace.update(registry_epoch=epoch))
-
-
-async def unregister(transaction: Transaction, namespace: Namespace, key: str, actor: str) -> bool:
-    definition = namespace.registry.definitions.get(key)
-    if definition is None:
-        return False
-    epoch = namespace.registry.epoch + 1
-    entry = {"epoch": epoch, "attribute_key": key, "version": definition.version, "actor": actor}
-    await transaction.execute(
-        attribute_definitions.delete().where(_of_key(attribute_definitions, namespace, key))
+    version = (await transaction.scalar(versions) or 0) + (type is not None)
+    change = RegistryChange(
+        namespace.registry_changes + 1, key, type, version, actor, instants.now(), declared_as
     )
-    await transaction.execute(
-        attribute_journal.insert().values(namespace_id=namespace.id, at=instants.now(), **entry)
-    )
-    await _restart_counts(transaction, namespace, key, stale=0)
-    await transaction.execute(namespace.update(registry_epoch=epoch))
-    return True
+    await replay(transaction, namespace, change)
 
 
-async def _restart_counts(transaction: Transaction, namespace: Namespace, key: str, stale: object) -> None:
+async def replay(transaction: Transaction, namespace: Namespace, change: RegistryChange) -> None:
+    """Does nothing unless the change is the next that this store needs."""
+    if change.number != namespace.registry_changes + 1:
+        return
+    key, epoch = change.key, namespace.registry.epoch + 1
+    row = {"namespace_id": namespace.id, "attribute_key": key, "type": change.type and change.type.value}
+    row |= {"version": change.version, "actor": change.actor, "declared_as": change.declared_as}
+    if change.type is None:
+        await transaction.execute(
+            attribute_definitions.delete().where(_of_key(attribute_definitions, namespace, key))
+        )
+    else:
+        others = [
+            definition for definition in namespace.registry.definitions.values() if definition.key != key
+        ]
+        placed = {"slot": choose_slot(change.type, others, epoch), "epoch": epoch, "reprojecting": True}
+        await _UPSERT_DEFINITION.write(transaction, [{**row, **placed, "registered_at": change.at}])
+    await transaction.execute(attribute_journal.insert().values(**row, number=change.number, at=change.at))
+    stale = 0 if change.type is None else attribute_keys.c.value_count
     counts = attribute_keys.update().where(_of_key(attribute_keys, namespace, key))
     await transaction.execute(counts.values(stale_count=stale, unparseable_count=0))
+    await transaction.execute(namespace.update(registry_epoch=epoch, registry_changes=change.number))
 
 
 async def reproject_batch(transaction: Transaction, namespace: Namespace, key: str) -> float:
@@ -107,10 +108,12 @@ async def reproject_batch(transaction: Transaction, namespace: Namespace, key: s
 
 
 async def key_reports(transaction: Transaction, namespace: Namespace, keys: Sequence[str]) -> list[KeyReport]:
-    counts = attribute_keys.select().where(
-        namespace.owns(attribute_keys), attribute_keys.c.attribute_key.in_(keys)
-    )
-    rows = {row.attribute_key: row[2:] for row in await transaction.fetch(counts)}
+    rows: dict[str, Sequence[Any]] = {}
+    for some in in_lists(keys):
+        counts = attribute_keys.select().where(
+            namespace.owns(attribute_keys), attribute_keys.c.attribute_key.in_(some)
+        )
+        rows |= {row.attribute_key: row[2:] for row in await transaction.fetch(counts)}
     return [_report(namespace, key, *rows.get(key, (0, 0, 0, ""))) for key in keys]
 
 
@@ -131,7 +134,7 @@ def _report(
     namespace: Namespace, key: str, values: int, stale: int, unparseable: int, types: str
 ) -> KeyReport:
     definition = namespace.registry.definitions.get(key)
-    return KeyReport(key, definition, values, stale, unparseable, suggest_type(unpack_types(types)))
+    return KeyReport(key, definition, values, stale, unparseable, frozenset(unpack_types(types)))
 
 
 async def journal(
@@ -139,10 +142,31 @@ async def journal(
 ) -> list[RegistryChange]:
     """The newest changes come first."""
     wanted = namespace.owns(attribute_journal) if key is None else _of_key(attribute_journal, namespace, key)
-    entries = attribute_journal.select().where(wanted).order_by(attribute_journal.c.epoch.desc()).limit(first)
+    return await _changes(
+        transaction,
+        attribute_journal.select().where(wanted).order_by(attribute_journal.c.number.desc()).limit(first),
+    )
+
+
+async def changes_after(transaction: Transaction, namespace: Namespace, number: int) -> list[RegistryChange]:
+    if number >= namespace.registry_changes:
+        return []
+    later = attribute_journal.select().where(
+        namespace.owns(attribute_journal), attribute_journal.c.number > number
+    )
+    return await _changes(transaction, later.order_by(attribute_journal.c.number))
+
+
+async def _changes(transaction: Transaction, entries: sa.Executable) -> list[RegistryChange]:
     return [
         RegistryChange(
-            row.attribute_key, row.type and AttributeType(row.type), row.version, row.actor, row.at
+            row.number,
+            row.attribute_key,
+            row.type and AttributeType(row.type),
+            row.version,
+            row.actor,
+            row.at,
+            row.declared_as,
         )
         for row in await transaction.fetch(entries)
     ]

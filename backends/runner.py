@@ -3,54 +3,28 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import Any, TypeVar
 
-import sqlalchemy as sa
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..core.errors import RunglassError, Unavailable
 from .allowance import Allowance
 from .dialects import Dialect
+from .transaction import Transaction
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-Row = sa.Row[*tuple[Any, ...]]
 
 # The database's own limit is a backstop, so it is set a little after ours.
 _BACKSTOP_MS = 250
-
-
-class Transaction:
-    def __init__(self, dialect: Dialect, allowance: Allowance) -> None:
-        self.dialect = dialect
-        self.allowance = allowance
-        self.connection: AsyncConnection | None = None  # set only while a statement may be running
-        self.caller_left = False
-
-    def is_abandoned(self) -> bool:
-        return self.caller_left or self.allowance.seconds_left <= 0
-
-    def live_connection(self) -> AsyncConnection:
-        if self.connection is None or self.is_abandoned():
-            raise self.allowance.overrun()
-        return self.connection
-
-    async def fetch(self, statement: sa.Executable) -> Sequence[Row]:
-        return (await self.live_connection().execute(statement)).all()
-
-    async def scalar(self, statement: sa.Executable) -> Any:
-        return await self.live_connection().scalar(statement)
-
-    async def execute(self, statement: sa.Executable) -> None:
-        await self.live_connection().execute(statement)
-
-    async def execute_many(self, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        await self.live_connection().exec_driver_sql(sql, list(rows))
+_CLOSING_SECONDS = 5
 
 
 Work = Callable[[Transaction], Awaitable[Result]]
+Gate = asyncio.Lock | asyncio.Semaphore
 
 
 class Runner:
@@ -58,11 +32,13 @@ class Runner:
         self.dialect = dialect
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def run(self, work: Work[Result], allowance: Allowance, *, writing: bool = False) -> Result:
-        """Runs the work in one transaction, which is committed before this returns."""
+    async def run(
+        self, work: Work[Result], allowance: Allowance, gates: Sequence[Gate] = (), *, writing: bool = False
+    ) -> Result:
+        """Passes the gates, then runs the work in one transaction, committed before this returns."""
         transaction = Transaction(self.dialect, allowance)
         # In a task of its own, so that a caller's cancellation cannot interrupt the clean-up.
-        task = self._start(self._transact(transaction, work, writing))
+        task = self._start(self._transact(transaction, work, gates, writing))
         allowance.track(task)
         try:
             await asyncio.wait(
@@ -73,13 +49,15 @@ class Runner:
                 transaction.caller_left = True
                 self._start(self._stop(transaction, task))
         if transaction.caller_left:
-            raise allowance.overrun()
+            raise transaction.why_stopped()
         return task.result()
 
     async def close(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-        await self.dialect.close()
+        with suppress(TimeoutError):  # a frozen database must not keep the process alive
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                while self._tasks:
+                    await asyncio.wait(self._tasks)
+                await self.dialect.close()
 
     def _start(self, coroutine: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
         task = asyncio.create_task(coroutine)
@@ -98,16 +76,20 @@ class Runner:
         else:
             await self.dialect.stop(transaction.connection, task)
 
-    async def _transact(self, transaction: Transaction, work: Work[Result], writing: bool) -> Result:
-        async with transaction.allowance.turn:
+    async def _transact(
+        self, transaction: Transaction, work: Work[Result], gates: Sequence[Gate], writing: bool
+    ) -> Result:
+        async with AsyncExitStack() as passed:
+            for gate in gates:
+                await passed.enter_async_context(gate)
             try:
                 connection = await self._begin(transaction, writing)
                 return await self._finish(transaction, connection, work)
             except (RunglassError, DataError, IntegrityError, ProgrammingError):
                 raise
             except (DBAPIError, OSError) as error:
-                if transaction.is_abandoned():
-                    raise transaction.allowance.overrun() from None
+                if transaction.should_stop():
+                    raise transaction.why_stopped() from None
                 raise _unavailable(error) from None
 
     async def _begin(self, transaction: Transaction, writing: bool, retry: bool = True) -> AsyncConnection:
@@ -116,15 +98,15 @@ class Runner:
         except Exception as error:  # the drivers raise classes of their own here
             raise _unavailable(error) from None
         try:
-            limit = transaction.allowance.timeout_ms + _BACKSTOP_MS
+            limit = transaction.allowance.meter.budget.max_time_ms + _BACKSTOP_MS
             if connection.info.get("limit") != limit:
                 await self.dialect.limit_statements(connection, limit)
                 connection.info["limit"] = limit
-            await self.dialect.begin(connection, writing, transaction.is_abandoned)
+            await self.dialect.begin(connection, writing, transaction)
         except BaseException as error:
             await _release(transaction, connection, reusable=False)
             # The server may have closed a pooled connection while it was idle.
-            if retry and isinstance(error, DBAPIError | OSError) and not transaction.is_abandoned():
+            if retry and isinstance(error, DBAPIError | OSError) and not transaction.should_stop():
                 return await self._begin(transaction, writing, retry=False)
             raise
         return connection

@@ -3,21 +3,11 @@
 from collections.abc import Iterable
 
 from ..core.attributes import Definition
-from ..core.values import AttributeType
+from ..core.values import STORED_CLASS, AttributeType
 from .tables import POOL
 
-_STORED_AS = {
-    AttributeType.KEYWORD: "text",
-    AttributeType.TEXT: "text",
-    AttributeType.KEYWORD_LIST: "text",
-    AttributeType.INT: "integer",
-    AttributeType.BOOL: "integer",
-    AttributeType.DATETIME: "integer",
-    AttributeType.DOUBLE: "double",
-}
-PYTHON_CLASS = {
-    type: {"text": str, "integer": int, "double": float}[stored_as] for type, stored_as in _STORED_AS.items()
-}
+_PREFIXES: dict[type, str] = {str: "text", int: "integer", float: "double"}
+_STORED_AS = {type: _PREFIXES[stored_class] for type, stored_class in STORED_CLASS.items()}
 
 
 def in_pool(definition: Definition) -> bool:

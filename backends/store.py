@@ -1,124 +1,89 @@
 """The way in to the data. Everything but the list of namespaces needs a scope."""
 
 import asyncio
-import logging
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
 
 from ..core.access import Grant, Permission, Scope
-from ..core.attributes import KeyReport, check_key
-from ..core.errors import InvalidQuery, RunglassError, did_you_mean, quoted
+from ..core.errors import InvalidQuery, RunglassError
+from ..core.identity import hash_of_workflow
+from ..core.limits import MAX_NAMESPACES
+from ..core.placement import Shard
 from ..core.records import Record
-from ..core.values import AttributeType
-from . import registry, versions
 from .allowance import Allowance
-from .backend import Backend
-from .namespaces import Namespace
+from .catalogue import Catalogue
+from .cluster import Cluster
 from .projector import Outcome, project
 from .reader import Reader
-from .runner import Transaction
-
-log = logging.getLogger(__name__)
-
-# SQLite's lock has no queue: a writer in another process gets in only if it finds the lock free.
-_PAUSE_BETWEEN_BATCHES = 0.01
-_RESUME_EVERY_SECONDS = 2.0
-_REPROJECT_INLINE_SECONDS = 3.0
 
 
 class Store:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster  # for the operator's commands and the server's upkeep, which have no tenant
 
     async def namespaces(self, grant: Grant, allowance: Allowance) -> list[str]:
-        """Those that the grant covers and that have been written to."""
+        """Those that the grant covers, and that the settings list or that have been written to."""
         grant.require(Permission.READ)
-        return [name for name in await self._backend.namespace_names(allowance) if grant.covers(name)]
+        names = set(self.cluster.placements)
+        if not grant.namespaces <= names:  # else the default backends need not be up
+            names |= await self.cluster.unlisted_namespaces(allowance)
+        return sorted(filter(grant.covers, names))
 
     def reader(self, scope: Scope, allowance: Allowance) -> Reader:
-        scope.grant.require(Permission.READ)
-        return Reader(self._backend, scope.namespace, allowance)
+        return self.merged_reader([scope], allowance)
+
+    def merged_reader(self, scopes: Sequence[Scope], allowance: Allowance) -> Reader:
+        """Only `executions`, `count` and `aggregate` have a meaning across namespaces."""
+        for scope in scopes:
+            scope.grant.require(Permission.READ)
+        names = sorted({scope.namespace for scope in scopes})
+        if not 1 <= len(names) <= MAX_NAMESPACES:
+            raise InvalidQuery(f"Give 1 to {MAX_NAMESPACES} namespaces.", field="namespaces")
+        return Reader(self.cluster, names, allowance)
+
+    def catalogue(self, scope: Scope, allowance: Allowance | None = None) -> Catalogue:
+        return Catalogue(self.cluster, scope, allowance)
 
     async def project(self, scope: Scope, records: Sequence[Record]) -> list[Outcome]:
-        """All or nothing. When this returns, the batch is durable and visible."""
+        """On return the batch is durable and visible. On failure, some shards may have their part."""
         scope.grant.require(Permission.INGEST)
-        return await self._backend.write(
-            scope.namespace,
-            lambda transaction, namespace: project(transaction, namespace, records),
-            create=True,
-        )
+        outcomes: dict[int, Outcome] = {}
 
-    async def register(self, scope: Scope, key: str, type: AttributeType) -> None:
-        """Commits the definition. Values already held are stale until they are reprojected."""
-
-        async def work(transaction: Transaction, namespace: Namespace) -> None:
-            await registry.register(transaction, namespace, key, type, scope.grant.subject)
-
-        scope.grant.require(Permission.ADMIN)
-        check_key(key)
-        await self._backend.write(scope.namespace, work, create=True)
-
-    async def unregister(self, scope: Scope, key: str) -> bool:
-        async def work(transaction: Transaction, namespace: Namespace) -> bool:
-            return await registry.unregister(transaction, namespace, key, scope.grant.subject)
-
-        scope.grant.require(Permission.ADMIN)
-        check_key(key)
-        return await self._backend.write(scope.namespace, work)
-
-    async def reprojection(self, scope: Scope, key: str) -> AsyncIterator[float]:
-        """Reprojects a batch at a time, and yields the share that is done after each."""
-
-        async def first_batch(transaction: Transaction, namespace: Namespace) -> float:
-            if key not in (known := namespace.registry.definitions):
-                raise InvalidQuery(
-                    f"The attribute {quoted(key)} is not registered.{did_you_mean(key, known)}", field="key"
+        async def write(shard: Shard, indexes: Sequence[int]) -> None:
+            own = [records[index] for index in indexes]
+            if own:
+                done = await self.cluster.write(
+                    shard, lambda each, share: project(each, share, own), create=True
                 )
-            return await registry.reproject_batch(transaction, namespace, key)
+                outcomes.update(zip(indexes, done, strict=True))
 
-        scope.grant.require(Permission.ADMIN)
-        check_key(key)
-        done = await self._backend.write(scope.namespace, first_batch)
-        yield done
-        while done < 1:
-            done = await self._reproject_more(scope.namespace, key)
-            yield done
+        shards = self.cluster.shards(scope.namespace)
+        if len(shards) == 1:
+            await write(shards[0], range(len(records)))
+        else:
+            hashes = [hash_of_workflow(record.workflow_id) for record in records]
+            writes = (
+                write(shard, [at for at, hash in enumerate(hashes) if shard.owns(hash)]) for shard in shards
+            )
+            if failure := next(filter(None, await asyncio.gather(*writes, return_exceptions=True)), None):
+                raise PartlyStored(failure, outcomes) if isinstance(failure, RunglassError) else failure
+        return [outcomes[index] for index in range(len(records))]
 
-    async def reproject(self, scope: Scope, key: str) -> KeyReport:
-        """Works for as long as a caller can be kept waiting. `resume_reprojections` does the rest."""
-        give_up_at = time.monotonic() + _REPROJECT_INLINE_SECONDS
-        async for _ in self.reprojection(scope, key):
-            if time.monotonic() >= give_up_at:
-                break
-        return await self.reader(scope, Allowance(self._backend.write_timeout_ms)).key_report(key)
 
-    async def resume_reprojections(self) -> None:
-        """Runs until cancelled, finishing whatever reprojection any process has begun."""
-        while True:
-            unfinished: list[tuple[str, str]] = []
-            try:
-                unfinished = await self._backend.unfinished_reprojections()
-                for namespace, key in unfinished:
-                    await self._reproject_more(namespace, key)
-            except Exception as error:
-                log.warning("Reprojection will be tried again", exc_info=not isinstance(error, RunglassError))
-                unfinished = []
-            if not unfinished:
-                await asyncio.sleep(_RESUME_EVERY_SECONDS)
+class PartlyStored(RunglassError):
+    """One shard failed, and `outcomes` tells, by index, what became of the records of the others."""
 
-    async def _reproject_more(self, name: str, key: str) -> float:
-        await asyncio.sleep(_PAUSE_BETWEEN_BATCHES)
-        return await self._backend.write(
-            name, lambda transaction, namespace: registry.reproject_batch(transaction, namespace, key)
-        )
+    def __init__(self, cause: RunglassError, outcomes: dict[int, Outcome]) -> None:
+        super().__init__(cause.message, **cause.details)
+        self.code, self.status = cause.code, cause.status
+        self.outcomes = outcomes
 
 
 @asynccontextmanager
-async def open_store(backend: Backend) -> AsyncGenerator[Store]:
+async def open_store(cluster: Cluster) -> AsyncGenerator[Store]:
     """Refuses a database whose schema is not this release's."""
     try:
-        await versions.require_current(backend.runner, backend.name)
-        yield Store(backend)
+        await cluster.verify()
+        yield Store(cluster)
     finally:
-        await backend.runner.close()
+        await cluster.close()

@@ -61,17 +61,24 @@ def _newest_first(by: str, *, sparse: bool = False) -> sa.Index:
     return _index("executions", by, by, "start_order", "execution_key", sparse=sparse)
 
 
-# Writers take turns by locking the namespace's row, so positions are in commit order.
+# A row for this store's share of each namespace. Writers lock it in turn, so positions are in commit order.
 namespaces = sa.Table(
     "namespaces",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     _required("name", exact_text(128)),
+    _required("placement_epoch", sa.Integer),
+    _required("state", exact_text(16)),
+    _required("first_hash", sa.Integer),
+    _required("last_hash", sa.Integer),
+    _required("layout", exact_text()),
     _counter("registry_epoch"),
+    _counter("registry_changes"),
     _counter("last_position"),
     _counter("last_minted_id"),
     sa.Column("projected_at", sa.BigInteger),
-    sa.Index("namespaces_by_name", "name", unique=True),
+    sa.Index("namespaces_by_name", "name", "placement_epoch", unique=True),
+    sqlite_autoincrement=True,  # registries are cached by id, so an id is never used twice
 )
 
 executions = sa.Table(
@@ -181,6 +188,7 @@ attribute_definitions = sa.Table(
     _required("epoch", sa.BigInteger),
     _required("reprojecting", sa.Boolean),
     sa.Column("reprojected_through", EXECUTION_KEY),
+    sa.Column("declared_as", exact_text(16)),
     sa.PrimaryKeyConstraint("namespace_id", "attribute_key"),
 )
 
@@ -188,12 +196,13 @@ attribute_journal = sa.Table(
     "attribute_journal",
     metadata,
     _required("namespace_id", sa.Integer),
-    _required("epoch", sa.BigInteger),
+    _required("number", sa.BigInteger),
     _required("attribute_key", exact_text(MAX_KEY_BYTES)),
     sa.Column("type", exact_text(16)),
     _required("version", sa.Integer),
     _required("actor", exact_text(MAX_NAME_BYTES)),
     _required("at", sa.BigInteger),
-    sa.PrimaryKeyConstraint("namespace_id", "epoch"),
-    _index("attribute_journal", "key", "attribute_key", "epoch"),
+    sa.Column("declared_as", exact_text(16)),
+    sa.PrimaryKeyConstraint("namespace_id", "number"),
+    _index("attribute_journal", "key", "attribute_key", "number"),
 )

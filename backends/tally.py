@@ -7,8 +7,8 @@ from ..core.attributes import AttributeState, Write
 from ..core.values import AttributeType, Raw
 from .bulk import in_lists, upsert_into
 from .namespaces import Namespace
-from .runner import Transaction
 from .tables import attribute_keys
+from .transaction import Transaction
 
 _UPSERT = upsert_into(attribute_keys)
 

@@ -11,11 +11,13 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.exc import DBAPIError
 
 from .. import migrations
-from ..core.errors import Misconfigured, quoted
+from ..core.budget import Budget
+from ..core.errors import DeadlineExceeded, Misconfigured, quoted
 from .allowance import Allowance
-from .runner import DatabaseUnavailable, Runner, Transaction, Work
+from .runner import DatabaseUnavailable, Runner, Work
+from .transaction import Transaction
 
-_CHECK_MS = 30_000
+_CHECK_MS = 10_000
 _MIGRATION_MS = 24 * 60 * 60 * 1_000
 
 
@@ -71,9 +73,12 @@ async def _operate(
     runner: Runner, name: str, work: Work[str | None], timeout_ms: int, writing: bool = False
 ) -> str | None:
     try:
-        return await runner.run(work, Allowance(timeout_ms), writing=writing)
-    except DatabaseUnavailable as error:
-        reason = error.reason
+        return await runner.run(work, Allowance(Budget(max_time_ms=timeout_ms)), writing=writing)
+    except DeadlineExceeded:
+        raise DatabaseUnavailable("it does not answer") from None
     except (Misconfigured, DBAPIError) as error:
-        reason = str(getattr(error, "orig", error))
-    raise Misconfigured(f"The database of backend {quoted(name)} cannot be used: {reason}.")
+        raise unusable(name, str(getattr(error, "orig", error))) from None
+
+
+def unusable(name: str, reason: str) -> Misconfigured:
+    return Misconfigured(f"The database of backend {quoted(name)} cannot be used: {reason}.")

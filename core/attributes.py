@@ -8,7 +8,7 @@ import msgspec
 
 from .errors import InvalidQuery, quoted
 from .limits import MAX_KEY_BYTES
-from .values import AttributeType, Raw, Value, text_fault
+from .values import AttributeType, Raw, Value, suggest_type, text_fault
 
 
 class AttributeState(StrEnum):
@@ -41,6 +41,7 @@ class Definition:
     slot: int  # where the store keeps the typed values
     epoch: int  # an execution last projected before this epoch of the registry is stale
     reprojecting: bool
+    declared_as: str | None = None  # the name that its type was given, where a route has two for one type
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,16 +73,39 @@ class KeyReport:
     value_count: int
     stale_count: int
     unparseable_count: int
-    suggested_type: AttributeType
+    natural_types: frozenset[AttributeType]
+
+    @property
+    def suggested_type(self) -> AttributeType:
+        return suggest_type(self.natural_types)
+
+
+def merge_reports(reports: Iterable[KeyReport]) -> list[KeyReport]:
+    """Adds up the reports that several stores give for each key."""
+    merged: dict[str, KeyReport] = {}
+    for report in reports:
+        if other := merged.get(report.key):
+            report = KeyReport(
+                report.key,
+                other.definition,
+                other.value_count + report.value_count,
+                other.stale_count + report.stale_count,
+                other.unparseable_count + report.unparseable_count,
+                other.natural_types | report.natural_types,
+            )
+        merged[report.key] = report
+    return list(merged.values())
 
 
 @dataclass(frozen=True, slots=True)
 class RegistryChange:
+    number: int  # counts the namespace's changes from 1
     key: str
     type: AttributeType | None  # None when the key was unregistered
     version: int
     actor: str
     at: int
+    declared_as: str | None = None
 
 
 def key_fault(key: str) -> str | None:

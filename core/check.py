@@ -6,7 +6,7 @@ A checked filter has its negations pushed down to the leaves, and operands of ex
 import math
 from dataclasses import replace
 
-from . import limits
+from . import language, limits
 from .attributes import Definition, Registry, check_key
 from .errors import InvalidQuery, did_you_mean, quoted
 from .query import (
@@ -24,6 +24,7 @@ from .query import (
     Operator,
     Or,
     Order,
+    QueryText,
     Subject,
     WritesAttribute,
 )
@@ -71,6 +72,13 @@ class Checker:
         self.used: dict[str, Definition] = {}
         self._conditions = 0
         self._operands = 0
+
+    def selection(self, where: Filter, text: QueryText | None, now: int) -> tuple[Filter, tuple[Order, ...]]:
+        """Both filters as one, and the order that the text asks for."""
+        if text is None:
+            return self.filter(where), ()
+        parsed = language.parse(text.text, text.dialect, self.registry, now)
+        return _flatten(And, [self.filter(where), self.filter(parsed.where)]), parsed.order
 
     def filter(self, node: Filter, negated: bool = False, depth: int = 0) -> Filter:
         if depth > limits.MAX_FILTER_DEPTH:

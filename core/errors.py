@@ -3,12 +3,11 @@
 import difflib
 import json
 from collections.abc import Iterable
-from typing import ClassVar
 
 
 class RunglassError(Exception):
-    code: ClassVar[str] = "INTERNAL"
-    status: ClassVar[int] = 500
+    code: str = "INTERNAL"
+    status: int = 500
 
     def __init__(self, message: str, **details: object) -> None:
         super().__init__(message)

@@ -10,6 +10,10 @@ def execution_key(workflow_id: str, execution_id: str) -> bytes:
     return blake2b(workflow, digest_size=4).digest() + blake2b(both, digest_size=12).digest()
 
 
+def hash_of_workflow(workflow_id: str) -> int:
+    return workflow_hash(blake2b(workflow_id.encode(errors="replace"), digest_size=4).digest())
+
+
 def workflow_hash(key: bytes) -> int:
     """The same for every execution of a workflow, so that dividing by it keeps them together."""
     return int.from_bytes(key[:4], signed=True)

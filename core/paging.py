@@ -1,14 +1,17 @@
 """Keyset pages. A cursor is a position in one order, bound to the query that issued it."""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 
+from . import instants
 from .errors import InvalidCursor
+from .freshness import Freshness
 from .limits import MAX_CURSOR_BYTES, MAX_INT64, MIN_INT64
 from .values import text_fault
 
@@ -19,64 +22,116 @@ Position = tuple[int | float | str | bytes | None, ...]
 _SEAL_BYTES = 8
 
 
+class Step(NamedTuple):
+    """One member of a position: its class, and how it sorts."""
+
+    kind: type
+    descending: bool = False
+    nullable: bool = False
+
+
 def fingerprint(*parts: object) -> bytes:
     """Stands for everything that must stay the same from one page to the next."""
     return blake2b(repr(parts).encode(), digest_size=16).digest()
 
 
-def encode_cursor(query: bytes, position: Position) -> str:
-    body = msgspec.msgpack.encode(position)
-    return base64.urlsafe_b64encode(_seal(query, body) + body).rstrip(b"=").decode()
+@dataclass(frozen=True, slots=True)
+class Cursor:
+    """The seal is a checksum and no secret: a forged cursor only moves its holder within their own query."""
+
+    now: int  # what `now` meant on the first page
+    position: Position
+    seal: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> "Cursor":
+        try:
+            sealed = base64.urlsafe_b64decode(text[:MAX_CURSOR_BYTES] + "==")
+            now, members = msgspec.msgpack.decode(sealed[_SEAL_BYTES:], type=tuple[int, list[Any]])
+        except (ValueError, RecursionError):
+            raise _not_ours() from None
+        if not instants.EARLIEST <= now <= instants.LATEST:
+            raise _not_ours()
+        return cls(now, tuple(members), sealed[:_SEAL_BYTES])
+
+    def position_in(self, query: bytes, steps: Sequence[Step]) -> Position:
+        fits = len(steps) == len(self.position) and all(map(_fits, self.position, steps))
+        if not fits or _sealed(query, self.now, self.position)[:_SEAL_BYTES] != self.seal:
+            raise _not_ours()
+        return self.position
 
 
-def decode_cursor(query: bytes, cursor: str, kinds: Sequence[tuple[type, bool]]) -> Position:
-    """`kinds` gives each member's class, and whether it may be missing.
+def encode_cursor(query: bytes, now: int, position: Position) -> str:
+    return base64.urlsafe_b64encode(_sealed(query, now, position)).rstrip(b"=").decode()
 
-    The seal is a checksum and no secret: a forged cursor can only move its holder within their own query.
-    """
-    try:
-        sealed = base64.urlsafe_b64decode(cursor[:MAX_CURSOR_BYTES] + "==")
-        seal, body = sealed[:_SEAL_BYTES], sealed[_SEAL_BYTES:]
-        if seal == _seal(query, body):
-            position: Position = tuple(msgspec.msgpack.decode(body, type=list))  # pyright: ignore
-            if all(_is_of_kind(member, *kind) for member, kind in zip(position, kinds, strict=True)):
-                return position
-    except (ValueError, RecursionError):
-        pass
-    raise InvalidCursor(
+
+def _sealed(query: bytes, now: int, position: Position) -> bytes:
+    body = msgspec.msgpack.encode((now, position))
+    return blake2b(body, key=query, digest_size=_SEAL_BYTES).digest() + body
+
+
+def _not_ours() -> InvalidCursor:
+    return InvalidCursor(
         "The cursor is not from this query. Keep the namespace, filter and order the same between pages, "
         "and start again after an attribute that they use changes type.",
         field="after",
     )
 
 
-def _seal(query: bytes, body: bytes) -> bytes:
-    return blake2b(body, key=query, digest_size=_SEAL_BYTES).digest()
-
-
-def _is_of_kind(member: object, kind: type, nullable: bool) -> bool:
+def _fits(member: object, step: Step) -> bool:
+    if member is None or type(member) is not step.kind:
+        return member is None and step.nullable
     match member:
-        case None:
-            return nullable
         case str():
-            return kind is str and text_fault(member, MAX_CURSOR_BYTES) is None
+            return text_fault(member, MAX_CURSOR_BYTES) is None
         case int():
-            return type(member) is kind and MIN_INT64 <= member <= MAX_INT64
+            return MIN_INT64 <= member <= MAX_INT64
         case float():
-            return kind is float and member - member == 0
+            return math.isfinite(member)
         case _:
-            return type(member) is kind
+            return True
+
+
+@dataclass(frozen=True, slots=True)
+class Paging:
+    """Which page is wanted. Every shard is given the same one, so they agree on `now`."""
+
+    first: int
+    after: Cursor | None
+    now: int
+
+    @classmethod
+    def of(cls, first: int, after: str | None) -> "Paging":
+        cursor = None if after is None else Cursor.parse(after)
+        return cls(first, cursor, instants.now() if cursor is None else cursor.now)
+
+
+def in_order(items: Iterable[tuple[Position, Other]], steps: Sequence[Step]) -> list[tuple[Position, Other]]:
+    """Sorts as the databases do. The sort is stable, so the last step goes first."""
+    ordered = list(items)
+    for index, step in reversed(list(enumerate(steps))):
+        ordered.sort(key=lambda item: _nulls_first(item[0][index]), reverse=step.descending)
+    return ordered
+
+
+def _nulls_first(member: Any) -> tuple[bool, Any]:
+    return member is not None, member
 
 
 @dataclass(frozen=True, slots=True)
 class Page(Generic[Node]):
-    nodes: Sequence[Node] = ()
-    has_next_page: bool = False
-    positions: Sequence[Position] = ()
-    query: bytes = b""
+    nodes: Sequence[Node]
+    has_next_page: bool
+    positions: Sequence[Position]
+    steps: Sequence[Step]
+    query: bytes
+    now: int
+    attributes_used: Sequence[str] = ()
+    freshness: Freshness = field(default_factory=Freshness)
 
-    def cursor(self, index: int) -> str:
-        return encode_cursor(self.query, self.positions[index])
+    def cursor(self, index: int) -> str | None:
+        """None on a partial page: going on from it would skip the missing shard's rows."""
+        return encode_cursor(self.query, self.now, self.positions[index]) if self.freshness.complete else None
 
     @property
     def end_cursor(self) -> str | None:
@@ -84,4 +139,19 @@ class Page(Generic[Node]):
 
     def with_nodes(self, nodes: Sequence[Other]) -> "Page[Other]":
         """The same page, with something in the place of each node."""
-        return Page(nodes, self.has_next_page, self.positions, self.query)
+        return cast(Page[Other], replace(self, nodes=nodes))
+
+
+def merge_pages(pages: Sequence[Page[Other]], first: int, freshness: Freshness) -> Page[Other]:
+    """The page that one store would give, from the same page of each shard."""
+    if len(pages) == 1:
+        return replace(pages[0], freshness=freshness)
+    items = (item for page in pages for item in zip(page.positions, page.nodes, strict=True))
+    ordered = in_order(items, pages[0].steps)
+    return replace(
+        pages[0],
+        nodes=[node for _, node in ordered[:first]],
+        positions=[position for position, _ in ordered[:first]],
+        has_next_page=len(ordered) > first or any(page.has_next_page for page in pages),
+        freshness=freshness,
+    )

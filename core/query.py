@@ -1,7 +1,10 @@
 """The query tree. Every surface translates into it, and only the checker's output is compiled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
+from operator import ge, gt, le, lt
+from typing import Any
 
 from .values import AttributeType
 
@@ -66,6 +69,13 @@ class Instant:
 Operand = str | int | float | bool | Instant
 
 
+def stored(operand: Operand) -> str | int | float:
+    """The operand in the form that values are stored in."""
+    if isinstance(operand, Instant):
+        return operand.microseconds
+    return int(operand) if isinstance(operand, bool) else operand
+
+
 class Operator(StrEnum):
     IN = "equality"
     LT = "<"
@@ -77,6 +87,14 @@ class Operator(StrEnum):
     ENDS_WITH = "ends with"
     CONTAINS_ANY = "contains any"
     EXISTS = "exists"
+
+
+ORDERINGS: dict[Operator, Callable[[Any, Any], Any]] = {
+    Operator.LT: lt,
+    Operator.LTE: le,
+    Operator.GT: gt,
+    Operator.GTE: ge,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +159,15 @@ EVERYTHING = And(())
 def all_of(*parts: Filter) -> Filter:
     kept = tuple(part for part in parts if part != EVERYTHING)
     return kept[0] if len(kept) == 1 else And(kept)
+
+
+def conjuncts(where: Filter) -> tuple[Filter, ...]:
+    """The parts that must all hold."""
+    return (
+        tuple(each for part in where.parts for each in conjuncts(part))
+        if isinstance(where, And)
+        else (where,)
+    )
 
 
 def equals(subject: Subject, *operands: Operand) -> Compare:

@@ -26,6 +26,17 @@ class AttributeType(StrEnum):
 Scalar = str | int | float | bool
 Content = Scalar | tuple[str, ...]
 
+# Booleans and instants are stored, sorted and summed as integers.
+STORED_CLASS: dict[AttributeType, type] = {
+    AttributeType.KEYWORD: str,
+    AttributeType.TEXT: str,
+    AttributeType.KEYWORD_LIST: str,
+    AttributeType.INT: int,
+    AttributeType.BOOL: int,
+    AttributeType.DATETIME: int,
+    AttributeType.DOUBLE: float,
+}
+
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
 _LONGEST_KEYWORD = 255

@@ -18,7 +18,7 @@ from ..sources.event_records import parse_event
 from ..sources.sample import SAMPLE_ATTRIBUTES, sample_events
 from . import server
 from .auth import mint_token
-from .deployment import backend_of
+from .deployment import cluster_of
 from .settings import AuthSettings, BackendSettings, Settings
 
 _TOKEN_SECONDS = 7 * 24 * 60 * 60
@@ -56,12 +56,12 @@ async def _load_samples(settings: Settings) -> None:
     for members in sample_events(datetime.now(UTC)):
         namespace, event, _ = parse_event(members)
         events[namespace].append(event)
-    async with open_store(backend_of(settings)) as store:
+    async with open_store(cluster_of(settings)) as store:
         for namespace, types in SAMPLE_ATTRIBUTES.items():
             scope = Grant.for_operator("demo").scope(namespace)
             for key, type in types.items():
-                await store.register(scope, key, AttributeType(type))
-                await store.reproject(scope, key)
+                await store.catalogue(scope).register(key, AttributeType(type))
+                await store.catalogue(scope).reproject(key)
             await store.project(scope, events[namespace])
 
 

@@ -1,9 +1,16 @@
-"""Turns settings into the backend that they describe."""
+"""Turns settings into the backends and placements that they describe."""
 
 from ..backends.backend import Backend
+from ..backends.cluster import Cluster
 from .settings import Settings
 
 
-def backend_of(settings: Settings) -> Backend:
-    ((name, backend),) = settings.backends.items()
-    return Backend(name, backend.url, backend.pool_size, settings.server.write_timeout_ms)
+def cluster_of(settings: Settings) -> Cluster:
+    backends = [
+        Backend(name, backend.url, backend.pool_size, settings.server.write_timeout_ms)
+        for name, backend in settings.backends.items()
+    ]
+    placements = {
+        name: namespace.backends for name, namespace in settings.namespaces.items() if namespace.backends
+    }
+    return Cluster(backends, placements, settings.server.shard_timeout_ms)

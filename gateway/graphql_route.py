@@ -7,11 +7,12 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ..backends.allowance import Allowance
 from ..core.errors import BadRequest, Forbidden, InvalidQuery, RunglassError
 from ..schema import operations
 from ..schema.context import Context
 from .http import error_headers, json_response, read_body
+from .quota_policy import BudgetOverrides
+from .quotas import NotAdmitted
 from .services import services_of
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -49,6 +50,8 @@ async def graphql_endpoint(request: Request) -> Response:
         answer, status, headers = await _answer(request, media_type), 200, {}
     except RunglassError as error:
         answer, status, headers = operations.refusal(error), error.status, error_headers(error)
+        if isinstance(error, NotAdmitted):
+            answer["extensions"] = {"cost": error.meter.report()}
         if isinstance(error, MethodNotAllowed):
             headers["Allow"] = "POST"
         # Clients of plain JSON read GraphQL errors only from a 200.
@@ -66,9 +69,16 @@ async def _answer(request: Request, media_type: str | None) -> operations.Json:
     operation = operations.prepare(parameters.query, parameters.operation_name, parameters.variables)
     if request.method != "POST" and not operation.is_query:
         raise MethodNotAllowed("Send a mutation with POST.")
-    operation.authorise(grant)
-    with Allowance(services.settings.server.query_timeout_ms) as allowance:
+    namespaces = operation.authorise(grant)
+    with services.quotas.admit(namespaces, _budget(parameters).over) as allowance:
         return await operation.run(Context(services.store, grant, allowance))
+
+
+def _budget(parameters: Parameters) -> BudgetOverrides:
+    try:
+        return msgspec.convert((parameters.extensions or {}).get("budget", {}), BudgetOverrides, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidQuery(f"extensions.budget is not valid. {error}.", field="budget") from None
 
 
 async def _parameters(request: Request) -> Parameters:

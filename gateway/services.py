@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from starlette.requests import HTTPConnection
 
 from ..backends.store import Store, open_store
+from ..backends.upkeep import keep_up
 from ..core.access import Grant
+from ..core.budget import Budget
 from .auth import TokenVerifier
-from .deployment import backend_of
+from .deployment import cluster_of
+from .quota_policy import read_quota_file
+from .quotas import Quotas
 from .settings import Settings
 
 
@@ -19,6 +23,7 @@ class Services:
     settings: Settings
     store: Store
     verifier: TokenVerifier
+    quotas: Quotas
 
     async def authenticate(self, request: HTTPConnection) -> Grant:
         return await self.verifier.verify(request.headers.get("authorization"))
@@ -30,11 +35,13 @@ def services_of(request: HTTPConnection) -> Services:
 
 @asynccontextmanager
 async def start_services(settings: Settings) -> AsyncGenerator[Services]:
-    async with aclosing(TokenVerifier(settings.auth)) as verifier, open_store(backend_of(settings)) as store:
-        reprojecting = asyncio.create_task(store.resume_reprojections())
+    policy = read_quota_file(settings.server.quota_file) if settings.server.quota_file else settings.quotas
+    quotas = Quotas(policy, Budget(max_time_ms=settings.server.query_timeout_ms))
+    async with aclosing(TokenVerifier(settings.auth)) as verifier, open_store(cluster_of(settings)) as store:
+        upkeep = asyncio.create_task(keep_up(store.cluster))
         try:
-            yield Services(settings, store, verifier)
+            yield Services(settings, store, verifier, quotas)
         finally:
-            reprojecting.cancel()
+            upkeep.cancel()
             with suppress(asyncio.CancelledError):
-                await reprojecting
+                await upkeep

@@ -12,7 +12,9 @@ from urllib.parse import quote, urlsplit
 import msgspec
 import platformdirs
 
-from ..core.errors import Misconfigured, did_you_mean, quoted
+from ..core.access import EVERY_NAMESPACE, check_namespace_name
+from ..core.errors import InvalidQuery, Misconfigured, did_you_mean, quoted
+from .quota_policy import QuotaPolicy
 
 DEFAULT_PORT = 8000
 CONFIG_VARIABLE = "RUNGLASS_CONFIG"
@@ -23,6 +25,9 @@ VARIABLES = {
     "RUNGLASS_CORS_ORIGINS": "server.cors_origins",
     "RUNGLASS_QUERY_TIMEOUT_MS": "server.query_timeout_ms",
     "RUNGLASS_WRITE_TIMEOUT_MS": "server.write_timeout_ms",
+    "RUNGLASS_SHARD_TIMEOUT_MS": "server.shard_timeout_ms",
+    "HOPSKIP_QUERY_QUOTA_CONFIG": "server.quota_file",
+    "RUNGLASS_QUOTA_FILE": "server.quota_file",
     "RUNGLASS_JWT_SECRET": "auth.secret",
     "RUNGLASS_JWT_PUBLIC_KEY": "auth.public_key",
     "RUNGLASS_JWT_PUBLIC_KEY_FILE": "auth.public_key_file",
@@ -50,6 +55,7 @@ _KEY_PAIR_TEXT = re.compile(
     r'---- ?BEGIN |ssh-(rsa|dss|ed25519) |ecdsa-sha2-|"kty"'
     r"|BgkqhkiG9w0BAQ|CSqGSIb3DQEB|HKoZIzj0CAQ|ByqGSM49AgE|BQYDK2V"
 )
+_BACKEND_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+")
 _RELATIVE_SQLITE_URL = re.compile(r"(sqlite(?:\+\w+)?:///)(?!/|[A-Za-z]:[/\\]|:memory:|file:|\?)(.+)")
 
@@ -62,7 +68,7 @@ _Seconds = Annotated[float, msgspec.Meta(gt=0, le=3600)]
 class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __rich_repr__(self) -> list[tuple[str, Any]]:
         return [
-            (name, "<hidden>" if value and name in {"secret", "url", "public_key"} else value)
+            (name, "<hidden>" if value and name in {"secret", "url", "public_key", "sources"} else value)
             for name, value in msgspec.structs.asdict(self).items()
         ]
 
@@ -76,10 +82,20 @@ class BackendSettings(_Section, frozen=True):
     pool_size: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 16
 
 
+class NamespaceSettings(_Section, frozen=True):
+    backends: tuple[str, ...] = ()
+    retention: Annotated[str, msgspec.Meta(pattern=r"^[1-9][0-9]{0,4}[hd]$")] | None = None
+    noetl_worker_url: Annotated[str, msgspec.Meta(pattern=r"^https?://[^/?#@]+[^?#]*$")] | None = None
+    noetl_tenant: _Text = "noetl"
+    noetl_namespace: _Text = "default"
+
+
 class ServerSettings(_Section, frozen=True):
     cors_origins: tuple[str, ...] = ()
-    query_timeout_ms: _Milliseconds = 30_000
+    query_timeout_ms: _Milliseconds = 60_000
     write_timeout_ms: _Milliseconds = 60_000
+    shard_timeout_ms: _Milliseconds = 10_000
+    quota_file: _Text | None = None
 
     def __post_init__(self) -> None:
         for number, origin in enumerate(self.cors_origins, start=1):
@@ -142,32 +158,43 @@ class Settings(_Section, frozen=True):
     backends: dict[str, BackendSettings]
     server: ServerSettings = msgspec.field(default_factory=ServerSettings)
     auth: AuthSettings = msgspec.field(default_factory=AuthSettings)
+    namespaces: dict[str, NamespaceSettings] = msgspec.field(default_factory=dict[str, NamespaceSettings])
+    quotas: QuotaPolicy = msgspec.field(default_factory=QuotaPolicy)
+    # Each engine's follower checks its own table.
+    sources: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict[str, dict[str, Any]])
 
     def __post_init__(self) -> None:
-        _check_one_backend(self.backends)
-
-    @property
-    def backend(self) -> BackendSettings:
-        return next(iter(self.backends.values()))
+        for name in self.backends:
+            if not _BACKEND_NAME.fullmatch(name):
+                raise Misconfigured(
+                    f"{quoted(name)} is not a backend name: use letters, digits, '_' and '-'."
+                )
+        for name, namespace in self.namespaces.items():
+            _check_placement(name, namespace.backends, self.backends)
+        if self.server.quota_file and self.quotas != QuotaPolicy():
+            raise Misconfigured(
+                f"Give either a [quotas] table or {setting_name('server.quota_file')}, not both."
+            )
 
 
 _SECTIONS: dict[str, type[_Section]] = {
     "backends": BackendSettings,
+    "namespaces": NamespaceSettings,
     "server": ServerSettings,
     "auth": AuthSettings,
 }
+_NAMED_SECTIONS = ("backends", "namespaces")
+_WHOLE_SECTIONS: dict[str, Any] = {"quotas": QuotaPolicy, "sources": dict[str, dict[str, Any]]}
 
 
 def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     tables = _gather(environ)
-    backends = tables.setdefault("backends", {})
-    _check_one_backend(backends.keys() or ["main"])
-    name = next(iter(backends), "main")
-    if "url" not in backends.setdefault(name, {}):
-        if name != "main":
-            raise Misconfigured(f"The backend {quoted(name)} needs a url.")
-        folder = make_private_folder(data_folder(environ))
-        backends[name]["url"] = f"sqlite:///{_url_path(folder)}/runglass.db"
+    backends = tables["backends"] = tables.get("backends") or {"main": {}}
+    for name, backend in backends.items():
+        if "url" not in backend:
+            if list(backends) != ["main"]:
+                raise Misconfigured(f"The backend {quoted(name)} needs a url.")
+            backend["url"] = f"sqlite:///{_url_path(make_private_folder(data_folder(environ)))}/runglass.db"
     return msgspec.convert(tables, Settings)
 
 
@@ -221,13 +248,18 @@ def is_safe_for_keys(url: str) -> bool:
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(url))
 
 
-def _check_one_backend(names: Collection[str]) -> None:
-    if len(names) != 1:
-        listed = ", ".join(map(quoted, names)) or "none"
-        raise Misconfigured(
-            f"Runglass serves exactly one backend, and the settings name {listed}. Keep one "
-            '[backends.NAME] table. RUNGLASS_DATABASE_URL and RUNGLASS_POOL_SIZE apply to "main".'
-        )
+def _check_placement(name: str, placed_on: tuple[str, ...], backends: Collection[str]) -> None:
+    try:
+        if name != EVERY_NAMESPACE:
+            check_namespace_name(name)
+    except InvalidQuery as error:
+        raise Misconfigured(error.message) from None
+    for backend in placed_on:
+        if backend not in backends:
+            hint = did_you_mean(backend, backends)
+            raise Misconfigured(f"namespaces.{name} names {quoted(backend)}, which is not a backend.{hint}")
+    if len(set(placed_on)) < len(placed_on):
+        raise Misconfigured(f"namespaces.{name} names a backend twice.")
 
 
 def _check_secret(secret: str) -> None:
@@ -284,12 +316,15 @@ def _shown(file: Path) -> str:
 
 def _check_tables(tables: dict[str, Any], file: Path) -> None:
     for section, value in tables.items():
+        if section in _WHOLE_SECTIONS:
+            _checked(value, _WHOLE_SECTIONS[section], f"{section} in {file}")
+            continue
         if section not in _SECTIONS:
-            raise _unknown_key(section, "", _SECTIONS, file)
+            raise _unknown_key(section, "", _SECTIONS | _WHOLE_SECTIONS, file)
         table = _checked(value, dict[str, Any], f"{section} in {file}")
-        if section == "backends":
-            for name, backend in table.items():
-                _check_table(backend, BackendSettings, f"backends.{name}", file)
+        if section in _NAMED_SECTIONS:
+            for name, named in table.items():
+                _check_table(named, _SECTIONS[section], f"{section}.{name}", file)
         else:
             _check_table(table, _SECTIONS[section], section, file)
 
@@ -322,14 +357,14 @@ def _field_types(section: type[_Section]) -> dict[str, Any]:
 
 def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
     """A file means the same from any working directory."""
-    for backend in tables.get("backends", {}).values():
-        if relative := _RELATIVE_SQLITE_URL.fullmatch(backend.get("url", "")):
+    for backend in (*tables.get("backends", {}).values(), *tables.get("sources", {}).values()):
+        if relative := _RELATIVE_SQLITE_URL.fullmatch(str(backend.get("url"))):
             scheme, path = relative.groups()
             base, path = (Path.home(), path[2:]) if path.startswith("~/") else (folder, path)
             backend["url"] = f"{scheme}{_url_path(base)}/{path}"
-    auth = tables.get("auth", {})
-    for name in auth.keys() & {"public_key_file", "generated_key_file"}:
-        auth[name] = str(folder / os.path.expanduser(auth[name]))
+    for table in (tables.get("auth", {}), tables.get("server", {}), *tables.get("sources", {}).values()):
+        for name in [name for name in table if name.endswith("_file")]:
+            table[name] = str(folder / os.path.expanduser(str(table[name])))
 
 
 def _url_path(folder: Path) -> str:

@@ -74,6 +74,7 @@ class Attribute:
         page: Page[model.Event] = await info.context.events(
             attribute.namespace, attribute.execution_key, query
         )
+        page.freshness.require_complete()
         writes = [write for event in page.nodes for write in event.writes() if write.key == attribute.key]
         return Listed(page.with_nodes(writes))
 

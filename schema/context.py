@@ -7,12 +7,15 @@ import strawberry
 from strawberry.dataloader import DataLoader
 
 from ..backends.allowance import Allowance
+from ..backends.catalogue import Catalogue
 from ..backends.reader import Reader, Relation
 from ..backends.store import Store
 from ..core.access import Grant
+from ..core.attributes import KeyReport
+from ..core.errors import InvalidQuery
 from ..core.model import Event, Execution
 from ..core.paging import Page
-from ..core.query import EventQuery, ExecutionQuery, Filter
+from ..core.query import EventQuery, ExecutionQuery
 
 Owner = TypeVar("Owner", bound=Hashable)
 Loaded = TypeVar("Loaded")
@@ -31,6 +34,21 @@ class Context:
     def reader(self, namespace: str | None) -> Reader:
         return self.store.reader(self.grant.scope(namespace), self.allowance)
 
+    def merged_reader(self, namespace: str | None, namespaces: list[str] | None) -> Reader:
+        if namespace is not None and namespaces is not None:
+            raise InvalidQuery("Give either namespace or namespaces, not both.", field="namespaces")
+        names = [namespace] if namespaces is None else namespaces
+        return self.store.merged_reader([self.grant.scope(name) for name in names], self.allowance)
+
+    def catalogue(self, namespace: str | None) -> Catalogue:
+        return self.store.catalogue(self.grant.scope(namespace), self.allowance)
+
+    def key_reports(self, namespace: str, keys: tuple[str, ...]) -> Awaitable[list[KeyReport]]:
+        async def answer(_: Reader, asked: list[tuple[str, ...]]) -> list[list[KeyReport]]:
+            return [await self.catalogue(namespace).reports(each) for each in asked]
+
+        return self._load(namespace, "key reports", keys, answer)
+
     def execution(self, namespace: str, key: bytes) -> Awaitable[Execution | None]:
         return self._load(namespace, "execution", key, Reader.executions_by_key)
 
@@ -44,12 +62,14 @@ class Context:
             lambda reader, owners: reader.executions_of(relation, owners, query),
         )
 
-    def count(self, namespace: str, relation: Relation, owner: str | bytes, where: Filter) -> Awaitable[int]:
+    def count(
+        self, namespace: str, relation: Relation, owner: str | bytes, query: ExecutionQuery
+    ) -> Awaitable[int]:
         return self._load(
             namespace,
-            (relation, where),
+            ("count", relation, query),
             owner,
-            lambda reader, owners: reader.count_of(relation, owners, where),
+            lambda reader, owners: reader.count_of(relation, owners, query),
         )
 
     def events(self, namespace: str, key: bytes, query: EventQuery) -> Awaitable[Page[Event]]:

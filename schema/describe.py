@@ -22,6 +22,10 @@ def argument(description: str) -> Any:
 NamespaceName = Annotated[
     str | None, argument("May be left out when the token grants exactly one, or names a default.")
 ]
+NamespaceNames = Annotated[
+    list[str] | None, argument("In place of `namespace`: one merged answer over these.")
+]
+Text = Annotated[str | None, argument("A filter in the text language. It applies as well as `where`.")]
 First = Annotated[int | None, argument("The most items to return: 0 to 1,000.")]
 After = Annotated[str | None, argument("A cursor from an earlier page of the same list.")]
 AttributeKey = Annotated[str, argument("The attribute's key. Case counts.")]

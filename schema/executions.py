@@ -14,7 +14,7 @@ from .context import Info
 from .describe import After, AttributeKey, First, argument, member
 from .enums import Direction, Status
 from .filters import EventsDirection, EventsWhere, OrderBy, Where
-from .paging import CURSOR, EDGES, NODES, Connection, Listed
+from .paging import CURSOR, EDGES, NODES, Connection, Listed, QueryConnection
 from .scalars import DateTime, Long
 
 
@@ -22,12 +22,13 @@ async def _related(
     info: Info, namespace: str, relation: Relation, owner: str | bytes, query: ExecutionQuery
 ) -> Listed[model.Execution]:
     page = await info.context.executions(namespace, relation, owner, query)
-    return Listed(page, lambda: info.context.count(namespace, relation, owner, query.where))
+    return Listed(page, lambda: info.context.count(namespace, relation, owner, query))
 
 
 async def latest_execution(info: Info, workflow: model.Workflow) -> model.Execution | None:
     latest = ExecutionQuery(order=LATEST_FIRST, first=1)
     page = await info.context.executions(workflow.namespace, Relation.RUNS, workflow.id, latest)
+    page.freshness.require_complete()
     return page.nodes[0] if page.nodes else None
 
 
@@ -172,7 +173,7 @@ class EventEdge:
 
 
 @strawberry.type(description="A page of executions.")
-class ExecutionConnection(Connection):
+class ExecutionConnection(QueryConnection):
     nodes: list[Execution] = member(NODES)
     edges: list[ExecutionEdge] = member(EDGES)
 

@@ -5,10 +5,17 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import graphql
-from graphql import DocumentNode, GraphQLError, GraphQLObjectType, OperationDefinitionNode, OperationType
+from graphql import (
+    DocumentNode,
+    FieldNode,
+    GraphQLError,
+    GraphQLObjectType,
+    OperationDefinitionNode,
+    OperationType,
+)
 from graphql.execution.values import get_variable_values
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 
@@ -59,8 +66,7 @@ class Operation:
             if field := self.root.fields.get(node.name.value):
                 grant.require(permission)
                 if "namespace" in field.args:
-                    value = bounds.argument_value(node, "namespace", self.variables)
-                    named.append(value if isinstance(value, str) else None)
+                    named += _namespaces_in(node, self.variables)
         # Those spelled out come first, so that a refusal is never hidden behind a missing name.
         return [
             grant.scope(name, permission).namespace for name in sorted(named, key=lambda name: name is None)
@@ -81,7 +87,16 @@ class Operation:
             answer["errors"] = [
                 _formatted(error, while_running=True) for error in result.errors[:_MOST_ERRORS]
             ]
-        return answer
+        return answer | {"extensions": {"cost": context.allowance.meter.report()}}
+
+
+def _namespaces_in(node: FieldNode, variables: Json) -> list[str | None]:
+    """None stands for the token's own default."""
+    one, several = (bounds.argument_value(node, name, variables) for name in ("namespace", "namespaces"))
+    # GraphQL takes a single value for a list of one.
+    given = [one, *(cast(list[object], several) if isinstance(several, list) else [several])]
+    names: list[str | None] = [name for name in given if isinstance(name, str)]
+    return names if names or isinstance(several, list) else [None]
 
 
 def prepare(query: str, operation_name: str | None, variables: Json | None) -> Operation:

@@ -5,30 +5,24 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
 import strawberry
+from strawberry import Parent
 
+from ..core import freshness
+from ..core.attributes import KeyReport, merge_reports
 from ..core.paging import Node, Page
+from .context import Info
 from .describe import member
+from .freshness import Freshness
+from .scalars import Long
 
 NODES = "The items of this page."
 EDGES = "The items of this page, each with its cursor."
-CURSOR = "Give this as `after` to get the items that follow."
+CURSOR = "Give this as `after` to get the items that follow. Empty when the answer is incomplete."
 
 
 class Edge(NamedTuple):
     cursor: str
     node: Any
-
-
-@strawberry.type(description="Where a page stands in its list.")
-class PageInfo:
-    has_next_page: bool = member("Whether more items follow.")
-    end_cursor: str | None = member("Give this as `after` for the next page. Null on an empty page.")
-
-
-@strawberry.type(description="Whether every store that holds the namespace answered.")
-class Freshness:
-    complete: bool = member("False when part of the data could not be read.")
-    missing_shards: list[str] = member("The stores that did not answer.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +36,43 @@ class Listed(Generic[Node]):
 
     @property
     def edges(self) -> list[Edge]:
-        return [Edge(self.page_info.cursor(index), node) for index, node in enumerate(self.nodes)]
+        return [Edge(self.page_info.cursor(index) or "", node) for index, node in enumerate(self.nodes)]
 
     @property
-    def freshness(self) -> Freshness:
-        # A namespace lives in one store, and a page exists only if that store answered.
-        return Freshness(complete=True, missing_shards=[])
+    def freshness(self) -> freshness.Freshness:
+        return self.page_info.freshness
+
+
+@strawberry.type(description="Where a page stands in its list.")
+class PageInfo:
+    has_next_page: bool = member("Whether more items follow.")
+    end_cursor: str | None = member(
+        "Give this as `after` for the next page. Null on an empty or incomplete page."
+    )
+
+
+@strawberry.type(description="Values of an attribute that took no part, counted over the whole namespace.")
+class DegradedAttribute:
+    key: str = member("The attribute's key.")
+    stale_count: Long = member("Executions whose value reprojection has not yet reached.")
+    unparseable_count: Long = member("Executions whose value does not suit the registered type.")
 
 
 @strawberry.type
 class Connection:
     page_info: PageInfo = member("Whether there is a next page, and its cursor.")
-    freshness: Freshness = member("Whether the answer is whole.")
+    freshness: Freshness = member("Whether the answer is whole, and how recent it is.")
+
+
+@strawberry.type
+class QueryConnection(Connection):
+    @strawberry.field(
+        description="The attributes that the query uses and that have stale or unparseable values.",
+        graphql_type=list[DegradedAttribute] | None,
+    )
+    @staticmethod
+    async def degraded(listed: Parent[Listed[Any]], info: Info) -> list[KeyReport]:
+        keys = tuple(listed.page_info.attributes_used)
+        names = {shard.namespace for shard in listed.freshness.shards} if keys else ()
+        reports = [report for name in names for report in await info.context.key_reports(name, keys)]
+        return [report for report in merge_reports(reports) if report.stale_count or report.unparseable_count]

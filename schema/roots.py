@@ -7,13 +7,14 @@ import strawberry
 from strawberry.schema.config import StrawberryConfig
 
 from ..core import attributes, model
-from ..core.access import Permission, Scope
+from ..core.aggregates.tree import AggregateQuery, Group
 from ..core.errors import InvalidQuery, quoted
 from ..core.query import ExecutionQuery, Field, all_of, equals
-from . import translate
+from . import aggregates, translate
+from .aggregates import Dimension, GroupConnection, GroupOrder, Having, Measure
 from .attributes import AttributeChange, AttributeDefinition, UnregisteredAttribute, definition_of
 from .context import Info
-from .describe import After, AttributeKey, First, NamespaceName, argument, given, member
+from .describe import After, AttributeKey, First, NamespaceName, NamespaceNames, Text, argument, given, member
 from .enums import AttributeType, Direction
 from .executions import EventConnection, Execution, ExecutionConnection, Workflow, WorkflowConnection
 from .filters import EventsDirection, EventsWhere, OrderBy, Where
@@ -28,7 +29,9 @@ class Namespace:
 
 @strawberry.type(description="Every read. Each needs the scope `read`.")
 class Query:
-    @strawberry.field(description="The namespaces that the token grants and that have been written to.")
+    @strawberry.field(
+        description="The namespaces that the token grants and that are configured or written to."
+    )
     async def namespaces(self, info: Info) -> list[Namespace]:
         context = info.context
         return [
@@ -66,6 +69,7 @@ class Query:
         of_workflow = [] if workflow_id is None else [equals(Field.WORKFLOW_ID, workflow_id)]
         query = ExecutionQuery(all_of(equals(Field.ID, id), *of_workflow), first=1)
         page = await info.context.reader(namespace).executions(query)
+        page.freshness.require_complete()
         if page.has_next_page:
             raise InvalidQuery(
                 f"Several workflows have an execution {quoted(id)}. Give workflowId.", field="workflowId"
@@ -77,16 +81,49 @@ class Query:
         self,
         info: Info,
         namespace: NamespaceName = None,
+        namespaces: NamespaceNames = None,
         where: Where = None,
+        query: Text = None,
         order_by: OrderBy = None,
         first: First = 50,
         after: After = None,
     ) -> Listed[model.Execution]:
-        reader, query = (
-            info.context.reader(namespace),
-            translate.execution_query(where, order_by, first, after),
+        reader = info.context.merged_reader(namespace, namespaces)
+        asked = translate.execution_query(where, order_by, first, after, query)
+        page = await reader.executions(asked)
+        return Listed(page, lambda: reader.count(asked, page.now))
+
+    @strawberry.field(
+        description="Groups executions, and measures each group.", graphql_type=GroupConnection | None
+    )
+    async def aggregate(
+        self,
+        info: Info,
+        *,
+        namespace: NamespaceName = None,
+        namespaces: NamespaceNames = None,
+        where: Where = None,
+        query: Text = None,
+        group_by: Annotated[
+            list[Dimension] | None, argument("Up to 8. With none, there is one group.")
+        ] = None,
+        measures: Annotated[list[Measure], argument("Up to 16.")],
+        having: Annotated[list[Having] | None, argument("Only the groups that pass all of these.")] = None,
+        order_by: Annotated[list[GroupOrder] | None, argument("By default and in ties, by the keys.")] = None,
+        first: First = 100,
+        after: After = None,
+    ) -> Listed[Group]:
+        asked = AggregateQuery(
+            tuple(map(aggregates.measure, measures)),
+            tuple(map(aggregates.dimension, group_by or ())),
+            translate.execution_filter(where),
+            translate.query_text(query),
+            tuple(test for entry in having or () for test in aggregates.havings(entry)),
+            tuple(map(aggregates.group_order, order_by or ())),
+            given(first, 100),
+            after,
         )
-        return Listed(await reader.executions(query), lambda: reader.count(query.where))
+        return Listed(await info.context.merged_reader(namespace, namespaces).aggregate(asked))
 
     @strawberry.field(
         description="Events of every execution, in order of id.", graphql_type=EventConnection | None
@@ -107,7 +144,7 @@ class Query:
     async def attribute_definitions(
         self, info: Info, namespace: NamespaceName = None
     ) -> list[AttributeDefinition] | None:
-        return list(filter(None, map(definition_of, await info.context.reader(namespace).definitions())))
+        return list(filter(None, map(definition_of, await info.context.catalogue(namespace).definitions())))
 
     @strawberry.field(
         description="Keys that are held but not registered, the most widely held first.",
@@ -116,7 +153,7 @@ class Query:
     async def unregistered_attributes(
         self, info: Info, namespace: NamespaceName = None, first: First = 100
     ) -> Sequence[attributes.KeyReport]:
-        return await info.context.reader(namespace).unregistered_keys(given(first, 100))
+        return await info.context.catalogue(namespace).unregistered(given(first, 100))
 
     @strawberry.field(
         description="Changes to the registry, newest first.", graphql_type=list[AttributeChange] | None
@@ -128,7 +165,7 @@ class Query:
         key: Annotated[str | None, argument("Only the changes to this attribute.")] = None,
         first: First = 100,
     ) -> Sequence[attributes.RegistryChange]:
-        return await info.context.reader(namespace).journal(key, given(first, 100))
+        return await info.context.catalogue(namespace).journal(key, given(first, 100))
 
 
 @strawberry.type(description="Changes to the attribute registry. Each needs the scope `admin`.")
@@ -146,9 +183,9 @@ class Mutation:
         key: AttributeKey,
         type: Annotated[AttributeType, argument("How to read its values.")],
     ) -> AttributeDefinition | None:
-        scope = _admin_scope(info, namespace)
-        await info.context.store.register(scope, key, type)
-        return definition_of(await info.context.store.reproject(scope, key))
+        catalogue = info.context.catalogue(namespace)
+        await catalogue.register(key, type)
+        return definition_of(await catalogue.reproject(key))
 
     @strawberry.mutation(
         description="Carries on reading an attribute's stale values, at its present version."
@@ -156,17 +193,13 @@ class Mutation:
     async def reproject_attribute(
         self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
     ) -> AttributeDefinition | None:
-        return definition_of(await info.context.store.reproject(_admin_scope(info, namespace), key))
+        return definition_of(await info.context.catalogue(namespace).reproject(key))
 
     @strawberry.mutation(description="Removes a definition and keeps the values. False if there was none.")
     async def unregister_attribute(
         self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
     ) -> bool | None:
-        return await info.context.store.unregister(_admin_scope(info, namespace), key)
-
-
-def _admin_scope(info: Info, namespace: str | None) -> Scope:
-    return info.context.grant.scope(namespace, Permission.ADMIN)
+        return await info.context.catalogue(namespace).unregister(key)
 
 
 schema = strawberry.Schema(Query, Mutation, config=StrawberryConfig(scalar_map=SCALARS))

@@ -44,13 +44,21 @@ _TESTS = {
 
 
 def execution_query(
-    where: filters.Filter | None, order_by: list[filters.Order] | None, first: int | None, after: str | None
+    where: filters.Filter | None,
+    order_by: list[filters.Order] | None,
+    first: int | None,
+    after: str | None,
+    text: str | None = None,
 ) -> tree.ExecutionQuery:
     orders = tuple(
         tree.Order(subject(order.field, order.attribute, "orderBy"), order.direction is Direction.DESC)
         for order in order_by or ()
     )
-    return tree.ExecutionQuery(execution_filter(where), orders, given(first, 50), after)
+    return tree.ExecutionQuery(execution_filter(where), orders, given(first, 50), after, query_text(text))
+
+
+def query_text(text: str | None) -> tree.QueryText | None:
+    return None if text is None else tree.QueryText(text)
 
 
 def event_query(

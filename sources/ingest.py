@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..backends.projector import Outcome
-from ..backends.store import Store
+from ..backends.store import PartlyStored, Store
 from ..core.access import Grant, Permission, Scope
 from ..core.errors import Forbidden, InvalidQuery, InvalidRecord, quoted
 from ..core.records import EventRecord
@@ -124,19 +124,31 @@ class Ingest:
         report.rejected += len(problems)
         try:
             for name, numbered in self._events.items():
-                outcomes = await self._store.project(self._scopes[name], [event for _, event in numbered])
-                report.stored += outcomes.count(Outcome.STORED)
-                report.repeated += outcomes.count(Outcome.REPEATED)
-                for (line, event), outcome in zip(numbered, outcomes, strict=True):
-                    if outcome is Outcome.CONFLICTING:
-                        report.conflicting += 1
-                        problems.append(Problem(line, "CONFLICT", _conflict(event)))
+                try:
+                    outcomes = await self._store.project(self._scopes[name], [event for _, event in numbered])
+                except PartlyStored as failure:
+                    self._account(numbered, failure.outcomes.items())
+                    raise
+                self._account(numbered, enumerate(outcomes))
         finally:
             for problem in sorted(problems):
                 self._on_problem(problem)
         report.through_line, self._bytes = self._line, 0
         for batch in (self._events, self._scopes, problems):
             batch.clear()
+
+    def _account(
+        self, numbered: list[tuple[int, EventRecord]], outcomes: Iterable[tuple[int, Outcome]]
+    ) -> None:
+        for index, outcome in outcomes:
+            if outcome is Outcome.STORED:
+                self.report.stored += 1
+            elif outcome is Outcome.REPEATED:
+                self.report.repeated += 1
+            else:
+                self.report.conflicting += 1
+                line, event = numbered[index]
+                self._problems.append(Problem(line, "CONFLICT", _conflict(event)))
 
 
 def _conflict(event: EventRecord) -> str:

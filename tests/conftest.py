@@ -40,6 +40,9 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "server" in metafunc.fixturenames:
         metafunc.parametrize("server", metafunc.config.stash[BACKENDS], indirect=True, scope="session")
+    if "gateway" in metafunc.fixturenames:
+        layouts = [*metafunc.config.stash[BACKENDS], "sharded"]
+        metafunc.parametrize("gateway", layouts, indirect=True, scope="session")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,23 +1,42 @@
 """Running gateways. A test that takes `gateway` or `tenant` runs unchanged on every database."""
 
+import functools
 import os
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from tests.conftest import BACKENDS
 from tests.gateways import running_gateway, settings_for
 
 RUNGLASS = str(Path(sys.executable).with_name("runglass"))
 
 
 @pytest.fixture(scope="session")
-def gateway(server):
-    with server.database() as url, running_gateway(settings_for(url)) as running:
-        yield running
+def gateway(request, gateway_on):
+    """A gateway on each available database in turn, and then one that shards over all of them."""
+    return gateway_on(request.param)
+
+
+@pytest.fixture(scope="session")
+def gateway_on(pytestconfig, server_of):
+    """Gateways live here because pytest tears a parametrised fixture down whenever its parameter changes."""
+    with ExitStack() as running:
+
+        @functools.cache
+        def gateway_on(layout):
+            kinds = [layout]
+            if layout == "sharded":
+                kinds = (pytestconfig.stash[BACKENDS] * 3)[:3]
+            urls = [running.enter_context(server_of(kind).database()) for kind in kinds]
+            return running.enter_context(running_gateway(settings_for(*urls)))
+
+        yield gateway_on
 
 
 @pytest.fixture

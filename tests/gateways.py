@@ -11,28 +11,33 @@ from dataclasses import dataclass
 import httpx2
 import uvicorn
 
-from runglass.backends import versions
 from runglass.gateway import server
 from runglass.gateway.app import create_app
 from runglass.gateway.auth import mint_token
-from runglass.gateway.deployment import backend_of
-from runglass.gateway.settings import AuthSettings, BackendSettings, Settings
+from runglass.gateway.deployment import cluster_of
+from runglass.gateway.settings import AuthSettings, BackendSettings, NamespaceSettings, Settings
 
 SECRET = "a secret for the tests, long enough to be accepted"
 
 
-def settings_for(database_url, **sections):
+def settings_for(*database_urls, **sections):
+    """With several databases, every namespace is sharded over them: main, shard-1, shard-2 and so on."""
+    backends = {
+        f"shard-{n}" if n else "main": BackendSettings(url=url) for n, url in enumerate(database_urls)
+    }
     sections.setdefault("auth", AuthSettings(secret=SECRET))
-    return Settings(backends={"main": BackendSettings(url=database_url)}, **sections)
+    sections.setdefault("namespaces", {"*": NamespaceSettings(backends=tuple(backends))})
+    return Settings(backends=backends, **sections)
 
 
 def migrate(settings):
     async def run():
-        backend = backend_of(settings)
+        cluster = cluster_of(settings)
         try:
-            await versions.migrate(backend.runner, backend.name)
+            for backend in cluster.backends.values():
+                await backend.migrate()
         finally:
-            await backend.runner.close()
+            await cluster.close()
 
     asyncio.run(run())
 

@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
@@ -11,7 +11,18 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 CONNECT_SECONDS = 10
 
 
+class Watcher(Protocol):
+    """For a database that runs in this process, and so can ask whether to go on."""
+
+    @property
+    def step_budget(self) -> int: ...
+
+    def should_stop(self, steps: int = 0) -> bool: ...
+
+
 class Dialect(ABC):
+    # Whether it reports its steps to the watcher.
+    counts_steps: ClassVar[bool] = False
     # Whether `(a, b) < (x, y)` seeks in an index.
     seeks_by_row_value: ClassVar[bool] = True
     # Whether writers of different namespaces can work at once.
@@ -31,7 +42,7 @@ class Dialect(ABC):
         """Has the database itself stop any statement that runs longer, even if this process dies."""
 
     @abstractmethod
-    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
+    async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         """A reader gets one snapshot. A writer sees whatever was committed before it got its lock."""
 
     @abstractmethod
@@ -52,6 +63,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]: ...
+
+    def integer_terms(self, value: sa.ColumnElement[Any]) -> list[tuple[sa.ColumnElement[Any], int]]:
+        """Terms whose sums cannot overflow, each with the weight that it has in the value."""
+        return [(value, 1)]
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         """Nulls come first ascending and last descending."""

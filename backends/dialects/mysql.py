@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...core.errors import Misconfigured, quoted
 from ...core.limits import MAX_VALUE_BYTES
-from .base import CONNECT_SECONDS, Dialect, engine_for
+from .base import CONNECT_SECONDS, Dialect, Watcher, engine_for
 
 _SESSION_SETTINGS = (
     "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
@@ -52,7 +52,7 @@ class MySQL(Dialect):
         else:
             await connection.exec_driver_sql(f"SET SESSION max_execution_time = {milliseconds:d}")
 
-    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
+    async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ"
         if connection.info.get("isolation") != isolation:

@@ -1,13 +1,12 @@
 """PostgreSQL, through asyncpg."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from .base import CONNECT_SECONDS, Dialect, engine_for
+from .base import CONNECT_SECONDS, Dialect, Watcher, engine_for
 
 # Options of libpq that hosted databases put in their URLs, and that asyncpg would send on as settings.
 _LIBPQ_ONLY = ("channel_binding", "connect_timeout")
@@ -31,7 +30,7 @@ class PostgreSQL(Dialect):
     async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
         await connection.exec_driver_sql(f"SET statement_timeout = {milliseconds:d}")
 
-    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
+    async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY"
         await connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {isolation}")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...core.errors import Misconfigured
-from .base import Dialect, engine_for
+from .base import Dialect, Watcher, engine_for
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -20,21 +19,23 @@ _PRAGMAS = (
     "journal_size_limit = 67108864",
 )
 # About a millisecond of work. Each check takes the interpreter's lock.
-_STEPS_BETWEEN_CHECKS = 50_000
+_MOST_STEPS_BETWEEN_CHECKS = 50_000
 # SQLite cannot be interrupted while it waits for a lock, so it waits briefly and we ask again.
 _BUSY_SECONDS = 0.05
 
 
-class _Watch:
-    """The progress handler of one connection, which asks about whatever transaction is using it."""
+class _Progress:
+    """The progress handler of one connection, which reports to whatever transaction is using it."""
 
-    abandoned: Callable[[], bool]
+    watcher: Watcher
+    steps = 0
 
     def __call__(self) -> bool:
-        return self.abandoned()
+        return self.watcher.should_stop(self.steps)
 
 
 class SQLite(Dialect):
+    counts_steps = True
     has_row_locks = False
     creates_itself = True
 
@@ -48,34 +49,40 @@ class SQLite(Dialect):
     async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
         """SQLite dies with the process, and the progress handler enforces the deadline."""
 
-    async def begin(self, connection: AsyncConnection, writing: bool, abandoned: Callable[[], bool]) -> None:
-        watch = connection.info.get("watch") or _Watch()
-        watch.abandoned = abandoned
-        if "watch" not in connection.info:
+    async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
+        progress = connection.info.get("progress") or _Progress()
+        progress.watcher = watcher
+        steps = max(1, min(watcher.step_budget // 100, _MOST_STEPS_BETWEEN_CHECKS))
+        if progress.steps != steps:
             driver: Any = (await connection.get_raw_connection()).driver_connection
-            await driver.set_progress_handler(watch, _STEPS_BETWEEN_CHECKS)
+            await driver.set_progress_handler(progress, steps)
+            progress.steps = steps
+        if "progress" not in connection.info:
             for pragma in _PRAGMAS:
-                await _when_free(connection, f"PRAGMA {pragma}", abandoned)
-            connection.info["watch"] = watch
-        await _when_free(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", abandoned)
+                await _when_free(connection, f"PRAGMA {pragma}", watcher)
+            connection.info["progress"] = progress
+        await _when_free(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", watcher)
         if not writing:
             # The first read takes the snapshot, and may have to wait while another process recovers the log.
-            await _when_free(connection, "PRAGMA schema_version", abandoned)
+            await _when_free(connection, "PRAGMA schema_version", watcher)
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         """The progress handler has already seen that the transaction is abandoned."""
+
+    def integer_terms(self, value: sa.ColumnElement[Any]) -> list[tuple[sa.ColumnElement[Any], int]]:
+        return [(value.bitwise_rshift(32), 2**32), (value.bitwise_and(2**32 - 1), 1)]
 
     def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
         return sa.func.substr(text, -len(suffix), len(suffix)) == suffix
 
 
-async def _when_free(connection: AsyncConnection, statement: str, abandoned: Callable[[], bool]) -> None:
+async def _when_free(connection: AsyncConnection, statement: str, watcher: Watcher) -> None:
     while True:
         try:
             await connection.exec_driver_sql(statement)
             return
         except OperationalError as error:
             code = getattr(error.driver_exception, "sqlite_errorcode", 0)
-            if code & 0xFF != sqlite3.SQLITE_BUSY or abandoned():
+            if code & 0xFF != sqlite3.SQLITE_BUSY or watcher.should_stop():
                 raise
             await asyncio.sleep(0.001)

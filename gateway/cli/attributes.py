@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...core.access import Grant, Permission, Scope
+from ...core.access import Grant
 from ...core.attributes import KeyReport
 from ...core.errors import InvalidQuery, quoted
 from ...core.instants import format_instant
@@ -14,10 +14,9 @@ from .local import with_store
 from .terminal import print_table, progress
 
 if TYPE_CHECKING:
-    from ...backends.reader import Reader
+    from ...backends.catalogue import Catalogue
     from ...backends.store import Store
 
-_TIMEOUT_MS = 60_000
 _namespace = click.argument("namespace", metavar="NS")
 _key = click.argument("key")
 
@@ -39,8 +38,8 @@ def list_(namespace: str) -> None:
     """Show the registered attributes, and the keys seen that are not registered."""
 
     async def work(store: "Store", grant: Grant) -> tuple[list[KeyReport], list[KeyReport]]:
-        reader = _reader(store, grant.scope(namespace))
-        return await reader.definitions(), await reader.unregistered_keys(MAX_PAGE_SIZE)
+        catalogue = store.catalogue(grant.scope(namespace))
+        return await catalogue.definitions(), await catalogue.unregistered(MAX_PAGE_SIZE)
 
     registered, unregistered = with_store(work)
     if registered:
@@ -62,9 +61,9 @@ def register(namespace: str, key: str, type: str) -> None:
     """Register KEY, or change its type, and read its stored values under that type."""
 
     async def work(store: "Store", grant: Grant) -> None:
-        scope = grant.scope(namespace, Permission.ADMIN)
-        await store.register(scope, key, AttributeType(type))
-        await _reproject(store, scope, key)
+        catalogue = store.catalogue(grant.scope(namespace))
+        await catalogue.register(key, AttributeType(type))
+        await _reproject(catalogue, key)
 
     with_store(work)
 
@@ -74,7 +73,7 @@ def register(namespace: str, key: str, type: str) -> None:
 @_key
 def reproject(namespace: str, key: str) -> None:
     """Finish reading KEY's stale values, from wherever that stopped."""
-    with_store(lambda store, grant: _reproject(store, grant.scope(namespace, Permission.ADMIN), key))
+    with_store(lambda store, grant: _reproject(store.catalogue(grant.scope(namespace)), key))
 
 
 @attributes.command()
@@ -82,7 +81,7 @@ def reproject(namespace: str, key: str) -> None:
 @_key
 def unregister(namespace: str, key: str) -> None:
     """Remove KEY's definition. Its values are kept."""
-    if not with_store(lambda store, grant: store.unregister(grant.scope(namespace, Permission.ADMIN), key)):
+    if not with_store(lambda store, grant: store.catalogue(grant.scope(namespace)).unregister(key)):
         raise InvalidQuery(f"The attribute {quoted(key)} is not registered in {namespace}.")
     click.echo(f"Unregistered {quoted(key)}. Its values are kept.")
 
@@ -93,7 +92,7 @@ def unregister(namespace: str, key: str) -> None:
 def journal(namespace: str, key: str | None) -> None:
     """Show who changed the registry, or one KEY of it, newest first."""
     changes = with_store(
-        lambda store, grant: _reader(store, grant.scope(namespace)).journal(key, MAX_PAGE_SIZE)
+        lambda store, grant: store.catalogue(grant.scope(namespace)).journal(key, MAX_PAGE_SIZE)
     )
     print_table(
         ("Time", "Key", "Type", "Version", "Actor"),
@@ -101,17 +100,11 @@ def journal(namespace: str, key: str | None) -> None:
     )
 
 
-def _reader(store: "Store", scope: Scope) -> "Reader":
-    from ...backends.allowance import Allowance
-
-    return store.reader(scope, Allowance(_TIMEOUT_MS))
-
-
-async def _reproject(store: "Store", scope: Scope, key: str) -> None:
+async def _reproject(catalogue: "Catalogue", key: str) -> None:
     with progress(f"Reprojecting {key}", total=1) as update:
-        async for done in store.reprojection(scope, key):
+        async for done in catalogue.reprojection(key):
             update(done, "")
-    _print_definitions([await _reader(store, scope).key_report(key)])
+    _print_definitions(await catalogue.reports([key]))
 
 
 def _print_definitions(reports: list[KeyReport]) -> None:

@@ -19,10 +19,10 @@ def with_store(
     work: "Callable[[Store, Grant], Awaitable[Result]]", settings: Settings | None = None
 ) -> Result:
     from ...backends.store import open_store
-    from ..deployment import backend_of
+    from ..deployment import cluster_of
 
     async def run() -> Result:
-        async with open_store(backend_of(settings or load_settings())) as store:
+        async with open_store(cluster_of(settings or load_settings())) as store:
             return await work(store, Grant.for_operator(f"local:{_user()}"))
 
     return asyncio.run(run())

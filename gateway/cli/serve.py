@@ -33,17 +33,17 @@ def serve(host: str, port: int, workers: int) -> None:
 
 @click.command()
 def migrate() -> None:
-    """Bring the database's schema up to date."""
-    from ...backends import versions
-    from ..deployment import backend_of
+    """Bring the schema of every backend's database up to date."""
+    from ..deployment import cluster_of
 
     async def run() -> None:
-        backend = backend_of(load_settings())
+        cluster = cluster_of(load_settings())
         try:
-            revision = await versions.migrate(backend.runner, backend.name)
+            for name, backend in cluster.backends.items():
+                revision = await backend.migrate()
+                click.echo(f"{name}: " + (f"migrated to revision {revision}." if revision else "up to date."))
         finally:
-            await backend.runner.close()
-        click.echo(f"{backend.name}: " + (f"migrated to revision {revision}." if revision else "up to date."))
+            await cluster.close()
 
     asyncio.run(run())
 

@@ -58,10 +58,16 @@ def upgrade() -> None:
         "namespaces",
         sa.Column("id", sa.Integer, primary_key=True),
         *required(text(128), "name"),
-        *required(sa.BigInteger, "registry_epoch", "last_position", "last_minted_id", server_default="0"),
+        *required(sa.Integer, "placement_epoch"),
+        *required(text(16), "state"),
+        *required(sa.Integer, "first_hash", "last_hash"),
+        *required(text(), "layout"),
+        *required(sa.BigInteger, "registry_epoch", "registry_changes", server_default="0"),
+        *required(sa.BigInteger, "last_position", "last_minted_id", server_default="0"),
         *optional(sa.BigInteger, "projected_at"),
+        sqlite_autoincrement=True,
     )
-    op.create_index("namespaces_by_name", "namespaces", ["name"], unique=True)
+    op.create_index("namespaces_by_name", "namespaces", ["name", "placement_epoch"], unique=True)
     create_executions()
     create_events()
     create_attribute_values()
@@ -149,17 +155,19 @@ def create_registry() -> None:
         *required(sa.BigInteger, "registered_at", "slot", "epoch"),
         *required(sa.Boolean, "reprojecting"),
         *optional(KEY, "reprojected_through"),
+        *optional(text(16), "declared_as"),
         sa.PrimaryKeyConstraint("namespace_id", "attribute_key"),
     )
     op.create_table(
         "attribute_journal",
         *required(sa.Integer, "namespace_id"),
-        *required(sa.BigInteger, "epoch"),
+        *required(sa.BigInteger, "number"),
         *required(text(255), "attribute_key"),
         *optional(text(16), "type"),
         *required(sa.Integer, "version"),
         *required(text(1000), "actor"),
         *required(sa.BigInteger, "at"),
-        sa.PrimaryKeyConstraint("namespace_id", "epoch"),
+        *optional(text(16), "declared_as"),
+        sa.PrimaryKeyConstraint("namespace_id", "number"),
     )
-    index("attribute_journal", "key", "attribute_key", "epoch")
+    index("attribute_journal", "key", "attribute_key", "number")

@@ -1,0 +1,276 @@
+"""Computes one store's partial groups in the database."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+from typing import Any
+
+import sqlalchemy as sa
+
+from ..core.aggregates.buckets import ERA, ORIGIN, Calendar, Piece
+from ..core.aggregates.check import CheckedAggregate, CheckedMeasure
+from ..core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, state_bytes
+from ..core.aggregates.tree import Measure, MeasureOp
+from ..core.errors import InvalidQuery
+from ..core.query import EVERYTHING, Field, Key
+from ..core.values import AttributeType
+from .compiler import Compiler, Condition, Expression
+from .namespaces import Namespace
+from .tables import executions
+from .transaction import Row, Transaction
+
+_MOST_ERAS = 200
+_FLAT_CASE = 8
+# Adding this and taking it away again rounds a double below 2^41 to a multiple of 2^-10.
+_GRID = 1.5 * 2.0**42
+_HUGE, _HUGE_SCALE = 2.0**41, 2**64
+
+
+class Grouping:
+    """`stores` is how many share the answer. `spread` widens the ranks that each sends for a percentile."""
+
+    def __init__(
+        self,
+        transaction: Transaction,
+        namespace: Namespace,
+        query: CheckedAggregate,
+        stores: int,
+        spread: int,
+    ) -> None:
+        self._transaction = transaction
+        self._namespace = namespace
+        self._query = query
+        self._stores = stores
+        self._spread = spread
+        self._meter = transaction.allowance.meter
+        self._state_bytes = 0
+        self._pieces: dict[int, list[Piece]] = {}
+        self._degraded: Collection[str] = ()
+        self._groups: dict[Keys, PartialGroup] = {}
+
+    async def run(self, degraded: Collection[str]) -> dict[Keys, PartialGroup]:
+        """`degraded` are the keys that have stale or unparseable values."""
+        self._degraded = degraded
+        for index, checked in enumerate(self._query.dimensions):
+            if checked.calendar:
+                self._pieces[index] = await self._pieces_for(checked.calendar, checked.dimension.subject)
+        await self._plain_measures()
+        percentiles: defaultdict[Measure, list[int]] = defaultdict(list)
+        for index, checked in enumerate(self._query.measures):
+            if checked.measure.op is MeasureOp.PERCENTILE:  # those of one input share a sort
+                percentiles[
+                    Measure(MeasureOp.PERCENTILE, checked.measure.subject, None, checked.measure.where)
+                ].append(index)
+            elif not self._is_plain(checked):
+                await self._distinct_values(index, checked.measure)
+        for measure, indexes in percentiles.items():
+            await self._rank_windows(measure, indexes)
+        return self._groups
+
+    def _is_plain(self, checked: CheckedMeasure) -> bool:
+        """Whether the measure is an aggregate function of the statement that finds the groups."""
+        if checked.measure.op is MeasureOp.COUNT_DISTINCT:
+            return self._stores == 1 and checked.input_type is not AttributeType.KEYWORD_LIST
+        return checked.measure.op is not MeasureOp.PERCENTILE
+
+    def _inputs(self, measures: Sequence[Measure]) -> tuple[sa.Subquery, list[Expression], list[Expression]]:
+        """A subquery, and its columns: each row's keys, and its input to each measure or else null."""
+        compiler = Compiler(self._transaction.dialect, self._namespace, executions)
+        conditions: list[Condition] = [
+            self._namespace.owns(executions),
+            compiler.condition(self._query.where),
+        ]
+        columns: list[Expression] = []
+        for index, checked in enumerate(self._query.dimensions):
+            subject = checked.dimension.subject
+            value = compiler.value(subject)
+            if isinstance(subject, Key) and subject.label in self._degraded:
+                conditions.append(compiler.is_sound(subject.label))
+            columns.append(_labelled(value, self._pieces[index]) if checked.calendar else value)
+        for measure in measures:
+            value = _number(1) if measure.subject is None else compiler.value(measure.subject, apart=True)
+            columns.append(
+                value if measure.where is None else sa.case((compiler.condition(measure.where), value))
+            )
+        labelled = [column.label(f"column_{index}") for index, column in enumerate(columns or [_number(1)])]
+        rows = sa.select(*labelled).select_from(compiler.source).where(*conditions).subquery()
+        outputs: list[Expression] = list(rows.columns)[: len(columns)]
+        return rows, outputs[: len(self._query.dimensions)], outputs[len(self._query.dimensions) :]
+
+    async def _pieces_for(self, calendar: Calendar, subject: Field | Key) -> list[Piece]:
+        if calendar.is_uniform:
+            return list(calendar.pieces(0))
+        compiler = Compiler(self._transaction.dialect, self._namespace, executions)
+        since_origin = compiler.value(subject) - _number(ORIGIN)
+        starts = (
+            sa.select(since_origin - since_origin % _number(ERA))
+            .select_from(compiler.source)
+            .where(self._namespace.owns(executions), compiler.condition(self._query.where))
+        )
+        found = await self._transaction.scan(starts.distinct())
+        eras = sorted(start // ERA for (start,) in found if start is not None) or [0]
+        if len(eras) > _MOST_ERAS:
+            raise InvalidQuery(
+                "The times to bucket span more than two centuries. Bound them.", field="bucket"
+            )
+        return [piece for era in eras for piece in calendar.pieces(era)]
+
+    async def _plain_measures(self) -> None:
+        plain = {index: each for index, each in enumerate(self._query.measures) if self._is_plain(each)}
+        source, keys, inputs = self._inputs([checked.measure for checked in plain.values()])
+        functions = [
+            self._functions(checked, value) for checked, value in zip(plain.values(), inputs, strict=True)
+        ]
+        selected = [function for weighted in functions for function, _ in weighted]
+        statement = sa.select(*keys, sa.func.count(), *selected).select_from(source).group_by(*keys)
+        rows = await self._fetch(statement, self._meter.budget.max_groups, self._query.where == EVERYTHING)
+        self._meter.note_groups(len(rows))
+        self._meter.add_rows(sum(row[len(keys)] for row in rows))
+        for row in rows:
+            results = iter(row[len(keys) + 1 :])
+            group = self._groups[self._keys(row)] = PartialGroup(
+                row[len(keys)], [None] * len(self._query.measures)
+            )
+            for (index, checked), weighted in zip(plain.items(), functions, strict=True):
+                group.parts[index] = _partial(
+                    checked.measure.op, [(next(results), weight) for _, weight in weighted]
+                )
+
+    def _functions(self, checked: CheckedMeasure, value: Expression) -> list[tuple[Expression, int]]:
+        """Aggregate functions, each with its weight in a sum."""
+        match checked.measure.op:
+            case MeasureOp.MIN:
+                return [(sa.func.min(value), 1)]
+            case MeasureOp.MAX:
+                return [(sa.func.max(value), 1)]
+            case MeasureOp.COUNT_DISTINCT:
+                return [(sa.func.count(value.distinct()), 1)]
+            case MeasureOp.SUM | MeasureOp.AVG:
+                is_integer = checked.input_type is AttributeType.INT
+                terms = self._transaction.dialect.integer_terms(value) if is_integer else _double_terms(value)
+                return [(sa.func.count(value), 0), *((sa.func.sum(term), weight) for term, weight in terms)]
+            case _:
+                return [(sa.func.count(value), 1)]
+
+    async def _distinct_values(self, index: int, measure: Measure) -> None:
+        _, keys, (value,) = self._inputs([measure])
+        statement = sa.select(*keys, value).where(value.is_not(None)).distinct()
+
+        def take(rows: Sequence[Row]) -> None:
+            for row in rows:
+                parts = self._groups[self._keys(row)].parts
+                parts[index] = parts[index] or Distinct()
+                self._state_bytes += parts[index].add(row[-1])
+            if self._stores > 1 and self._state_bytes * self._stores > self._meter.budget.max_state_bytes:
+                sets = (
+                    part
+                    for group in self._groups.values()
+                    for part in group.parts
+                    if isinstance(part, Distinct)
+                )
+                self._state_bytes -= sum(part.compress() for part in sets)
+            self._check_state()
+
+        await self._transaction.stream(statement, take)
+
+    async def _rank_windows(self, measure: Measure, indexes: Sequence[int]) -> None:
+        _, keys, (value,) = self._inputs([measure])
+        count = sa.func.count()
+        ranked = (
+            sa.select(
+                *keys,
+                value.label("value"),
+                count.label("occurs"),
+                sa.func.sum(count)
+                .over(partition_by=keys or None, order_by=value, rows=(None, 0))
+                .label("through"),
+                sa.func.sum(count).over(partition_by=keys or None).label("total"),
+            )
+            .where(value.is_not(None))
+            .group_by(*keys, value)
+            .subquery()
+        )
+        near = [
+            self._near_rank(ranked, self._query.measures[index].measure.percentile or 0) for index in indexes
+        ]
+        statement = sa.select(ranked, *near).where(sa.or_(*near))
+        most_rows = self._meter.budget.max_state_bytes // state_bytes([0])
+        for row in sorted(await self._fetch(statement, most_rows), key=lambda row: row.through):
+            parts = self._groups[self._keys(row)].parts
+            for index, is_near in zip(indexes, row[-len(indexes) :], strict=True):
+                if is_near:
+                    parts[index] = parts[index] or RankWindow(int(row.total), int(row.through) - row.occurs)
+                    parts[index].values.append((row.value, row.occurs))
+
+    def _near_rank(self, ranked: sa.Subquery, percentile: float) -> Condition:
+        """Within about √(spread * total) ranks. This errs wide: the exact rank is taken when merging."""
+        rank = ranked.c.total * sa.literal(percentile / 100, sa.Double)
+        reach = ranked.c.total * sa.literal(float(self._spread), sa.Double) + 2
+        short, past = rank - ranked.c.through, ranked.c.through - ranked.c.occurs - rank
+        return sa.and_(*((gap <= 0) | (gap * gap <= reach) for gap in (short, past)))
+
+    async def _fetch(
+        self, statement: sa.Select[*tuple[Any, ...]], most: int, unfiltered: bool = False
+    ) -> Sequence[Row]:
+        """One row more than `most` is enough for a budget to refuse the query."""
+        rows = await self._transaction.scan(statement.limit(most + 1), unfiltered=unfiltered)
+        self._state_bytes += sum(map(state_bytes, rows))
+        self._check_state()
+        return rows
+
+    def _check_state(self) -> None:
+        self._meter.require("max_state_bytes", self._state_bytes * self._stores)
+
+    def _keys(self, row: Row) -> Keys:
+        return tuple(
+            checked.calendar.start_of(key) if checked.calendar and key is not None else key
+            for checked, key in zip(self._query.dimensions, row, strict=False)
+        )
+
+
+def _number(value: int) -> Expression:
+    """Written into the statement, which has room for only so many parameters."""
+    return sa.literal_column(f"({value:d})", sa.BigInteger)
+
+
+def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
+    """A search tree of CASEs over the pieces."""
+    if len(pieces) > 1:
+        size = -(-len(pieces) // _FLAT_CASE)
+        branches = [pieces[start : start + size] for start in range(0, len(pieces), size)]
+        later = [
+            (instant >= _number(branch[0].start), _labelled(instant, branch)) for branch in branches[:0:-1]
+        ]
+        return sa.case(*later, (instant.is_not(None), _labelled(instant, branches[0])))
+    _, add, width, shift = pieces[0]
+    return (
+        _number(add)
+        if width is None
+        else instant - (instant + _number(shift)) % _number(width) + _number(add)
+    )
+
+
+def _double_terms(value: Expression) -> list[tuple[Expression, int]]:
+    """Splits doubles so that the order of adding, which differs by database, does not show in the result.
+
+    Multiples of 2^-10 add exactly up to 2^43, and what they leave over is too small for its rounding to
+    matter. Huge values are scaled down, since databases differ in what they do on overflow.
+    """
+    is_huge = sa.func.abs(value) >= _HUGE
+    coarse = (value + _GRID).self_group() - _GRID
+    return [
+        (sa.case((~is_huge, coarse)), 1),
+        (sa.case((~is_huge, value - coarse)), 1),
+        (sa.case((is_huge, value * (1 / _HUGE_SCALE))), _HUGE_SCALE),
+    ]
+
+
+def _partial(op: MeasureOp, weighted: Sequence[tuple[Any, int]]) -> Any:
+    first = weighted[0][0]
+    if op not in (MeasureOp.SUM, MeasureOp.AVG):
+        return first
+    return (
+        Total(sum((Fraction(term or 0) * weight for term, weight in weighted), Fraction()), first)
+        if first
+        else None
+    )

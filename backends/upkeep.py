@@ -1,0 +1,70 @@
+"""What a server keeps doing by itself, so that work begun by any process gets finished."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import sqlalchemy as sa
+
+from ..core.errors import RunglassError
+from .backend import Backend
+from .catalogue import PAUSE_BETWEEN_BATCHES, reproject_more, spread_changes
+from .cluster import Cluster
+from .namespaces import State
+from .tables import attribute_definitions, namespaces
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 2.0
+_SWEEP_SECONDS = 15.0
+
+
+async def keep_up(cluster: Cluster) -> None:
+    """Runs until cancelled. Each backend and namespace has its own loop, so that none holds up another."""
+    async with asyncio.TaskGroup() as chores:
+        for backend in cluster.backends.values():
+            chores.create_task(repeat(partial(_reproject, cluster, backend)))
+        for name, backends in cluster.placements.items():
+            if len(backends) > 1:
+                chores.create_task(repeat(partial(spread_changes, cluster, cluster.shards(name))))
+        if len(cluster.default_placement) > 1:
+            chores.create_task(repeat(partial(_spread_unlisted, cluster), _SWEEP_SECONDS))
+
+
+async def repeat(chore: Callable[[], Awaitable[bool | None]], idle_seconds: float = _IDLE_SECONDS) -> None:
+    """The chore returns true while it has more to do."""
+    while True:
+        has_more = False
+        try:
+            has_more = await chore()
+        except RunglassError as error:
+            log.info("Upkeep will try again: %s", error.message)
+        except Exception:
+            log.exception("Upkeep failed, and will try again")
+        await asyncio.sleep(PAUSE_BETWEEN_BATCHES if has_more else idle_seconds)
+
+
+async def _spread_unlisted(cluster: Cluster) -> None:
+    for name in await cluster.unlisted_namespaces(cluster.own_allowance()):
+        with suppress(RunglassError):  # one namespace's trouble must not hold up the rest
+            await spread_changes(cluster, cluster.shards(name))
+
+
+async def _reproject(cluster: Cluster, backend: Backend) -> bool:
+    unfinished = (
+        sa.select(namespaces.c.name, attribute_definitions.c.attribute_key)
+        .join(attribute_definitions, attribute_definitions.c.namespace_id == namespaces.c.id)
+        .where(attribute_definitions.c.reprojecting, namespaces.c.state == State.ACTIVE.value)
+    )
+    rows = await backend.query(lambda transaction: transaction.fetch(unfinished), cluster.own_allowance())
+    has_more = False
+    for name, key in rows:
+        try:
+            for shard in cluster.shards(name):
+                if shard.backend == backend.name:
+                    has_more |= await reproject_more(cluster, shard, key) < 1
+        except RunglassError as error:  # one misplaced namespace must not hold up the rest
+            log.info("Reprojection in %s will be tried again: %s", name, error.message)
+    return has_more

@@ -1,0 +1,149 @@
+"""Merges the stores' partial groups, then fills gaps, applies having, sorts and takes a page."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from ..budget import Meter
+from ..errors import InvalidQuery
+from ..limits import MAX_INT64, MIN_INT64
+from ..paging import Page, Paging, Position, Step, in_order
+from ..query import ORDERINGS, Compare, Filter, Instant, Operator, Subject, conjuncts, stored
+from ..values import STORED_CLASS, AttributeType, Value
+from .check import CheckedAggregate, CheckedMeasure
+from .partials import Distinct, Keys, PartialGroup, count_distinct, nearest_rank
+from .tree import Group, GroupOrder, Having, MeasureOp
+
+
+def reduce_groups(
+    query: CheckedAggregate,
+    stores: Sequence[Mapping[Keys, PartialGroup]],
+    paging: Paging,
+    identity: bytes,
+    meter: Meter,
+) -> Page[Group]:
+    gathered: defaultdict[Keys, list[PartialGroup]] = defaultdict(list)
+    for partials in stores:
+        for keys, partial in partials.items():
+            gathered[keys].append(partial)
+    for keys in _gaps(query, list(gathered), meter):
+        gathered.setdefault(keys, [])
+    meter.note_groups(len(gathered))
+
+    order = [*query.order, *(GroupOrder(index, by_measure=False) for index in range(len(query.dimensions)))]
+    placed: list[tuple[Position, tuple[Keys, list[tuple[Any, bool]]] | None]] = []
+    for keys, partials in gathered.items():
+        values = [_finish(measure, index, partials) for index, measure in enumerate(query.measures)]
+        if all(_holds(having, values[having.measure][0]) for having in query.having):
+            position = tuple(values[by.index][0] if by.by_measure else keys[by.index] for by in order)
+            placed.append((position, (keys, values)))
+
+    types = [(query.measures if by.by_measure else query.dimensions)[by.index].type for by in order]
+    steps = [
+        Step(STORED_CLASS[type], by.descending, nullable=True) for type, by in zip(types, order, strict=True)
+    ]
+    if paging.after is not None:
+        # Sorted among the groups, the cursor lands just after its own, if that is still there.
+        placed.append((paging.after.position_in(identity, steps), None))
+    ordered = in_order(placed, steps)
+    start = next((index + 1 for index, (_, group) in enumerate(ordered) if group is None), 0)
+    shown = ordered[start : start + paging.first]
+    groups = [_typed(query, *group) for _, group in shown if group]
+    has_more = len(ordered) > start + paging.first
+    return Page(groups, has_more, [position for position, _ in shown], steps, identity, paging.now)
+
+
+def _finish(checked: CheckedMeasure, index: int, partials: Sequence[PartialGroup]) -> tuple[Any, bool]:
+    """The measure's value, and whether it is an estimate."""
+    parts = [partial.parts[index] for partial in partials if partial.parts[index] is not None]
+    match checked.measure.op:
+        case MeasureOp.COUNT_DISTINCT if parts and isinstance(parts[0], Distinct):
+            return count_distinct(parts)
+        case MeasureOp.COUNT | MeasureOp.COUNT_DISTINCT:
+            value = sum(parts)
+        case MeasureOp.RATIO:
+            rows = sum(partial.rows for partial in partials)
+            value = sum(parts) / rows if rows else None
+        case MeasureOp.MIN:
+            value = min(parts, default=None)
+        case MeasureOp.MAX:
+            value = max(parts, default=None)
+        case MeasureOp.PERCENTILE:
+            value = nearest_rank(parts, checked.measure)
+        case MeasureOp.SUM:
+            value = _in_range(sum(part.sum for part in parts), checked, index) if parts else None
+        case MeasureOp.AVG:
+            count = sum(part.count for part in parts)
+            value = _in_range(sum(part.sum for part in parts) / count, checked, index) if count else None
+    return value, False
+
+
+def _in_range(exact: Fraction | float, checked: CheckedMeasure, index: int) -> int | float:
+    try:
+        if checked.type is AttributeType.DOUBLE:
+            return float(exact)
+        if MIN_INT64 <= exact <= MAX_INT64:
+            return int(exact)
+    except OverflowError:
+        pass
+    excess = "is not finite" if checked.type is AttributeType.DOUBLE else "does not fit in 64 bits"
+    raise InvalidQuery(f"The {checked.measure.op.name} of measure {index} {excess}.", field="measures")
+
+
+def _holds(having: Having, value: Any) -> bool:
+    if having.operator is Operator.EXISTS:
+        return (value is None) == having.negated
+    if value is None:
+        return False
+    if having.operator is Operator.IN:
+        return (value in map(stored, having.operands)) != having.negated
+    return ORDERINGS[having.operator](value, stored(having.operands[0])) != having.negated
+
+
+def _typed(query: CheckedAggregate, keys: Keys, values: list[tuple[Any, bool]]) -> Group:
+    def typed(type: AttributeType, content: Any) -> Value | None:
+        return (
+            None if content is None else Value(type, bool(content) if type is AttributeType.BOOL else content)
+        )
+
+    return Group(
+        tuple(typed(dimension.type, key) for dimension, key in zip(query.dimensions, keys, strict=True)),
+        tuple(typed(measure.type, value) for measure, (value, _) in zip(query.measures, values, strict=True)),
+        tuple(index for index, (_, is_estimate) in enumerate(values) if is_estimate),
+    )
+
+
+def _gaps(query: CheckedAggregate, found: Sequence[Keys], meter: Meter) -> list[Keys]:
+    """Every bucket between the filter's bounds, or else the data's, for each series that has any group."""
+    for index, checked in enumerate(query.dimensions):
+        if checked.dimension.fill_gaps and checked.calendar:
+            starts = [keys[index] for keys in found if keys[index] is not None]
+            earliest, latest = _bounds(query.where, checked.dimension.subject)
+            earliest = min(starts, default=None) if earliest is None else earliest
+            latest = max(starts, default=None) if latest is None else latest
+            if earliest is None or latest is None:
+                return []
+            series = {(keys[:index], keys[index + 1 :]) for keys in found}
+            if len(query.dimensions) == 1:
+                series.add(((), ()))
+            if not series:
+                return []
+            meter.require("max_groups", checked.calendar.least_buckets(earliest, latest) * len(series))
+            buckets = checked.calendar.starts_between(earliest, latest)
+            return [(*before, start, *after) for before, after in series for start in buckets]
+    return []
+
+
+def _bounds(where: Filter, subject: Subject) -> tuple[int | None, int | None]:
+    lows: list[int] = []
+    highs: list[int] = []
+    for part in conjuncts(where):
+        match part:
+            case Compare(of, Operator.GT | Operator.GTE as how, (Instant(bound),)) if of == subject:
+                lows.append(bound + (how is Operator.GT))
+            case Compare(of, Operator.LT | Operator.LTE as how, (Instant(bound),)) if of == subject:
+                highs.append(bound - (how is Operator.LT))
+            case _:
+                pass
+    return max(lows, default=None), min(highs, default=None)

@@ -1,0 +1,80 @@
+"""The query tree's part for aggregates, and their answer."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..query import EVERYTHING, Field, Filter, Key, Operand, Operator, QueryText
+from ..values import Value
+
+
+class TimeBucket(Enum):
+    MINUTE = auto()
+    HOUR = auto()
+    DAY = auto()
+    WEEK = auto()  # from Monday
+    MONTH = auto()
+
+
+class MeasureOp(Enum):
+    COUNT = auto()
+    COUNT_DISTINCT = auto()
+    MIN = auto()
+    MAX = auto()
+    SUM = auto()
+    AVG = auto()
+    PERCENTILE = auto()
+    RATIO = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Dimension:
+    subject: Field | Key
+    bucket: TimeBucket | None = None
+    time_zone: str | None = None
+    fill_gaps: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    op: MeasureOp
+    subject: Field | Key | None = None
+    percentile: float | None = None
+    where: Filter | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Having:
+    """Like a comparison, it never matches a missing value, negated or not."""
+
+    measure: int
+    operator: Operator
+    operands: tuple[Operand, ...] = ()
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class GroupOrder:
+    """By the measure or else the dimension with this index."""
+
+    index: int
+    by_measure: bool
+    descending: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AggregateQuery:
+    measures: tuple[Measure, ...]
+    dimensions: tuple[Dimension, ...] = ()
+    where: Filter = EVERYTHING
+    text: QueryText | None = None
+    having: tuple[Having, ...] = ()
+    order: tuple[GroupOrder, ...] = ()  # ties go by the dimensions, ascending
+    first: int = 100
+    after: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    keys: tuple[Value | None, ...]
+    values: tuple[Value | None, ...]
+    estimated: tuple[int, ...] = ()  # indexes of the values that are not exact

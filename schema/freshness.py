@@ -1,0 +1,27 @@
+"""How whole and how recent an answer is."""
+
+import strawberry
+
+from .describe import member
+from .scalars import DateTime, Long
+
+
+@strawberry.type(description="One store's part in an answer.")
+class Shard:
+    namespace: str = member("The namespace that it holds a share of.")
+    backend: str = member("The store's name in the settings.")
+    first_hash: int = member("The lowest workflow hash that it owns.")
+    last_hash: int = member("The highest workflow hash that it owns.")
+    epoch: int | None = member("The placement's epoch, which each move raises. Null if the shard is missing.")
+    position: Long | None = member("How many changes it has projected. Null if the shard is missing.")
+    projected_at: DateTime | None = member(
+        "When it last projected a change. Null if never, or if it is missing."
+    )
+    problem: str | None = member("Why it is missing from the answer. Null if it is not.")
+
+
+@strawberry.type(description="Whether every store that the answer needs gave its part.")
+class Freshness:
+    complete: bool = member("False when part of the data could not be read. Such an answer has no cursors.")
+    missing_shards: list[str] = member("The backends that gave no part.")
+    shards: list[Shard] = member("Every shard that was asked.")
