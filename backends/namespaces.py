@@ -50,6 +50,7 @@ class Namespace:
     last_position: int = 0
     last_minted_id: int = 0
     projected_at: int | None = None
+    purged_count: int = 0
 
     def owns(self, table: sa.FromClause) -> sa.ColumnElement[bool]:
         return table.c.namespace_id == self.id
@@ -98,6 +99,7 @@ class Directory:
             row.last_position,
             row.last_minted_id,
             row.projected_at,
+            row.purged_count,
         )
 
     async def _registry(self, transaction: Transaction, namespace: Row) -> Registry:

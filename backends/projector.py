@@ -14,7 +14,7 @@ from ..core.state import ExecutionState
 from .bulk import BulkInsert, in_lists
 from .drafts import Draft, fold_case, foldable_columns, load_drafts, save_drafts
 from .namespaces import Namespace
-from .tables import events, executions
+from .tables import events, executions, tombstones
 from .tally import Tally
 from .transaction import Transaction
 
@@ -26,6 +26,7 @@ class Outcome(Enum):
     STORED = auto()
     REPEATED = auto()  # the store already has it, or a newer snapshot
     CONFLICTING = auto()  # a different event has this identity, and stays
+    PURGED = auto()  # its execution was purged, and does not come back
 
 
 async def project(transaction: Transaction, namespace: Namespace, records: Sequence[Record]) -> list[Outcome]:
@@ -42,6 +43,7 @@ class _Batch:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self._drafts: dict[bytes, Draft] = {}
+        self._purged: set[bytes] = set()
         self._digests: dict[tuple[bytes, int], int] = {}
         self._changed: dict[bytes, Draft] = {}
         self._events: list[dict[str, Any]] = []
@@ -57,6 +59,10 @@ class _Batch:
                 transaction, self._namespace, executions.c.execution_key.in_(keys)
             ):
                 self._drafts[draft.key] = draft
+            if self._namespace.purged_count:
+                buried = self._namespace.owns(tombstones) & tombstones.c.execution_key.in_(keys)
+                rows = await transaction.fetch(sa.select(tombstones.c.execution_key).where(buried))
+                self._purged.update(row.execution_key for row in rows)
         # An event past either end of its execution's history is new, which is the usual case.
         maybe_held = {
             (key, record.sequence)
@@ -77,6 +83,8 @@ class _Batch:
             self._digests.update({(key, sequence): digest for key, sequence, digest in rows})
 
     def apply(self, key: bytes, record: Record) -> Outcome:
+        if key in self._purged:
+            return Outcome.PURGED
         draft = self._drafts.get(key)
         if draft is None:
             draft = self._drafts[key] = Draft(key, ExecutionState(record.workflow_id, record.execution_id))

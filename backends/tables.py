@@ -76,6 +76,7 @@ namespaces = sa.Table(
     _counter("registry_changes"),
     _counter("last_position"),
     _counter("last_minted_id"),
+    _counter("purged_count"),
     sa.Column("projected_at", sa.BigInteger),
     sa.Index("namespaces_by_name", "name", "placement_epoch", unique=True),
     sqlite_autoincrement=True,  # registries are cached by id, so an id is never used twice
@@ -160,6 +161,24 @@ attribute_values = sa.Table(
         _index("attribute_values", name, "slot", name, "start_order", "execution_key", sparse=True)
         for name in _SIDE_COLUMNS
     ),
+)
+
+# Executions that were purged, so that a replay or a follower does not bring them back.
+tombstones = sa.Table(
+    "tombstones",
+    metadata,
+    *_of_an_execution(),
+    sa.PrimaryKeyConstraint("namespace_id", "execution_key", "workflow_hash"),
+)
+
+# How far each follower has come. Kept on the namespace's first shard.
+sources = sa.Table(
+    "sources",
+    metadata,
+    _required("namespace_id", sa.Integer),
+    _required("name", exact_text(MAX_KEY_BYTES)),
+    _required("state", exact_text()),
+    sa.PrimaryKeyConstraint("namespace_id", "name"),
 )
 
 # Counts of executions for every key seen, kept at write time so that no query scans for them.

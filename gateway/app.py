@@ -8,10 +8,11 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
-from . import explorer
+from . import durable, explorer, hopskip, noetl
 from .disconnects import CancelOnDisconnect
 from .graphql_route import graphql_endpoint
 from .ingest_route import ingest_endpoint
+from .rest import EndpointRoute
 from .services import Services, start_services
 from .settings import Settings, load_settings
 
@@ -29,7 +30,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         cors = Middleware(
             CORSMiddleware,
             allow_origins=origins,
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             expose_headers=["WWW-Authenticate", "Retry-After"],
         )
@@ -37,6 +38,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
     routes = [
         Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
+        *map(EndpointRoute, (*durable.endpoints, *hopskip.endpoints, *noetl.endpoints)),
         *explorer.routes,
     ]
     return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)

@@ -189,13 +189,13 @@ _WHOLE_SECTIONS: dict[str, Any] = {"quotas": QuotaPolicy, "sources": dict[str, d
 
 def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     tables = _gather(environ)
-    backends = tables["backends"] = tables.get("backends") or {"main": {}}
+    backends: dict[str, dict[str, Any]] = tables.get("backends") or {"main": {}}
     for name, backend in backends.items():
         if "url" not in backend:
             if list(backends) != ["main"]:
                 raise Misconfigured(f"The backend {quoted(name)} needs a url.")
             backend["url"] = f"sqlite:///{_url_path(make_private_folder(data_folder(environ)))}/runglass.db"
-    return msgspec.convert(tables, Settings)
+    return msgspec.convert(tables | {"backends": backends}, Settings)
 
 
 def load_auth_settings(environ: Mapping[str, str] = os.environ) -> AuthSettings:

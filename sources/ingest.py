@@ -30,13 +30,14 @@ class Problem(NamedTuple):
 
 @dataclass(slots=True)
 class Report:
-    """Up to `through_line`, each line that is not blank is in exactly one of the four counts."""
+    """Up to `through_line`, each line that is not blank is in exactly one of the five counts."""
 
     through_line: int = 0
     stored: int = 0
     repeated: int = 0
     conflicting: int = 0
     rejected: int = 0
+    purged: int = 0
     ignored_members: list[str] = field(default_factory=list[str])
 
     @property
@@ -145,6 +146,8 @@ class Ingest:
                 self.report.stored += 1
             elif outcome is Outcome.REPEATED:
                 self.report.repeated += 1
+            elif outcome is Outcome.PURGED:
+                self.report.purged += 1
             else:
                 self.report.conflicting += 1
                 line, event = numbered[index]

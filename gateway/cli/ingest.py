@@ -86,6 +86,8 @@ def _summary(report: "Report") -> str:
         f"{report.stored} stored, {report.repeated} already stored, "
         f"{report.conflicting} conflicting, {report.rejected} rejected."
     )
+    if report.purged:
+        summary += f" {report.purged} left out, as their executions were purged."
     if report.ignored_members:
         summary += f"\nMembers that are not stored: {', '.join(map(quoted, report.ignored_members))}."
     return summary

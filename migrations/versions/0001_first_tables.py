@@ -63,7 +63,7 @@ def upgrade() -> None:
         *required(sa.Integer, "first_hash", "last_hash"),
         *required(text(), "layout"),
         *required(sa.BigInteger, "registry_epoch", "registry_changes", server_default="0"),
-        *required(sa.BigInteger, "last_position", "last_minted_id", server_default="0"),
+        *required(sa.BigInteger, "last_position", "last_minted_id", "purged_count", server_default="0"),
         *optional(sa.BigInteger, "projected_at"),
         sqlite_autoincrement=True,
     )
@@ -72,6 +72,18 @@ def upgrade() -> None:
     create_events()
     create_attribute_values()
     create_registry()
+    op.create_table(
+        "tombstones",
+        *of_an_execution(),
+        sa.PrimaryKeyConstraint("namespace_id", "execution_key", "workflow_hash"),
+    )
+    op.create_table(
+        "sources",
+        *required(sa.Integer, "namespace_id"),
+        *required(text(255), "name"),
+        *required(text(), "state"),
+        sa.PrimaryKeyConstraint("namespace_id", "name"),
+    )
 
 
 def create_executions() -> None:

@@ -1,0 +1,5 @@
+"""Durable Workflow's routes."""
+
+from ..rest import Endpoint
+
+endpoints: list[Endpoint] = []

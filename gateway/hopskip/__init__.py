@@ -1,0 +1,5 @@
+"""Hopskip's routes."""
+
+from ..rest import Endpoint
+
+endpoints: list[Endpoint] = []

@@ -1,0 +1,5 @@
+"""NoETL's routes."""
+
+from ..rest import Endpoint
+
+endpoints: list[Endpoint] = []
