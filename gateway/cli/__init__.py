@@ -1,17 +1,33 @@
-"""The `runglass` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+"""The `runglass` command. A command's module is imported when it is needed, so that start-up stays quick.
 
+To add a command, define it under its own name in the module of that name.
+"""
+
+import pkgutil
+from importlib import import_module
 from typing import Any
 
 import click
 
 from ...core.errors import RunglassError
-from .attributes import attributes
-from .ingest import ingest
-from .serve import demo, migrate, serve
-from .token import token
+
+# The commands that share another's module.
+_HOUSED_IN = {"demo": "serve", "migrate": "serve"}
+
+
+def _modules() -> dict[str, str]:
+    return {module.name: module.name for module in pkgutil.iter_modules(__path__)} | _HOUSED_IN
 
 
 class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _modules().get(cmd_name)
+        command = module and getattr(import_module(f".{module}", __name__), cmd_name, None)
+        return command if isinstance(command, click.Command) else None
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in sorted(_modules()) if self.get_command(ctx, name)]
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -25,7 +41,3 @@ class _Commands(click.Group):
 @click.version_option(package_name="runglass")
 def main() -> None:
     """Query workflow runs. Start with `runglass demo`."""
-
-
-for command in (attributes, demo, ingest, migrate, serve, token):
-    main.add_command(command)
