@@ -42,6 +42,7 @@ class Measure:
     attribute: str | None = option("The registered attribute to calculate with.")
     percentile: float | None = option("For PERCENTILE: 0 to 100. The result is exact, by nearest rank.")
     where: Filter | None = option("Only the group's executions that match take part.")
+    query: str | None = option("The same in the text language. It applies as well as `where`.")
 
 
 @strawberry.input(description="Keeps the groups whose measure passes every test given.")
@@ -89,6 +90,7 @@ def measure(given: Measure) -> tree.Measure:
         translate.subject(given.field, given.attribute, "measures") if has_subject else None,
         float(given.percentile) if isinstance(given.percentile, int | float) else None,
         translate.execution_filter(given.where) if given.where else None,
+        translate.query_text(given.query or None),
     )
 
 

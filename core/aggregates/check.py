@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .. import limits
 from ..check import Checker, describe
 from ..errors import InvalidQuery
-from ..query import Filter, Instant, Operator
+from ..query import EVERYTHING, Filter, Instant, Operator, QueryText
 from ..values import AttributeType
 from .buckets import Calendar
 from .tree import AggregateQuery, Dimension, GroupOrder, Having, Measure, MeasureOp
@@ -59,17 +59,22 @@ def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> Checke
     _at_most(limits.MAX_ORDERS, query.order, "orderBy")
     if sum(dimension.fill_gaps for dimension in query.dimensions) > 1:
         raise InvalidQuery("Only one dimension can have its gaps filled.", field="fillGaps")
-    where, text_order = checker.selection(query.where, query.text, now)
-    if text_order:
-        raise InvalidQuery("ORDER BY sorts executions. To sort groups, use orderBy.", field="query")
+    where = _selection(checker, query.where, query.text, now)
     dimensions = tuple(_dimension(checker, dimension) for dimension in query.dimensions)
-    measures = tuple(_measure(checker, measure) for measure in query.measures)
+    measures = tuple(_measure(checker, measure, now) for measure in query.measures)
     for order in query.order:
         _check_index(order.index, measures if order.by_measure else dimensions, order.by_measure, "orderBy")
     for having in query.having:
         _check_index(having.measure, measures, True, "having")
         _check_having(having, measures[having.measure].type)
     return CheckedAggregate(where, dimensions, measures, query.having, query.order)
+
+
+def _selection(checker: Checker, where: Filter, text: QueryText | None, now: int) -> Filter:
+    checked, order = checker.selection(where, text, now)
+    if order:
+        raise InvalidQuery("ORDER BY sorts executions. To sort groups, use orderBy.", field="query")
+    return checked
 
 
 def _at_most(most: int, entries: Sized, argument: str) -> None:
@@ -99,7 +104,7 @@ def _dimension(checker: Checker, dimension: Dimension) -> CheckedDimension:
     return CheckedDimension(dimension, type, Calendar.of(dimension.bucket, dimension.time_zone))
 
 
-def _measure(checker: Checker, measure: Measure) -> CheckedMeasure:
+def _measure(checker: Checker, measure: Measure, now: int) -> CheckedMeasure:
     name, (takes, gives) = measure.op.name, _MEASURE_RULES[measure.op]
     if bool(takes) != (measure.subject is not None):
         complaint = "needs a field or an attribute" if takes else "takes no field or attribute; use its where"
@@ -110,12 +115,13 @@ def _measure(checker: Checker, measure: Measure) -> CheckedMeasure:
         )
     if measure.percentile is not None and not 0 <= measure.percentile <= 100:
         raise InvalidQuery(f"percentile is {measure.percentile}; give 0 to 100.", field="percentile")
-    if measure.op is MeasureOp.RATIO and measure.where is None:
+    if measure.where is not None or measure.text is not None:
+        where = _selection(checker, measure.where or EVERYTHING, measure.text, now)
+        measure = replace(measure, where=where, text=None)
+    elif measure.op is MeasureOp.RATIO:
         raise InvalidQuery(
             "RATIO needs a where: it is the share of the group that matches.", field="measures"
         )
-    if measure.where is not None:
-        measure = replace(measure, where=checker.filter(measure.where))
     if measure.subject is None:
         return CheckedMeasure(measure, None, gives or AttributeType.INT)
     type = checker.registered_type(measure.subject, "calculate with")

@@ -40,6 +40,7 @@ class Measure:
     subject: Field | Key | None = None
     percentile: float | None = None
     where: Filter | None = None
+    text: QueryText | None = None
 
 
 @dataclass(frozen=True, slots=True)
