@@ -1,0 +1,92 @@
+"""`runglass follow`."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from ...core import instants
+from ...core.access import Grant
+from ...core.errors import Misconfigured, RunglassError
+from ..settings import CONFIG_VARIABLE, load_settings
+from .local import with_store
+
+if TYPE_CHECKING:
+    from ...backends.source_states import SourceReport
+    from ...backends.store import Store
+    from ...sources.following.registry import Source
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Stop when every source has caught up and been reconciled.")
+def follow(once: bool) -> None:
+    """Copy runs from the engines in the settings, and keep them current.
+
+    It is safe to stop at any time, and to run beside a server or another follower. With --once, the exit
+    status is 1 if a source could not be read.
+
+    \b
+    Examples:
+      runglass follow
+      runglass follow --once
+    """
+    from ...sources.following.registry import configured_sources
+    from ...sources.following.runner import Runner
+
+    settings = load_settings()
+    sources = configured_sources(settings.sources)
+    if not sources:
+        raise Misconfigured(f"Nothing to follow. Add a [sources.NAME] table to the file in {CONFIG_VARIABLE}.")
+
+    async def run(store: "Store", source: "Source", show: "Callable[[SourceReport], None]") -> bool:
+        try:
+            await Runner(store, source, show).run(once)
+        except RunglassError as error:
+            click.echo(f"{source.name}: not caught up. {error.message}", err=True)
+            return False
+        return True
+
+    async def work(store: "Store", _: Grant) -> bool:
+        with _display() as show:
+            runs = asyncio.gather(*(run(store, source, show) for source in sources))
+            signal.signal(signal.SIGTERM, lambda *_: runs.get_loop().call_soon_threadsafe(runs.cancel))
+            with suppress(asyncio.CancelledError):
+                return all(await runs)
+            return not once
+
+    if not with_store(work, settings):
+        raise SystemExit(1)
+
+
+@contextmanager
+def _display() -> "Generator[Callable[[SourceReport], None]]":
+    """A bar for each source on a terminal, and anywhere a line when one first catches up."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    bars: dict[str, TaskID] = {}
+    caught_up: set[str] = set()
+
+    def show(report: "SourceReport") -> None:
+        doing = "failing" if report.is_failing else report.phase.lower().replace("_", " ")
+        if report.name in bars and doing == "caught up":
+            display.remove_task(bars.pop(report.name))
+        elif doing != "caught up":
+            if report.name not in bars:
+                bars[report.name] = display.add_task("", total=None)
+            label = f"{report.name}: {doing}"
+            display.update(bars[report.name], description=label, completed=report.done, total=report.total)
+        if doing == "caught up" and report.name not in caught_up and (report.current_as_of or 0) >= began:
+            caught_up.add(report.name)
+            print(f"{report.name}: caught up.", flush=True)
+
+    began = instants.now()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        logging.basicConfig(format="%(message)s")  # in here, lines go above the bars
+        yield show

@@ -1,0 +1,79 @@
+"""What a follower is.
+
+The engine of `kind = "some-engine"` is the module or package `sources/some_engine`, whose `FOLLOWER` is a
+subclass of `Follower`. The runner connects it and then calls it a step at a time. It saves the checkpoint
+after each step; after a failure it waits, and makes a new follower from the checkpoint last saved.
+"""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from ...backends.source_states import Phase
+from ...core.errors import Unavailable
+from .mirror import Mirror
+
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=30 * 86_400)]
+
+
+class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """A subclass adds its engine's keys. It may raise ValueError in `__post_init__`, quoting no value."""
+
+    # Keys that may also be given as `…_env`, the name of a variable, or as `…_file`.
+    SECRETS: ClassVar[tuple[str, ...]] = ()
+
+    kind: str
+    namespace: str
+    poll_seconds: Seconds = 2
+    reconcile_seconds: Seconds = 3_600
+    lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3_600)] = 15
+    in_server: bool = True
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return [("kind", self.kind), ("namespace", self.namespace)]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(kind={self.kind!r}, namespace={self.namespace!r})"
+
+
+class SourceFailure(Unavailable):
+    """Tenants see the message, so it names no host, user or path, and quotes nothing from the engine.
+
+    Of any other exception, only the class is shown or logged.
+    """
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """Any phase but READING_RUNS says that the store shows every run as it was when the step began."""
+
+    phase: Phase = Phase.CAUGHT_UP
+    done: int | None = None
+    total: int | None = None
+
+
+Settings = TypeVar("Settings", bound=SourceSettings)
+Checkpoint = TypeVar("Checkpoint", bound=msgspec.Struct)
+
+
+class Follower(ABC, Generic[Settings, Checkpoint]):
+    settings_type: type[Settings]
+    checkpoint_type: type[Checkpoint]  # small, and with a default for every field
+
+    def __init__(self, settings: Settings, checkpoint: Checkpoint, mirror: Mirror) -> None:
+        self.settings = settings
+        self.checkpoint = checkpoint
+        self.mirror = mirror
+
+    @abstractmethod
+    def connected(self) -> AbstractAsyncContextManager[None]:
+        """Surrounds every step, so it is also the place to turn a driver's errors into `SourceFailure`."""
+
+    @abstractmethod
+    async def poll(self) -> Progress:
+        """Copies a few seconds' worth of what is new. Unless caught up, it is called again at once."""
+
+    @abstractmethod
+    async def reconcile(self) -> bool:
+        """A few seconds of a sweep for whatever polling can miss. True while the sweep has more to do."""

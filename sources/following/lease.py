@@ -1,0 +1,73 @@
+"""The right to follow a source, which one process holds at a time."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+
+from ...backends.source_states import SourceRow, SourceState
+from ...core import instants
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class Lease:
+    def __init__(self, row: SourceRow, seconds: float) -> None:
+        self._row = row
+        self._seconds = seconds
+        self._holder = secrets.token_hex(8)
+        self._safe_until = 0.0
+
+    @property
+    def is_held(self) -> bool:
+        return time.monotonic() < self._safe_until
+
+    def require(self) -> None:
+        if not self.is_held:
+            raise LeaseLost
+
+    async def try_to_take(self) -> SourceState:
+        def take(state: SourceState) -> None:
+            if state.leased_until <= instants.now():
+                state.leased_to = self._holder
+
+        return await self._extend(take)
+
+    async def save(self, edit: Callable[[SourceState], None] = lambda _: None) -> SourceState:
+        """Changes the state and renews the lease, unless another process has taken it."""
+        state = await self._extend(lambda state: edit(state) if state.leased_to == self._holder else None)
+        if state.leased_to != self._holder:
+            raise LeaseLost
+        return state
+
+    async def keep(self) -> None:
+        """Renews it through steps and waits that outlast it."""
+        while True:
+            await asyncio.sleep(self._seconds / 6)
+            if self._safe_until - time.monotonic() < self._seconds * 2 / 3:
+                await self.save()
+
+    async def release(self) -> None:
+        def give_up(state: SourceState) -> None:
+            if state.leased_to == self._holder:
+                state.leased_to, state.leased_until = None, 0
+
+        if self.is_held:
+            self._safe_until = 0
+            await self._row.change(give_up)
+
+    async def _extend(self, edit: Callable[[SourceState], None]) -> SourceState:
+        safe_until = 0.0
+
+        def extend(state: SourceState) -> None:
+            nonlocal safe_until
+            edit(state)
+            if state.leased_to == self._holder:
+                safe_until = time.monotonic() + self._seconds
+                state.leased_until = instants.now() + int(self._seconds * 1e6)
+
+        state = await self._row.change(extend)
+        self._safe_until = safe_until
+        return state

@@ -1,0 +1,114 @@
+"""A follower's whole view of the store: one namespace, to read back and to write."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from typing import cast
+
+import msgspec
+
+from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
+from ...backends.source_states import FollowedRuns
+from ...backends.store import Store
+from ...core import instants
+from ...core.access import Scope
+from ...core.attributes import Write
+from ...core.model import OPEN_STATUSES, Status
+from ...core.records import Fields, Record, Snapshot
+from ...core.state import ExecutionState
+from ...core.values import AttributeType
+from .fitting import attribute_write, fit, fit_key, fit_record
+
+VANISHED = "RunglassVanished"
+_RECORDS_AT_ONCE = 1_000
+
+
+class Mirror:
+    def __init__(self, store: Store, scope: Scope, require_lease: Callable[[], None]) -> None:
+        self._store = store
+        self._scope = scope
+        self._require_lease = require_lease
+        self._runs = FollowedRuns(store.cluster, scope)
+        self._defined: set[str] = set()
+
+    async def held(self, identities: Iterable[tuple[str, str]]) -> list[ExecutionState | None]:
+        """What the store has for each pair of a workflow id and an execution id."""
+        return await self._runs.named([(fit(workflow), fit(execution)) for workflow, execution in identities])
+
+    def open_runs(self) -> AsyncIterator[list[ExecutionState]]:
+        """In pages. Runs that were ingested, and so have no snapshot, are left out."""
+        return self._runs.open()
+
+    def runs_lacking_history(self) -> AsyncIterator[list[ExecutionState]]:
+        return self._runs.lacking_history()
+
+    async def define(
+        self, types: Mapping[str, AttributeType], declared_as: Mapping[str, str] | None = None
+    ) -> None:
+        """Registers the keys that have no type yet. A type that an administrator has chosen stays."""
+        catalogue = self._store.catalogue(self._scope)
+        for name in sorted(types.keys() - self._defined):
+            key, spelling = fit_key(name), (declared_as or {}).get(name)
+            await catalogue.register(key, types[name], replace=False, declared_as=spelling)
+            (report,) = await catalogue.reports([key])
+            if report.definition and report.definition.reprojecting:
+                async for _ in catalogue.reprojection(key):
+                    pass
+            self._defined.add(name)
+
+    async def put(self, records: Sequence[Record]) -> None:
+        """Stores them in order, so give a run's events before the snapshot that calls its history complete.
+
+        Text is made to fit, and a field that is None is left out; make attributes with `attribute_write`.
+        A snapshot that changes nothing is dropped. Any other replaces a held one of the same or a lower
+        sequence, whatever its `observed_at`, as the clocks of two gateways may differ.
+        """
+        for start in range(0, len(records), _RECORDS_AT_ONCE):
+            if start:
+                await asyncio.sleep(PAUSE_BETWEEN_BATCHES)
+            batch = [fit_record(record) for record in records[start : start + _RECORDS_AT_ONCE]]
+            snapshots = [record for record in batch if isinstance(record, Snapshot)]
+            held = iter(await self.held((each.workflow_id, each.execution_id) for each in snapshots))
+            news = [_if_news(each, next(held)) if isinstance(each, Snapshot) else each for each in batch]
+            self._require_lease()
+            await self._store.project(self._scope, list(filter(None, news)))
+
+    async def close_vanished(self, runs: Iterable[ExecutionState]) -> None:
+        """For runs that the engine no longer has. How and when the open ones ended is not known."""
+        snapshots: list[Record] = []
+        for run in runs:
+            if is_open(run):
+                sequence = max(sequence_of(run), run.last_sequence or 0)
+                fields = cast(Fields, run.fields | {"status": Status.TERMINATED})
+                writes = (*run.attributes.values(), attribute_write(VANISHED, True, sequence))
+                snapshots.append(Snapshot(run.workflow_id, run.id, sequence, 0, fields, writes, None, False))
+        if snapshots:
+            await self.define({VANISHED: AttributeType.BOOL})
+            await self.put(snapshots)
+
+
+def is_open(run: ExecutionState) -> bool:
+    return run.fields.get("status", Status.RUNNING) in OPEN_STATUSES
+
+
+def sequence_of(run: ExecutionState) -> int:
+    """That of its latest snapshot, or -1."""
+    return run.ledger.snapshot_version[0] if run.ledger.snapshot_version else -1
+
+
+def _if_news(snapshot: Snapshot, run: ExecutionState | None) -> Snapshot | None:
+    observed_at = instants.now()
+    if run and run.ledger.snapshot_version:
+        if (
+            snapshot.sequence == sequence_of(run)
+            and snapshot.fields == run.fields
+            and _values(snapshot.attributes) == _values(run.attributes.values())
+            and snapshot.pending_attempt == run.ledger.pending_attempt
+            and snapshot.history_complete == run.history_complete
+        ):
+            return None
+        observed_at = max(observed_at, run.ledger.snapshot_version[1] + 1)
+    return msgspec.structs.replace(snapshot, observed_at=observed_at)
+
+
+def _values(writes: Iterable[Write]) -> dict[str, object]:
+    return {write.key: write.raw for write in writes if write.text is not None}

@@ -1,0 +1,92 @@
+"""Finds each configured source's engine by its kind, and checks the source's settings."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...core.access import check_namespace_name
+from ...core.errors import InvalidQuery, Misconfigured, quoted
+from .engine import Follower, SourceSettings
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_KIND = re.compile(r"[a-z][a-z0-9-]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    engine: type[Follower[Any, Any]]
+    settings: SourceSettings
+    table: Mapping[str, Any] = field(repr=False)
+
+    def fresh_settings(self) -> SourceSettings:
+        """Reads the files again, so that a renewed key or certificate needs no restart."""
+        return _settings(self.name, self.engine, self.table)
+
+
+def configured_sources(tables: Mapping[str, Mapping[str, Any]]) -> list[Source]:
+    by_namespace: dict[str, Source] = {}
+    for name, table in tables.items():
+        if not _NAME.fullmatch(name):
+            raise Misconfigured(f"{quoted(name)} is not a source name: use letters, digits, '_' and '-'.")
+        engine = _engine(name, str(table.get("kind", "")))
+        source = Source(name, engine, _settings(name, engine, table), table)
+        # Each would take the other's open runs for ones that had vanished.
+        if (other := by_namespace.setdefault(source.settings.namespace, source)) is not source:
+            raise Misconfigured(
+                f"sources.{other.name} and sources.{name} have the same namespace. Give each its own: "
+                "one query can still cover both, with `namespaces`."
+            )
+    return list(by_namespace.values())
+
+
+def _engine(name: str, kind: str) -> type[Follower[Any, Any]]:
+    module = f"..{kind.replace('-', '_')}"
+    try:
+        if _KIND.fullmatch(kind) and find_spec(module, __package__):
+            return vars(import_module(module, __package__))["FOLLOWER"]
+    except ModuleNotFoundError as error:
+        raise Misconfigured(
+            f"sources.{name} needs the package {error.name}. Install Runglass with its `{kind}` extra."
+        ) from None
+    except KeyError:
+        pass
+    raise Misconfigured(
+        f"sources.{name}.kind is {quoted(kind)}, which is no engine that Runglass follows. "
+        'Give one such as "temporal", "noetl" or "durable-workflow".'
+    )
+
+
+def _settings(name: str, engine: type[Follower[Any, Any]], table: Mapping[str, Any]) -> SourceSettings:
+    values = dict(table)
+    shape: type[SourceSettings] = vars(engine)["settings_type"]
+    for key in shape.SECRETS:
+        given = [spelling for spelling in (key, f"{key}_env", f"{key}_file") if spelling in values]
+        if len(given) > 1:
+            raise Misconfigured(f"sources.{name} has both {given[0]} and {given[1]}. Keep one.")
+        if given and given[0] != key:
+            values[key] = _secret(f"sources.{name}.{given[0]}", str(values.pop(given[0])))
+    try:
+        settings = msgspec.convert(values, shape)
+        check_namespace_name(settings.namespace)
+    except (msgspec.ValidationError, InvalidQuery) as error:  # msgspec names keys and types, never values
+        raise Misconfigured(f"sources.{name} is not valid. {str(error).rstrip('.')}.") from None
+    return settings
+
+
+def _secret(setting: str, place: str) -> str:
+    """The place is never quoted: the secret itself may have been put there by mistake."""
+    try:
+        text = os.environ.get(place, "") if setting.endswith("_env") else Path(place).read_text("utf-8")
+    except (OSError, ValueError):
+        raise Misconfigured(f"Cannot read the file that {setting} names as text.") from None
+    if not text.strip():
+        raise Misconfigured(f"What {setting} names is empty or not set.")
+    return text.strip()

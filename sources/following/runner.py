@@ -1,0 +1,196 @@
+"""Drives a source's follower: takes the lease, saves each step, and waits out failures."""
+
+import asyncio
+import logging
+import random
+import traceback
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import msgspec
+
+from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
+from ...backends.source_states import Phase, SourceReport, SourceRow, SourceState, source_reports
+from ...backends.store import Store
+from ...backends.upkeep import repeat
+from ...core import instants
+from ...core.access import Grant, Permission, Scope
+from ...core.errors import RunglassError, Unavailable
+from .engine import Progress, SourceFailure
+from .lease import Lease, LeaseLost
+from .mirror import Mirror
+from .registry import Source
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT_SECONDS = 60
+_TRIES_FOR_ONCE = 3
+_RELEASE_SECONDS = 2
+
+
+class Runner:
+    def __init__(
+        self, store: Store, source: Source, on_report: Callable[[SourceReport], None] = lambda _: None
+    ) -> None:
+        self._store = store
+        self._source = source
+        self._settings = source.settings
+        self._scope = _scope_of(source)
+        self._row = SourceRow(store.cluster, self._scope, source.name, source.settings.kind)
+        self._lease = Lease(self._row, source.settings.lease_seconds)
+        self._on_report = on_report
+        self._failures = 0
+        self._needed_as_of: int | None = None  # set when the runner is to stop once it has caught up
+
+    async def announce(self) -> None:
+        """Makes the source show in freshness before anything has followed it."""
+        await self._row.change()
+
+    async def run(self, once: bool = False) -> None:
+        """With `once`, returns when this process or another has caught up, or raises `SourceFailure`."""
+        self._needed_as_of = instants.now() if once else None
+        try:
+            while True:
+                try:
+                    return await self._take_turns()
+                except* LeaseLost:
+                    log.info("Source %s: the lease has run out.", self._source.name)
+                except* Exception as failures:
+                    await self._back_off(failures)
+        finally:
+            with suppress(RunglassError, TimeoutError):  # the lease then runs out by itself
+                await asyncio.wait_for(self._lease.release(), _RELEASE_SECONDS)
+
+    async def _take_turns(self) -> None:
+        while True:
+            state = self._reported(await self._lease.try_to_take())
+            if self._lease.is_held:
+                async with asyncio.TaskGroup() as tasks:
+                    keeping = tasks.create_task(self._lease.keep())
+                    await self._follow(state)
+                    keeping.cancel()
+                return
+            if self._needed_as_of is not None:
+                if state.phase is Phase.CAUGHT_UP and (state.current_as_of or 0) >= self._needed_as_of:
+                    return
+                if state.is_failing and (state.last_error_at or 0) >= self._needed_as_of:
+                    raise SourceFailure(state.last_error or "")
+            await asyncio.sleep(min(self._settings.poll_seconds, self._settings.lease_seconds / 3))
+
+    async def _follow(self, state: SourceState) -> None:
+        engine = self._source.engine
+        follower = engine(
+            self._source.fresh_settings(),
+            msgspec.json.decode(state.checkpoint, type=vars(engine)["checkpoint_type"]),
+            Mirror(self._store, self._scope, self._lease.require),
+        )
+        async with follower.connected():
+            while True:
+                began = instants.now()
+                progress = await follower.poll()
+                state = await self._save(follower.checkpoint, partial(_note_poll, progress, began))
+                is_busy = progress.phase is not Phase.CAUGHT_UP
+                if progress.phase is not Phase.READING_RUNS and self._is_sweep_due(state):
+                    is_sweeping = await follower.reconcile()
+                    await self._save(follower.checkpoint, partial(_note_sweep, is_sweeping))
+                    is_busy |= is_sweeping
+                self._failures = 0
+                if self._needed_as_of is not None and not is_busy:
+                    return
+                await asyncio.sleep(PAUSE_BETWEEN_BATCHES if is_busy else self._settings.poll_seconds)
+
+    def _is_sweep_due(self, state: SourceState) -> bool:
+        oldest = self._needed_as_of or instants.now() - self._settings.reconcile_seconds * 1e6
+        return (state.reconciled_at or 0) < oldest
+
+    async def _save(self, checkpoint: msgspec.Struct, note: Callable[[SourceState], None]) -> SourceState:
+        def edit(state: SourceState) -> None:
+            state.checkpoint = msgspec.json.encode(checkpoint).decode()
+            note(state)
+
+        return self._reported(await self._lease.save(edit))
+
+    def _reported(self, state: SourceState) -> SourceState:
+        self._on_report(SourceReport.of(self._scope.namespace, self._source.name, state))
+        return state
+
+    async def _back_off(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
+        message = self._explain(error)
+
+        def note(state: SourceState) -> None:
+            state.last_error, state.last_error_at, state.is_failing = message, instants.now(), True
+
+        self._failures += 1
+        wait = min(2 ** min(self._failures - 2, 8), _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
+        with suppress(RunglassError, LeaseLost):
+            self._reported(await self._lease.save(note))
+        if self._needed_as_of is not None and self._failures >= _TRIES_FOR_ONCE:
+            raise SourceFailure(message) from None
+        # The lease is kept meanwhile, or every other gateway would try the ailing engine in its turn.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                with suppress(RunglassError, LeaseLost):
+                    await self._lease.keep()
+                await asyncio.sleep(wait)
+
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, RunglassError):
+            log.warning("Source %s: %s", self._source.name, error.message)
+            if isinstance(error, SourceFailure):
+                return error.message
+            return f"The follower cannot use its store or settings ({error.code})."
+        # An exception's text may quote a row or a URL.
+        message = f"The follower failed with {type(error).__name__}."
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.error("Source %s: %s\n%s", self._source.name, message, frames)
+        return message
+
+
+def _note_poll(progress: Progress, began: int, state: SourceState) -> None:
+    state.phase, state.done, state.total = progress.phase, progress.done, progress.total
+    state.is_failing = False
+    if progress.phase is not Phase.READING_RUNS:
+        state.current_as_of = began
+
+
+def _note_sweep(is_sweeping: bool, state: SourceState) -> None:
+    if not is_sweeping:
+        state.reconciled_at = instants.now()
+
+
+def _scope_of(source: Source) -> Scope:
+    grant = Grant(f"source:{source.name}", frozenset({source.settings.namespace}), frozenset(Permission))
+    return grant.scope(source.settings.namespace)
+
+
+@asynccontextmanager
+async def following(store: Store, sources: Sequence[Source]) -> AsyncGenerator[None]:
+    """Follows a server's sources in the background."""
+    runners = [(source, Runner(store, source)) for source in sources]
+    for _, runner in runners:
+        with suppress(Unavailable):  # its task tries again
+            await runner.announce()
+    tasks = [
+        asyncio.create_task(
+            runner.run() if source.settings.in_server else repeat(runner.announce, _LONGEST_WAIT_SECONDS)
+        )
+        for source, runner in runners
+    ]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def reports_of(store: Store, sources: Sequence[Source]) -> list[SourceReport]:
+    """The figures that freshness shows, for metrics. A source whose store is down is left out."""
+    reports: list[SourceReport] = []
+    for source in sources:
+        with suppress(RunglassError):
+            reports += await source_reports(store.cluster, _scope_of(source), store.cluster.own_allowance())
+    return reports
