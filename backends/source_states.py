@@ -122,7 +122,9 @@ class SourceRow:
             state = msgspec.structs.replace(held)
             edit(state)
             if state != held:
-                await transaction.execute(sources.update().where(share.owns(sources)).values(state=_packed(state)))
+                await transaction.execute(
+                    sources.update().where(share.owns(sources)).values(state=_packed(state))
+                )
             return state
 
         return await self._cluster.write(self._shard, work, create=True)
@@ -166,7 +168,9 @@ class FollowedRuns:
             rest = part
             while True:
                 work = partial(_page, where=rest)
-                ((places, runs),) = (await self._cluster.read([shard], work, self._cluster.own_allowance())).results
+                ((places, runs),) = (
+                    await self._cluster.read([shard], work, self._cluster.own_allowance())
+                ).results
                 yield [run for run in runs if run.ledger.snapshot_version]
                 if len(places) < _RUNS_AT_ONCE:
                     break

@@ -11,6 +11,8 @@ from ..backends.store import Store, open_store
 from ..backends.upkeep import keep_up
 from ..core.access import Grant
 from ..core.budget import Budget
+from ..sources.following.registry import Source, configured_sources
+from ..sources.following.runner import following
 from .auth import TokenVerifier
 from .deployment import cluster_of
 from .quota_policy import read_quota_file
@@ -24,6 +26,7 @@ class Services:
     store: Store
     verifier: TokenVerifier
     quotas: Quotas
+    sources: list[Source]
 
     async def authenticate(self, request: HTTPConnection) -> Grant:
         return await self.verifier.verify(request.headers.get("authorization"))
@@ -37,10 +40,12 @@ def services_of(request: HTTPConnection) -> Services:
 async def start_services(settings: Settings) -> AsyncGenerator[Services]:
     policy = read_quota_file(settings.server.quota_file) if settings.server.quota_file else settings.quotas
     quotas = Quotas(policy, Budget(max_time_ms=settings.server.query_timeout_ms))
+    sources = configured_sources(settings.sources)
     async with aclosing(TokenVerifier(settings.auth)) as verifier, open_store(cluster_of(settings)) as store:
         upkeep = asyncio.create_task(keep_up(store.cluster))
         try:
-            yield Services(settings, store, verifier, quotas)
+            async with following(store, sources):
+                yield Services(settings, store, verifier, quotas, sources)
         finally:
             upkeep.cancel()
             with suppress(asyncio.CancelledError):

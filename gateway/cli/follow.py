@@ -40,7 +40,9 @@ def follow(once: bool) -> None:
     settings = load_settings()
     sources = configured_sources(settings.sources)
     if not sources:
-        raise Misconfigured(f"Nothing to follow. Add a [sources.NAME] table to the file in {CONFIG_VARIABLE}.")
+        raise Misconfigured(
+            f"Nothing to follow. Add a [sources.NAME] table to the file in {CONFIG_VARIABLE}."
+        )
 
     async def run(store: "Store", source: "Source", show: "Callable[[SourceReport], None]") -> bool:
         try:

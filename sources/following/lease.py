@@ -54,9 +54,8 @@ class Lease:
             if state.leased_to == self._holder:
                 state.leased_to, state.leased_until = None, 0
 
-        if self.is_held:
-            self._safe_until = 0
-            await self._row.change(give_up)
+        self._safe_until = 0
+        await self._row.change(give_up)
 
     async def _extend(self, edit: Callable[[SourceState], None]) -> SourceState:
         safe_until = 0.0

@@ -54,10 +54,9 @@ class Runner:
             while True:
                 try:
                     return await self._take_turns()
-                except* LeaseLost:
-                    log.info("Source %s: the lease has run out.", self._source.name)
-                except* Exception as failures:
-                    await self._back_off(failures)
+                except Exception as error:
+                    if not isinstance(cause := _first_cause(error), LeaseLost):
+                        await self._back_off(cause)
         finally:
             with suppress(RunglassError, TimeoutError):  # the lease then runs out by itself
                 await asyncio.wait_for(self._lease.release(), _RELEASE_SECONDS)
@@ -116,8 +115,6 @@ class Runner:
         return state
 
     async def _back_off(self, error: BaseException) -> None:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
         message = self._explain(error)
 
         def note(state: SourceState) -> None:
@@ -147,6 +144,11 @@ class Runner:
         frames = "".join(traceback.format_tb(error.__traceback__))
         log.error("Source %s: %s\n%s", self._source.name, message, frames)
         return message
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    members: Sequence[BaseException] = getattr(error, "exceptions", ())
+    return _first_cause(members[0]) if members else error
 
 
 def _note_poll(progress: Progress, began: int, state: SourceState) -> None:

@@ -1,0 +1,1 @@
+"""Follows a Temporal namespace, through the official SDK."""
