@@ -15,6 +15,11 @@ class RunglassError(Exception):
         self.details = details
 
 
+class InternalError(RunglassError):
+    def __init__(self) -> None:
+        super().__init__("Something went wrong in Runglass. The server's log has the details.")
+
+
 class BadRequest(RunglassError):
     code, status = "BAD_REQUEST", 400
 

@@ -37,7 +37,7 @@ STORED_CLASS: dict[AttributeType, type] = {
     AttributeType.DOUBLE: float,
 }
 
-_INTEGER = re.compile(r"[+-]?[0-9]+")
+INTEGER = re.compile(r"[+-]?[0-9]+")
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
 _LONGEST_KEYWORD = 255
 _members = msgspec.json.Decoder(tuple[str, ...])
@@ -85,7 +85,7 @@ class Raw(NamedTuple):
         if self.text in ("true", "false"):
             return AttributeType.BOOL
         if NUMBER.fullmatch(self.text):
-            if not _INTEGER.fullmatch(self.text):
+            if not INTEGER.fullmatch(self.text):
                 return AttributeType.DOUBLE
             # Leading zeros and great length mark an identifier.
             is_plain = str(self.read_as(AttributeType.INT)) == self.text
@@ -132,7 +132,7 @@ def _read_text(raw: Raw) -> str:
 
 
 def _read_int(raw: Raw) -> int:
-    if _INTEGER.fullmatch(raw.text):
+    if INTEGER.fullmatch(raw.text):
         return to_int64(int(raw.text))
     # JSON has one kind of number, and some writers spell three as 3.0.
     if raw.is_json and NUMBER.fullmatch(raw.text):

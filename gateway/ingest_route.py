@@ -6,7 +6,7 @@ from dataclasses import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..core.errors import InvalidRecord, RunglassError
+from ..core.errors import InternalError, InvalidRecord, RunglassError
 from ..sources.ingest import Ingest, Problem
 from .http import body_chunks, error_headers, json_response
 from .services import services_of
@@ -40,6 +40,6 @@ async def ingest_endpoint(request: Request) -> Response:
         error = refusal
     except Exception:  # the caller must still learn what was stored
         log.exception("An ingest failed")
-        error = RunglassError("Something went wrong in Runglass. The server's log has the details.")
+        error = InternalError()
     failure = {"error": {"code": error.code, "message": error.message}}
     return json_response(failure | (account(ingest) if ingest else {}), error.status, error_headers(error))

@@ -149,22 +149,35 @@ def json_size(value: object, depth: int = 0) -> int:
     )
 
 
+def variable_sizes(variables: Mapping[str, object]) -> dict[str, int]:
+    """Bounds the variables, before the work of coercing them."""
+    sizes = {name: json_size(value) for name, value in variables.items()}
+    _check_argument_values(sum(sizes.values()))
+    return sizes
+
+
+def _check_argument_values(count: int) -> None:
+    if count > MAX_ARGUMENT_VALUES:
+        raise _refuse(f"has more than {MAX_ARGUMENT_VALUES:,} values in its variables and arguments")
+
+
 class Cost:
     """The most that a validated operation could return, were every page full."""
 
-    def __init__(self, fragments: Fragments, variables: Mapping[str, Any]) -> None:
+    def __init__(self, fragments: Fragments, variables: dict[str, Any], sizes: Mapping[str, int]) -> None:
         self._fragments = fragments
-        self._variables = dict(variables)
-        self._variable_sizes = {name: json_size(value) for name, value in variables.items()}
-        self._argument_values = self._objects = self._values = 0
-        self._count_arguments(sum(self._variable_sizes.values()))
+        self._variables = variables
+        self._variable_sizes = sizes
+        self._argument_values = sum(sizes.values())
+        self._objects = self._values = 0
 
     def add(
         self, parent: GraphQLObjectType, selections: SelectionSetNode | None, times: int = 1, page: int = 1
     ) -> None:
         for node in fields_in(selections, self._fragments):
             size = sum(self._size(argument.value) for argument in node.arguments or ())
-            self._count_arguments(size)
+            self._argument_values += size
+            _check_argument_values(self._argument_values)
             self._values += times * (1 + size)
             field = parent.fields.get(node.name.value)  # None for introspection, which has bounds of its own
             child = field and cast(object, get_named_type(field.type))
@@ -183,11 +196,6 @@ class Cost:
                     f"could return more than {MAX_OBJECTS:,} objects or {MAX_VALUES:,} values",
                     "Nested pages multiply: lower `first` on them.",
                 )
-
-    def _count_arguments(self, size: int) -> None:
-        self._argument_values += size
-        if self._argument_values > MAX_ARGUMENT_VALUES:
-            raise _refuse(f"has more than {MAX_ARGUMENT_VALUES:,} values in its variables and arguments")
 
     def _size(self, value: ValueNode) -> int:
         match value:

@@ -5,15 +5,16 @@ import asyncio
 import sqlalchemy as sa
 
 from runglass.backends.allowance import Allowance
-from runglass.gateway.deployment import backend_of
+from runglass.gateway.deployment import cluster_of
 
 
 def execute(settings, sql):
     async def run():
-        runner = backend_of(settings).runner
+        backend = cluster_of(settings).backends["main"]
         try:
-            await runner.run(lambda work: work.execute(sa.text(sql)), Allowance(30_000), writing=True)
+            allowance = Allowance(backend.own_budget)
+            await backend.runner.run(lambda work: work.execute(sa.text(sql)), allowance, writing=True)
         finally:
-            await runner.close()
+            await backend.runner.close()
 
     asyncio.run(run())

@@ -13,9 +13,9 @@ from ..errors import did_you_mean, quoted
 from ..instants import EARLIEST, LATEST, parse_instant
 from ..model import Status
 from ..query import Instant
-from ..values import NUMBER, to_int64
+from ..values import INTEGER, NUMBER, to_int64
 from .names import CANONICAL_NAMES
-from .syntax import INTEGER, mistake
+from .syntax import mistake
 
 _ESCAPES = dict(zip("\\/'\"ntrbf", "\\/'\"\n\t\r\b\f", strict=True))
 _ESCAPE = {quote: re.compile(rf"(?:\\u[0-9A-Fa-f]{{4}})+|\\.|{quote}{quote}", re.DOTALL) for quote in "'\""}

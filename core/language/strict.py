@@ -12,8 +12,8 @@ from ..instants import parse_instant
 from ..limits import MAX_INT64, MIN_INT64
 from ..model import OPEN_STATUSES, Status
 from ..query import Compare, Field, Filter, Instant, Key, Not, Operand, Operator, Or, all_of
-from ..values import NUMBER, AttributeType, Scalar
-from .syntax import INTEGER, ORDERINGS, mistake, subtrees, syntax_tree, tokens
+from ..values import INTEGER, NUMBER, AttributeType, Scalar
+from .syntax import ORDERINGS, mistake, subtrees, syntax_tree, tokens
 
 STATUS_BUCKETS: Mapping[str, tuple[Status, ...]] = {
     "running": OPEN_STATUSES,

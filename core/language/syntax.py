@@ -1,6 +1,5 @@
 """Turns text into a syntax tree, or into an error that says where and what was expected."""
 
-import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -15,7 +14,7 @@ MAX_QUERY_CHARACTERS = 65_536
 # This bounds our recursion. The checker has a lower limit, which redundant brackets do not count towards.
 MAX_BRACKET_DEPTH = 50
 
-INTEGER = re.compile(r"[+-]?[0-9]+")
+
 ORDERINGS = {"<": Operator.LT, "<=": Operator.LTE, ">": Operator.GT, ">=": Operator.GTE}
 
 _KEYWORDS = "IN BETWEEN IS STARTS_WITH ENDS_WITH CONTAINS NOT NULL ASC DESC AND OR"

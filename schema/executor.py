@@ -1,0 +1,157 @@
+"""Runs a plan a column at a time: each field is completed for all of its parents at once.
+
+A failure is left in the answer, in the place of its value. Only if there was one does a second pass
+work out paths and let nulls propagate, so a good answer pays for neither.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+from graphql import GraphQLError, located_error
+from graphql.execution.values import VariableValues
+
+from .context import Context
+from .plan import PlannedField, Resolver, Selection
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedInfo:
+    """Stands in for Strawberry's `Info`, and tells which fields are selected on a connection's nodes."""
+
+    context: Context
+    node_fields: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Failed:
+    error: Exception
+
+
+class _Propagated(Exception):
+    pass
+
+
+class Executor:
+    def __init__(self, context: Context, variables: VariableValues) -> None:
+        self._context = context
+        self._variables = variables
+        self._has_failed = False
+        self.errors: list[GraphQLError] = []
+
+    async def run(self, plan: Selection, root: object) -> object:
+        """Fields run one after another, as a request has one connection to each database anyway."""
+        (data,) = await self._objects(plan, [root])
+        if not self._has_failed:
+            return data
+        try:
+            return self._settled_object(plan, data, [])
+        except _Propagated:
+            return None
+
+    async def _objects(self, selection: Selection, sources: Sequence[Any]) -> list[Any]:
+        columns: list[Sequence[Any]] = []
+        for field in selection.fields:
+            if isinstance(field.get, Resolver):
+                values = await self._resolved(field, field.get, sources)
+            else:
+                values = list(map(field.get, sources))
+            if field.selection or (field.serialise and field.is_list):
+                values = await self._nested(field, values)
+            elif field.serialise:
+                values = self._serialised(field, values)
+            columns.append(values)
+        return list(map(selection.build, *columns)) if columns else [selection.build() for _ in sources]
+
+    async def _resolved(self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]) -> list[Any]:
+        try:
+            arguments = resolver.arguments(self._variables)
+        except GraphQLError as error:
+            return [self._failed(error)] * len(sources)
+        if resolver.info_name:
+            arguments[resolver.info_name] = PlannedInfo(self._context, field.names_beneath)
+
+        def call(source: Any) -> Any:
+            if resolver.parent_name:
+                arguments[resolver.parent_name] = source
+            try:
+                return (
+                    resolver.function(source, **arguments)
+                    if resolver.takes_self
+                    else resolver.function(**arguments)
+                )
+            except Exception as error:
+                return self._failed(error)
+
+        async def awaited(source: Any) -> Any:
+            try:
+                return await call(source)
+            except Exception as error:
+                return self._failed(error)
+
+        if not resolver.is_async:
+            return list(map(call, sources))
+        if len(sources) == 1:
+            return [await awaited(sources[0])]
+        return await asyncio.gather(*map(awaited, sources))  # together, so that loaders can batch them
+
+    async def _nested(self, field: PlannedField, values: list[Any], are_lists: bool = True) -> list[Any]:
+        present = [value for value in values if value is not None and value.__class__ is not _Failed]
+        if not present:
+            return values
+        if field.is_list and are_lists:
+            items = iter(await self._nested(field, list(chain.from_iterable(present)), are_lists=False))
+            done = [list(islice(items, len(each))) for each in present]
+        elif field.selection:
+            done = await self._objects(field.selection, present)
+        else:
+            done = self._serialised(field, present)
+        if len(done) == len(values):
+            return done
+        filling = iter(done)
+        return [value if value is None or value.__class__ is _Failed else next(filling) for value in values]
+
+    def _serialised(self, field: PlannedField, values: list[Any]) -> list[Any]:
+        serialise: Any = field.serialise
+        if not self._has_failed:
+            try:
+                return [None if value is None else serialise(value) for value in values]
+            except Exception:
+                self._has_failed = True
+        serialised: list[Any] = []
+        for value in values:
+            try:
+                serialised.append(value if value is None or value.__class__ is _Failed else serialise(value))
+            except Exception as error:
+                serialised.append(self._failed(error))
+        return serialised
+
+    def _failed(self, error: Exception) -> _Failed:
+        self._has_failed = True
+        return _Failed(error)
+
+    def _settled_object(self, selection: Selection, built: msgspec.Struct, path: list[str | int]) -> object:
+        return {
+            field.key: self._settled(field, value, [*path, field.key], is_item=False)
+            for field, value in zip(selection.fields, msgspec.structs.astuple(built), strict=True)
+        }
+
+    def _settled(self, field: PlannedField, value: Any, path: list[str | int], is_item: bool) -> object:
+        try:
+            if isinstance(value, _Failed):
+                self.errors.append(located_error(value.error, field.nodes, path))
+                raise _Propagated
+            if value is not None and field.is_list and not is_item:
+                return [
+                    self._settled(field, item, [*path, at], is_item=True) for at, item in enumerate(value)
+                ]
+            if value is not None and field.selection:
+                return self._settled_object(field.selection, value, path)
+            return value
+        except _Propagated:
+            if field.items_are_required if is_item else field.is_required:
+                raise
+            return None

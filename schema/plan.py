@@ -1,0 +1,147 @@
+"""Compiles an operation's selections, once, into a plan of plain reads and resolver calls."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, cast
+
+import msgspec
+from graphql import (
+    DocumentNode,
+    FieldNode,
+    GraphQLBoolean,
+    GraphQLEnumType,
+    GraphQLField,
+    GraphQLObjectType,
+    GraphQLSchema,
+    GraphQLString,
+    OperationDefinitionNode,
+    get_named_type,
+    get_nullable_type,
+    is_list_type,
+    is_non_null_type,
+)
+from graphql.execution.collect_fields import (
+    FragmentDetails,
+    GroupedFieldSet,
+    collect_fields,
+    collect_subfields,
+)
+from graphql.execution.values import VariableValues, get_argument_values
+
+from . import bounds
+from .arguments import definition_of, members_converter
+
+
+@dataclass(frozen=True, slots=True)
+class Resolver:
+    function: Callable[..., Any]
+    is_async: bool
+    takes_self: bool
+    parent_name: str | None
+    info_name: str | None
+    arguments: Callable[[VariableValues], dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedField:
+    key: str
+    name: str  # in Python
+    nodes: list[FieldNode]
+    is_required: bool
+    is_list: bool
+    items_are_required: bool
+    get: Resolver | Callable[[Any], Any]
+    serialise: Callable[[Any], Any] | None  # None for a leaf that is already JSON, and for an object
+    selection: "Selection | None"
+    names_beneath: frozenset[str]  # the fields selected on each of a connection's nodes
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    fields: Sequence[PlannedField]
+    build: type[msgspec.Struct]  # its members are the fields, under their response keys
+
+
+class Planner:
+    """The variables matter only to `@skip` and `@include`."""
+
+    def __init__(
+        self,
+        schema: GraphQLSchema,
+        document: DocumentNode,
+        operation: OperationDefinitionNode,
+        variables: VariableValues,
+    ) -> None:
+        fragments = {name: FragmentDetails(node) for name, node in bounds.fragments_of(document).items()}
+        self._shared = (schema, fragments, variables)
+        self._operation = operation
+
+    def plan(self, root: GraphQLObjectType) -> Selection:
+        return self._selection(root, collect_fields(*self._shared, root, self._operation).grouped_field_set)
+
+    def _selection(self, parent: GraphQLObjectType, grouped: GroupedFieldSet) -> Selection:
+        members = {f"field_{index}": key for index, key in enumerate(grouped)}
+        build = msgspec.defstruct(parent.name, list(members), rename=members, gc=False)
+        return Selection([self._field(parent, key, grouped) for key in grouped], build)
+
+    def _field(self, parent: GraphQLObjectType, key: str, grouped: GroupedFieldSet) -> PlannedField:
+        nodes = [details.node for details in grouped[key]]
+        if (name := nodes[0].name.value) == "__typename":
+            return PlannedField(
+                key, name, nodes, True, False, False, lambda _: parent.name, None, None, frozenset()
+            )
+        field = parent.fields[name]
+        definition, named = definition_of(field), cast(object, get_named_type(field.type))
+        unwrapped = cast(Any, get_nullable_type(cast(Any, field.type)))
+        selection = None
+        if isinstance(named, GraphQLObjectType):
+            beneath = collect_subfields(*self._shared, self._operation, named, grouped[key])
+            selection = self._selection(named, beneath.grouped_field_set)
+        return PlannedField(
+            key,
+            definition.python_name,
+            nodes,
+            is_required=is_non_null_type(field.type),
+            is_list=is_list_type(unwrapped),
+            items_are_required=is_non_null_type(getattr(unwrapped, "of_type", None)),
+            get=_resolver(field, nodes[0])
+            if definition.base_resolver
+            else attrgetter(definition.python_name),
+            serialise=None if selection else _serialiser(named),
+            selection=selection,
+            names_beneath=_node_fields(selection),
+        )
+
+
+def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
+    declared, convert = definition_of(field).base_resolver, members_converter(field.args)
+    wrapped = declared.wrapped_func
+
+    def arguments(variables: VariableValues) -> dict[str, Any]:
+        return convert(get_argument_values(field, node, variables)) if node.arguments else {}
+
+    return Resolver(
+        getattr(wrapped, "__func__", wrapped),
+        declared.is_async,
+        declared.self_parameter is not None,
+        declared.parent_parameter and declared.parent_parameter.name,
+        declared.info_parameter and declared.info_parameter.name,
+        arguments,
+    )
+
+
+def _serialiser(type: Any) -> Callable[[Any], Any] | None:
+    if isinstance(type, GraphQLEnumType):
+        return {member: member.name for member in definition_of(type).wrapped_cls}.__getitem__
+    return None if type in (GraphQLString, GraphQLBoolean) else type.coerce_output_value
+
+
+def _node_fields(selection: Selection | None) -> frozenset[str]:
+    names: set[str] = set()
+    for field in selection.fields if selection else ():
+        if field.selection and field.name in ("nodes", "node"):
+            names.update(each.name for each in field.selection.fields)
+        elif field.name == "edges":
+            names |= field.names_beneath
+    return frozenset(names)
