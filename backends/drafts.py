@@ -12,6 +12,7 @@ from ..core.identity import workflow_hash
 from ..core.state import ExecutionState, Ledger
 from ..core.values import Content, Raw
 from .bulk import BulkInsert, in_lists, upsert_into
+from .feed_past import keep_past
 from .namespaces import Namespace
 from .slots import column_name, in_pool
 from .tables import NO_START, POOL, attribute_values, executions
@@ -91,6 +92,7 @@ async def save_drafts(
             values += [value for held in side for value in _side_rows(row, *held)]
             if draft.stored_attributes:
                 outdated.append(draft.key)
+    await keep_past(transaction, namespace, [row["execution_key"] for row in changed])
     await _INSERT_EXECUTIONS.write(transaction, created)
     await _UPSERT_EXECUTIONS.write(transaction, changed)
     for keys in in_lists(outdated):
@@ -121,6 +123,11 @@ def _execution_row(namespace: Namespace, draft: Draft) -> dict[str, Any]:
         packed_attributes=pack_writes([state.attributes[key] for key in sorted(state.attributes)]),
         ledger=msgspec.json.encode(state.ledger).decode(),
     )
+    stored = draft.stored
+    if stored and (stored.start_order, stored.run_number) == (row["start_order"], row.get("run_number")):
+        row["ranked_at"] = stored.ranked_at
+    else:
+        row["ranked_at"] = draft.position
     return row
 
 

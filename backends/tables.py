@@ -82,37 +82,45 @@ namespaces = sa.Table(
     sqlite_autoincrement=True,  # registries are cached by id, so an id is never used twice
 )
 
+
+def _execution_state() -> list[sa.Column[Any]]:
+    return [
+        *_of_an_execution(),
+        _required("position", sa.BigInteger),
+        _counter("ranked_at"),  # the position at which it took its present place among its workflow's runs
+        _required("registry_epoch", sa.BigInteger),
+        _required("start_order", sa.BigInteger),
+        sa.Column("started_at", sa.BigInteger),
+        sa.Column("closed_at", sa.BigInteger),
+        sa.Column("duration_ms", sa.BigInteger),
+        sa.Column("last_event_at", sa.BigInteger),
+        sa.Column("last_sequence", sa.BigInteger),
+        sa.Column("run_number", sa.BigInteger),
+        sa.Column("pending_attempt", sa.BigInteger),
+        _required("event_count", sa.BigInteger),
+        _required("history_complete", sa.Boolean),
+        _required("status", exact_text(16)),
+        *_foldable("workflow_type"),
+        *_foldable("workflow_id", nullable=False),
+        *_foldable("id", nullable=False),
+        *_foldable("task_queue"),
+        *_foldable("business_key"),
+        *_foldable("build_id"),
+        *_foldable("catalog_id"),
+        *_foldable("last_event_type"),
+        *_foldable("current_node"),
+        sa.Column("parent_key", EXECUTION_KEY),
+        *_foldable("parent_workflow_id"),
+        *_foldable("parent_execution_id"),
+        *(column for name in POOL for column in _typed(name)),
+        _required("packed_attributes", exact_text()),
+    ]
+
+
 executions = sa.Table(
     "executions",
     metadata,
-    *_of_an_execution(),
-    _required("position", sa.BigInteger),
-    _required("registry_epoch", sa.BigInteger),
-    _required("start_order", sa.BigInteger),
-    sa.Column("started_at", sa.BigInteger),
-    sa.Column("closed_at", sa.BigInteger),
-    sa.Column("duration_ms", sa.BigInteger),
-    sa.Column("last_event_at", sa.BigInteger),
-    sa.Column("last_sequence", sa.BigInteger),
-    sa.Column("run_number", sa.BigInteger),
-    sa.Column("pending_attempt", sa.BigInteger),
-    _required("event_count", sa.BigInteger),
-    _required("history_complete", sa.Boolean),
-    _required("status", exact_text(16)),
-    *_foldable("workflow_type"),
-    *_foldable("workflow_id", nullable=False),
-    *_foldable("id", nullable=False),
-    *_foldable("task_queue"),
-    *_foldable("business_key"),
-    *_foldable("build_id"),
-    *_foldable("catalog_id"),
-    *_foldable("last_event_type"),
-    *_foldable("current_node"),
-    sa.Column("parent_key", EXECUTION_KEY),
-    *_foldable("parent_workflow_id"),
-    *_foldable("parent_execution_id"),
-    *(column for name in POOL for column in _typed(name)),
-    _required("packed_attributes", exact_text()),
+    *_execution_state(),
     _required("ledger", exact_text()),
     sa.PrimaryKeyConstraint("namespace_id", "execution_key", "workflow_hash"),
     _index("executions", "start", "start_order", "execution_key"),
@@ -125,6 +133,16 @@ executions = sa.Table(
     _newest_first("business_key", sparse=True),
     _newest_first("parent_key", sparse=True),
     *(_newest_first(name, sparse=True) for name in POOL),
+)
+
+# What executions were before the latest changes, so that a subscriber can be told that one left its filter.
+# `replaced_at` is the first position of the batch that made the change.
+past_executions = sa.Table(
+    "past_executions",
+    metadata,
+    *_execution_state(),
+    _required("replaced_at", sa.BigInteger),
+    sa.PrimaryKeyConstraint("namespace_id", "replaced_at", "execution_key", "workflow_hash"),
 )
 
 # An event carries its attribute writes, which makes this table the attributes' history too.

@@ -32,6 +32,12 @@ class InvalidCursor(InvalidQuery):
     """A cursor that is damaged, or was issued for another query."""
 
 
+class CursorExpired(InvalidQuery):
+    """A place in a change feed that the stores no longer have."""
+
+    code = "CURSOR_EXPIRED"
+
+
 class InvalidRecord(RunglassError):
     code, status = "INVALID_RECORD", 422
 

@@ -86,11 +86,11 @@ def upgrade() -> None:
     )
 
 
-def create_executions() -> None:
-    op.create_table(
-        "executions",
+def execution_state() -> list[sa.Column[Any]]:
+    return [
         *of_an_execution(),
         *required(sa.BigInteger, "position", "registry_epoch", "start_order"),
+        *required(sa.BigInteger, "ranked_at", server_default="0"),
         *optional(sa.BigInteger, "started_at", "closed_at", "duration_ms", "last_event_at"),
         *optional(sa.BigInteger, "last_sequence", "run_number", "pending_attempt"),
         *required(sa.BigInteger, "event_count"),
@@ -104,7 +104,21 @@ def create_executions() -> None:
         *foldable(*POOL[:7], size=2048),
         *optional(sa.BigInteger, *POOL[7:13]),
         *optional(sa.Double, *POOL[13:]),
-        *required(text(), "packed_attributes", "ledger"),
+        *required(text(), "packed_attributes"),
+    ]
+
+
+def create_executions() -> None:
+    op.create_table(
+        "past_executions",
+        *execution_state(),
+        *required(sa.BigInteger, "replaced_at"),
+        sa.PrimaryKeyConstraint("namespace_id", "replaced_at", "execution_key", "workflow_hash"),
+    )
+    op.create_table(
+        "executions",
+        *execution_state(),
+        *required(text(), "ledger"),
         sa.PrimaryKeyConstraint("namespace_id", "execution_key", "workflow_hash"),
     )
     index("executions", "start", "start_order", "execution_key")

@@ -1,0 +1,106 @@
+"""Keeps what executions were before their latest changes, and asks a filter of that."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from ..core.query import Compare, Filter, Flag, HasEvent, Key, Operator
+from .bulk import in_lists
+from .compiler import Compiler, Condition, alias, same_execution
+from .dialects import Dialect
+from .namespaces import Namespace
+from .slots import in_pool
+from .tables import events, executions, past_executions
+from .transaction import Transaction
+
+# In positions, so that the table's size is bounded however fast a namespace changes.
+REMEMBERED = 100_000
+
+_KEPT = [column for column in executions.columns if column.name in past_executions.columns]
+
+
+async def keep_past(transaction: Transaction, namespace: Namespace, keys: Sequence[bytes]) -> None:
+    """Call this before the rows are overwritten."""
+    replaced_at = sa.literal(namespace.last_position + 1, sa.BigInteger)
+    for some in in_lists(keys):
+        rows = sa.select(*_KEPT, replaced_at).where(
+            namespace.owns(executions), executions.c.execution_key.in_(some)
+        )
+        names = [*(column.name for column in _KEPT), "replaced_at"]
+        await transaction.execute(past_executions.insert().from_select(names, rows))
+    if keys and namespace.last_position > REMEMBERED:
+        forgotten = past_executions.c.replaced_at <= namespace.last_position - REMEMBERED
+        await transaction.execute(past_executions.delete().where(namespace.owns(past_executions), forgotten))
+
+
+def is_remembered(namespace: Namespace, since: int) -> bool:
+    return since >= namespace.last_position - REMEMBERED
+
+
+class PastCompiler(Compiler):
+    """Compiles "this row may have matched at some time after the position `since`".
+
+    A checked filter negates only leaves, so a leaf that errs towards true makes the whole do so.
+    The side table keeps no past: `rewritten` gives, by attribute, the executions whose value there is newer.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        namespace: Namespace,
+        table: sa.Table,
+        since: int,
+        rewritten: Mapping[str, Collection[bytes]],
+    ) -> None:
+        super().__init__(dialect, namespace, table)
+        self._since = since
+        self._rewritten = rewritten
+
+    def condition(self, node: Filter, negated: bool = False) -> Condition:
+        match node:
+            case Flag.IS_LATEST:
+                return self.was_outranked() if negated else self.was_latest()
+            case HasEvent(where):
+                earlier = Compiler(self.dialect, self.namespace, alias(events, "earlier"))
+                had = sa.exists().where(
+                    same_execution(earlier.table, self.table),
+                    earlier.table.c.position <= self.table.c.position,
+                    earlier.condition(where),
+                )
+                return ~had.correlate(self.table) if negated else had.correlate(self.table)
+            case Compare(Key(key), operator) if not (negated and operator is Operator.EXISTS):
+                test = super().condition(node, negated)
+                if definition := self.namespace.registry.definitions.get(key):
+                    test |= ~self.is_fresh(definition)
+                    if not in_pool(definition) and key in self._rewritten:
+                        test |= self.table.c.execution_key.in_(self._rewritten[key])
+                return self.has_raw(key) & test
+            case _:
+                return super().condition(node, negated)
+
+    def was_latest(self) -> Condition:
+        sibling = alias(executions, "settled")
+        all_along = (sibling.c.ranked_at <= self._since) | (sibling.c.ranked_at <= self.table.c.position)
+        return ~self._outranked_by(sibling, all_along)
+
+    def was_outranked(self) -> Condition:
+        return super().condition(Flag.IS_LATEST, negated=True) | self.was_outranked_before()
+
+    def was_outranked_before(self) -> Condition:
+        sibling = alias(past_executions, "sibling")
+        return self._outranked_by(sibling, sibling.c.replaced_at > self._since)
+
+    def _outranked_by(self, sibling: sa.FromClause, when: Condition) -> Condition:
+        this = self.table
+
+        def rank(table: sa.FromClause) -> sa.Tuple:
+            return sa.tuple_(table.c.start_order, sa.func.coalesce(table.c.run_number, -1), table.c.id)
+
+        related = sa.exists().where(
+            *(sibling.c[name] == this.c[name] for name in ("namespace_id", "workflow_id", "workflow_hash")),
+            sibling.c.execution_key != this.c.execution_key,
+            sibling.c.start_order >= this.c.start_order,
+            rank(sibling) > rank(this),
+            when,
+        )
+        return related.correlate(this)
