@@ -34,6 +34,9 @@ from .tables import NO_START, attribute_values, events, executions
 Condition = sa.ColumnElement[bool]
 Expression = sa.ColumnElement[Any]
 
+# PostgreSQL makes a join of each EXISTS under AND. It planned 8 in 20 ms, 64 in 0.4 s, and 256 not in 30 s.
+_MOST_SEMI_JOINS = 8
+
 
 @cache
 def alias(table: sa.Table, suffix: int | str) -> sa.FromClause:
@@ -57,6 +60,7 @@ class Compiler:
         self.source = table  # grows by a join for each side-table attribute that `value` is asked for
         self._depth = depth
         self._joined: dict[tuple[str, bool], Expression] = {}
+        self._subqueries = 0
 
     def condition(self, node: Filter, negated: bool = False) -> Condition:
         match node:
@@ -136,10 +140,10 @@ class Compiler:
         held = sa.exists().where(self.holds(side, definition)).correlate(self.table)
         column = side.c[column_name(definition)]
         if node.operator is Operator.EXISTS:
-            return held
+            return self._subquery(held)
         if node.operator is Operator.CONTAINS_ANY and negated:
-            return held & ~held.where(self._test(node, column))
-        return held.where(self._test(node, column, negated))
+            return self._subquery(held) & ~self._subquery(held.where(self._test(node, column)))
+        return self._subquery(held.where(self._test(node, column, negated)))
 
     def _test(self, node: Compare, value: Expression, negated: bool = False) -> Condition:
         """Never true of a null value."""
@@ -169,11 +173,11 @@ class Compiler:
             case Flag.IS_ROOT:
                 return self.table.c.parent_key.is_(None)
             case Flag.IS_LATEST:
-                return ~self._has_later_sibling()
+                return ~self._subquery(self._has_later_sibling())
             case HasEvent(where):
                 inner = self._nested(events)
                 related = sa.exists().where(same_execution(inner.table, self.table), inner.condition(where))
-                return related.correlate(self.table)
+                return self._subquery(related.correlate(self.table))
             case OfExecution(where):
                 inner = self._nested(executions)
                 matching = sa.select(inner.table.c.execution_key, inner.table.c.workflow_hash).where(
@@ -203,6 +207,11 @@ class Compiler:
             rank(sibling) > rank(this),
         )
         return related.correlate(this)
+
+    def _subquery(self, exists: Condition) -> Condition:
+        """Past the first few, in a form that no planner turns into a join."""
+        self._subqueries += 1
+        return exists if self._subqueries <= _MOST_SEMI_JOINS else sa.func.coalesce(exists, sa.false())
 
     def _nested(self, table: sa.Table) -> "Compiler":
         return Compiler(self.dialect, self.namespace, alias(table, self._depth + 1), self._depth + 1)
