@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -8,20 +9,30 @@ import pytest
 from rich.pretty import pretty_repr
 from sqlalchemy import make_url
 
-from runglass.core.errors import Misconfigured
+from runglass.core.errors import InvalidQuery, Misconfigured
+from runglass.gateway.deployment import cluster_of
+from runglass.gateway.quota_policy import QuotaPolicy, TenantPolicy
 from runglass.gateway.settings import (
     CONFIG_VARIABLE,
     DATA_DIR_VARIABLE,
     VARIABLES,
     AuthSettings,
     BackendSettings,
+    NamespaceSettings,
+    OperationsSettings,
     ServerSettings,
     load_auth_settings,
     load_settings,
 )
+from runglass.sources.following import SourceSettings
 
 DOCS = (Path(__file__).parent.parent / "docs" / "settings.md").read_text(encoding="utf-8")
-SECTIONS = {"backends.main": BackendSettings, "server": ServerSettings, "auth": AuthSettings}
+SECTIONS = {
+    "backends.main": BackendSettings,
+    "server": ServerSettings,
+    "auth": AuthSettings,
+    "operations": OperationsSettings,
+}
 SECRET = "hunter2-" * 4
 
 
@@ -42,7 +53,7 @@ def test_with_no_settings_data_lives_in_a_private_folder(tmp_path, name):
     folder = tmp_path / name
     settings = load_settings({DATA_DIR_VARIABLE: str(folder)})
     assert list(settings.backends) == ["main"]
-    assert make_url(settings.backend.url).database == str(folder / "runglass.db")
+    assert make_url(settings.backends["main"].url).database == str(folder / "runglass.db")
     assert settings.auth.generated_key_file == str(folder / "signing.key")
     assert settings.server == ServerSettings()
     assert folder.stat().st_mode & 0o777 == 0o700
@@ -67,7 +78,7 @@ def test_variables_override_the_file_one_key_at_a_time(load):
         RUNGLASS_QUERY_TIMEOUT_MS="5",
         RUNGLASS_CORS_ORIGINS="https://a.example, http://localhost:3000,",
     )
-    assert settings.backend == BackendSettings("postgresql://c/d", 3)
+    assert settings.backends["main"] == BackendSettings("postgresql://c/d", 3)
     assert settings.server == ServerSettings(("https://a.example", "http://localhost:3000"), 5, 7)
 
 
@@ -84,13 +95,13 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(load):
 
 def test_relative_paths_are_relative_to_the_file(load, tmp_path):
     settings = load('[backends.main]\nurl = "sqlite:///db/x.db"\n[auth]\npublic_key_file = "key.pem"')
-    assert make_url(settings.backend.url).database == str(tmp_path / "db" / "x.db")
+    assert make_url(settings.backends["main"].url).database == str(tmp_path / "db" / "x.db")
     assert settings.auth.public_key_file == str(tmp_path / "key.pem")
 
 
 @pytest.mark.parametrize("url", ["sqlite:////var/x.db", "sqlite:///:memory:", "postgresql:///runglass"])
 def test_other_urls_are_left_alone(load, url):
-    assert load(f'[backends.main]\nurl = "{url}"').backend.url == url
+    assert load(f'[backends.main]\nurl = "{url}"').backends["main"].url == url
 
 
 @pytest.mark.parametrize(
@@ -104,7 +115,21 @@ def test_other_urls_are_left_alone(load, url):
         ("[backends.east]\npool_size = 1", '"east" needs a url'),
         ("[backends.main]\npool_size = 0", "backends.main.pool_size in .* >= 1"),
         ('[server]\nquery_timeout_ms = "hunter2"', "server.query_timeout_ms in .* Expected `int`"),
-        ('[backends.a]\nurl = "mysql://u:hunter2@h/d"\n[backends.b]', 'exactly one backend.*"a", "b"'),
+        ('[backends.a]\nurl = "mysql://u:hunter2@h/d"\n[backends.b]', '"b" needs a url'),
+        ('[backends."a b"]\nurl = "mysql://u:hunter2@h/d"', "not a backend name"),
+        ('[namespaces.orders]\nbackends = ["mian"]', 'not a backend. Did you mean "main"'),
+        ('[namespaces.orders]\nbackends = ["main", "main"]', "twice"),
+        ("[namespaces.Orders]", "not a namespace name"),
+        ('[namespaces.orders]\nretention = "soon"', "namespaces.orders.retention in"),
+        ('[namespaces.orders]\nnoetl_worker_url = "http://u:hunter2@h"', "noetl_worker_url in"),
+        ("[quotas]\nmax_concurrent = 0", "quotas in .*max_concurrent"),
+        ('[quotas]\nmax_concurrent = 1\n[server]\nquota_file = "q.json"', "not both"),
+        ('[sources]\nshop = "hunter2"', "sources in .* Expected a table"),
+        ('[auth]\nsecret = "hunter2"\nsecret_env = "S"', "both secret and secret_env"),
+        ('[auth]\nsecret_env = "hunter2"', "auth.secret_env names is empty or not set"),
+        ('[backends.a]\nurl_file = "hunter2"', "backends.a.url_file names: No such file"),
+        ('[backends.a]\nurl = "mysql://h/d"\npassword = "hunter2"', "names a user"),
+        (f'[auth]\nsecret = "{SECRET}"\n[operations]\nmetrics_token = "{SECRET}"', "must differ"),
         ("[auth]\nsecret = hunter2", "not valid TOML.*line 2"),
         ("[auth]".encode("utf-16"), "UTF-8"),
     ],
@@ -124,6 +149,10 @@ def test_a_mistake_in_the_file_is_named_without_its_value(load, toml, message):
         ("RUNGLASS_JWKS_REFRESH_SECONDS", "nan", "not valid"),
         ("RUNGLASS_CORS_ORIGINS", "https://a.example,https://b.example/", "Entry 2"),
         ("RUNGLASS_JWT_SECRET", "", "32 bytes"),
+        ("RUNGLASS_JWT_SECRET_FILE", SECRET, "No such file"),
+        ("RUNGLASS_JWT_SECRET_FILE", os.devnull, "empty"),
+        ("RUNGLASS_METRICS_TOKEN", "hunter2", "32 bytes"),
+        ("RUNGLASS_LOG_LEVEL", "loud", "not valid"),
         ("RUNGLASS_JWT_SECRET", SECRET[:31], "32 bytes"),
         ("RUNGLASS_JWT_SECRET", f"-----BEGIN PUBLIC KEY-----\n{SECRET}", "key pair"),
         ("RUNGLASS_JWT_SECRET", f'{{"kty": "RSA", "n": "{SECRET}"}}', "key pair"),
@@ -142,9 +171,51 @@ def test_a_mistake_in_a_variable_is_named_without_its_value(load, variable, valu
     assert "hunter2" not in refusal.value.message
 
 
-def test_the_database_variable_beside_another_backend_is_refused(load):
-    with pytest.raises(Misconfigured, match='"east", "main"'):
-        load('[backends.east]\nurl = "mysql://east/d"', RUNGLASS_DATABASE_URL="mysql://west/d")
+def test_the_database_variable_adds_a_backend_beside_those_of_the_file(load):
+    settings = load('[backends.east]\nurl = "mysql://east/d"', RUNGLASS_DATABASE_URL="mysql://west/d")
+    assert list(settings.backends) == ["east", "main"]
+
+
+def test_unlisted_namespaces_go_to_the_star_or_else_to_main(load):
+    def home(toml):
+        return [shard.backend for shard in cluster_of(load(toml)).shards("orders")]
+
+    two = '[backends.a]\nurl = "sqlite:///a.db"\n[backends.b]\nurl = "sqlite:///b.db"\n'
+    assert home(two + '[namespaces."*"]\nbackends = ["b", "a"]') == ["b", "a"]
+    assert home(two.replace("backends.b", "backends.main")) == ["main"]
+    with pytest.raises(InvalidQuery, match="no backend"):
+        home(two)
+
+
+def test_our_name_for_the_quota_file_wins_over_hopskips(load):
+    assert load(HOPSKIP_QUERY_QUOTA_CONFIG="a.json").server.quota_file == "a.json"
+    assert (
+        load(HOPSKIP_QUERY_QUOTA_CONFIG="a.json", RUNGLASS_QUOTA_FILE="b.json").server.quota_file == "b.json"
+    )
+
+
+def test_secrets_come_from_the_files_and_variables_that_the_settings_name(load, tmp_path):
+    (tmp_path / "password").write_bytes("p@ss/w:rd%é\r\n".encode("utf-8-sig"))
+    (tmp_path / "secret").write_text(SECRET + "\n")
+    settings = load(
+        '[backends.east]\nurl_env = "EAST"\npassword_file = "password"',
+        EAST="mysql://runglass:old@east/runglass?ssl-mode=REQUIRED",
+        RUNGLASS_JWT_SECRET_FILE=str(tmp_path / "secret"),
+    )
+    url = make_url(settings.backends["east"].url)
+    assert (url.username, url.password, url.host) == ("runglass", "p@ss/w:rd%é", "east")
+    assert url.query == {"ssl-mode": "REQUIRED"}
+    assert settings.auth.secret == SECRET
+
+
+def test_a_secret_that_is_overridden_or_not_needed_is_not_read(load, tmp_path):
+    assert load('[auth]\nsecret_file = "absent"', RUNGLASS_JWT_SECRET=SECRET).auth.secret == SECRET
+    assert load_auth_settings({"RUNGLASS_DATABASE_URL_FILE": str(tmp_path / "absent")}).uses_generated_key
+
+
+def test_a_variable_beside_its_file_is_refused(load):
+    with pytest.raises(Misconfigured, match="not both"):
+        load(RUNGLASS_JWT_SECRET=SECRET, RUNGLASS_JWT_SECRET_FILE="secret")
 
 
 def test_rival_key_settings_are_refused():
@@ -155,7 +226,12 @@ def test_rival_key_settings_are_refused():
 @pytest.mark.parametrize("show", [repr, str, pretty_repr])
 def test_secrets_are_not_shown(load, show):
     assert "hunter2" not in show(
-        load(RUNGLASS_JWT_SECRET=SECRET, RUNGLASS_DATABASE_URL="mysql://u:hunter2@h")
+        load(
+            RUNGLASS_JWT_SECRET=SECRET,
+            RUNGLASS_DATABASE_URL="mysql://u:hunter2@h",
+            RUNGLASS_DATABASE_PASSWORD="hunter2",
+            RUNGLASS_METRICS_TOKEN=SECRET + "!",
+        )
     )
 
 
@@ -178,5 +254,15 @@ def test_every_setting_has_a_variable_and_a_row_in_the_docs():
             assert f"| `{field.name}` | `{variable_of[f'{path}.{field.name}']}` |{default}" in DOCS
 
 
+@pytest.mark.parametrize("section", [NamespaceSettings, QuotaPolicy, TenantPolicy, SourceSettings])
+def test_every_setting_of_the_file_alone_has_a_row_in_the_docs(section):
+    for field in msgspec.structs.fields(section):
+        default = f" `{str(field.default).lower()}` |" if isinstance(field.default, int | float | str) else ""
+        assert f"| `{field.name}` |{default}" in DOCS
+
+
 def test_the_docs_name_exactly_the_variables_that_exist():
-    assert set(re.findall(r"RUNGLASS_\w+", DOCS)) == {*VARIABLES, CONFIG_VARIABLE, DATA_DIR_VARIABLE}
+    secrets = {f"{path}.{key}" for path, section in SECTIONS.items() for key in section.SECRETS}
+    files = {f"{variable}_FILE" for variable, key in VARIABLES.items() if key in secrets}
+    named = set(re.findall(r"(?:RUNGLASS|HOPSKIP)_\w+", DOCS))
+    assert named == {*VARIABLES, *files, CONFIG_VARIABLE, DATA_DIR_VARIABLE}

@@ -1,0 +1,39 @@
+"""Settings from a TOML file and the environment. Every command imports this, so it imports little."""
+
+from .folders import data_folder, default_key_file, make_private_folder
+from .loading import load_auth_settings, load_settings
+from .sections import (
+    DEFAULT_PORT,
+    MIN_SECRET_BYTES,
+    AuthSettings,
+    BackendSettings,
+    NamespaceSettings,
+    OperationsSettings,
+    ServerSettings,
+    Settings,
+    is_loopback,
+    is_safe_for_keys,
+)
+from .variables import CONFIG_VARIABLE, DATA_DIR_VARIABLE, VARIABLES, setting_name
+
+__all__ = [
+    "CONFIG_VARIABLE",
+    "DATA_DIR_VARIABLE",
+    "DEFAULT_PORT",
+    "MIN_SECRET_BYTES",
+    "VARIABLES",
+    "AuthSettings",
+    "BackendSettings",
+    "NamespaceSettings",
+    "OperationsSettings",
+    "ServerSettings",
+    "Settings",
+    "data_folder",
+    "default_key_file",
+    "is_loopback",
+    "is_safe_for_keys",
+    "load_auth_settings",
+    "load_settings",
+    "make_private_folder",
+    "setting_name",
+]

@@ -1,0 +1,176 @@
+"""Gathers settings from the TOML file and the environment."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from ...core.errors import Misconfigured, did_you_mean, quoted
+from ..quota_policy import QuotaPolicy
+from .folders import data_folder, default_key_file, make_private_folder
+from .secrets import Pointer, point_at_secrets, spellings, with_secrets
+from .sections import (
+    AuthSettings,
+    BackendSettings,
+    NamespaceSettings,
+    OperationsSettings,
+    Section,
+    ServerSettings,
+    Settings,
+)
+from .variables import CONFIG_VARIABLE, VARIABLES
+
+_T = TypeVar("_T")
+
+# An empty secret is a failed shell substitution, and an empty list of origins closes CORS.
+_MEANINGFUL_WHEN_EMPTY = {"auth.secret", "server.cors_origins"}
+_RELATIVE_SQLITE_URL = re.compile(r"(sqlite(?:\+\w+)?:///)(?!/|[A-Za-z]:[/\\]|:memory:|file:|\?)(.+)")
+_SECTIONS: dict[str, type[Section]] = {
+    "backends": BackendSettings,
+    "namespaces": NamespaceSettings,
+    "server": ServerSettings,
+    "auth": AuthSettings,
+    "operations": OperationsSettings,
+}
+_NAMED_SECTIONS = ("backends", "namespaces")
+_WHOLE_SECTIONS: dict[str, Any] = {"quotas": QuotaPolicy, "sources": dict[str, dict[str, Any]]}
+
+
+def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
+    tables = _gather(environ)
+    for _, _, table in _tables_in(tables):
+        table.update(with_secrets(table, environ))
+    backends: dict[str, dict[str, Any]] = tables.get("backends") or {"main": {}}
+    for name, backend in backends.items():
+        if "url" not in backend:
+            if list(backends) != ["main"]:
+                raise Misconfigured(f"The backend {quoted(name)} needs a url.")
+            backend["url"] = f"sqlite:///{_url_path(make_private_folder(data_folder(environ)))}/runglass.db"
+    return msgspec.convert(tables | {"backends": backends}, Settings)
+
+
+def load_auth_settings(environ: Mapping[str, str] = os.environ) -> AuthSettings:
+    """For commands that open no database, and so need no folder made for one."""
+    return msgspec.convert(with_secrets(_gather(environ)["auth"], environ), AuthSettings)
+
+
+def _gather(environ: Mapping[str, str]) -> dict[str, Any]:
+    """The file's tables under the environment's overrides, each value checked where it came from."""
+    file = environ.get(CONFIG_VARIABLE)
+    tables = _read_file(Path(os.path.expanduser(file))) if file else {}
+    for variable, key in VARIABLES.items():
+        if (value := _variable(environ, variable, key)) is not None:
+            *path, name = key.split(".")
+            table = tables
+            for step in path:
+                table = table.setdefault(step, {})
+            table[name] = value
+    tables.setdefault("auth", {}).setdefault("generated_key_file", default_key_file(environ))
+    return tables
+
+
+def _variable(environ: Mapping[str, str], variable: str, key: str) -> object:
+    path = key.split(".")
+    section, name = _SECTIONS[path[0]], path[-1]
+    text = environ.get(variable)
+    if name in section.SECRETS and (file := environ.get(f"{variable}_FILE")):
+        if text:
+            raise Misconfigured(f"Set {variable} or {variable}_FILE, not both.")
+        return Pointer(f"{variable}_FILE", os.path.expanduser(file), is_file=True)
+    if text is None or (not text and key not in _MEANINGFUL_WHEN_EMPTY):
+        return None
+    value = text.replace(",", " ").split() if name == "cors_origins" else text
+    return _checked(value, _key_types(section)[name], variable, strict=False)
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Misconfigured(
+            f"Cannot read the file that {CONFIG_VARIABLE} names, {_shown(file)}: {error.strerror}."
+        ) from None
+    except UnicodeDecodeError:
+        raise Misconfigured(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Misconfigured(f"{file} is not valid TOML: {error}.") from None
+    _check_tables(tables, file)
+    _anchor_paths(tables, file.absolute().parent)
+    for path, section, table in _tables_in(tables):
+        point_at_secrets(table, section.SECRETS, path)
+    return tables
+
+
+def _tables_in(tables: dict[str, Any]) -> Iterator[tuple[str, type[Section], dict[str, Any]]]:
+    for name, section in _SECTIONS.items():
+        if name in _NAMED_SECTIONS:
+            yield from ((f"{name}.{key}", section, table) for key, table in tables.get(name, {}).items())
+        elif name in tables:
+            yield name, section, tables[name]
+
+
+def _shown(file: Path) -> str:
+    # A database URL or the file's text, put here by mistake, may hold a password.
+    return "which should be a path" if re.search("[@=]", str(file)) else str(file)
+
+
+def _check_tables(tables: dict[str, Any], file: Path) -> None:
+    for section, value in tables.items():
+        if section in _WHOLE_SECTIONS:
+            _checked(value, _WHOLE_SECTIONS[section], f"{section} in {file}")
+            continue
+        if section not in _SECTIONS:
+            raise _unknown_key(section, "", _SECTIONS | _WHOLE_SECTIONS, file)
+        table = _checked(value, dict[str, Any], f"{section} in {file}")
+        if section in _NAMED_SECTIONS:
+            for name, named in table.items():
+                _check_table(named, _SECTIONS[section], f"{section}.{name}", file)
+        else:
+            _check_table(table, _SECTIONS[section], section, file)
+
+
+def _check_table(table: object, section: type[Section], path: str, file: Path) -> None:
+    types = _key_types(section)
+    for name, value in _checked(table, dict[str, Any], f"{path} in {file}").items():
+        if name not in types:
+            raise _unknown_key(name, f"{path}.", types, file)
+        _checked(value, types[name], f"{path}.{name} in {file}")
+
+
+def _unknown_key(name: str, prefix: str, known: Mapping[str, object], file: Path) -> Misconfigured:
+    hint = did_you_mean(name, known) or f" Known here: {', '.join(known)}."
+    return Misconfigured(f"{file} has an unknown key, {quoted(prefix + name)}.{hint}")
+
+
+def _checked(value: object, kind: type[_T], where: str, *, strict: bool = True) -> _T:
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        # msgspec names types and bounds, never the value.
+        problem = str(error).replace("`object`", "a table").replace(" | null", "")
+        raise Misconfigured(f"{where} is not valid. {problem}.") from None
+
+
+def _key_types(section: type[Section]) -> dict[str, Any]:
+    pointers = {spelling: str for key in section.SECRETS for spelling in spellings(key)[1:]}
+    return {field.name: field.type for field in msgspec.structs.fields(section)} | pointers
+
+
+def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
+    """A file means the same from any working directory."""
+    for table in (*(table for _, _, table in _tables_in(tables)), *tables.get("sources", {}).values()):
+        if relative := _RELATIVE_SQLITE_URL.fullmatch(str(table.get("url"))):
+            scheme, path = relative.groups()
+            base, path = (Path.home(), path[2:]) if path.startswith("~/") else (folder, path)
+            table["url"] = f"{scheme}{_url_path(base)}/{path}"
+        for name in [name for name in table if name.endswith("_file")]:
+            table[name] = str(folder / os.path.expanduser(str(table[name])))
+
+
+def _url_path(folder: Path) -> str:
+    return re.sub("[%?#]", lambda special: quote(special[0]), folder.as_posix())
