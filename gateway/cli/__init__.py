@@ -3,13 +3,16 @@
 To add a command, define it under its own name in the module of that name.
 """
 
+import os
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from ...core.errors import RunglassError
+from .failures import Exit
 
 # The commands that share another's module.
 _HOUSED_IN = {"demo": "serve", "migrate": "serve"}
@@ -28,11 +31,23 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for name in sorted(_modules()) if self.get_command(ctx, name)]
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:  # click suggests only among commands that are already loaded
+            raise click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx) from None
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except RunglassError as error:
             raise click.ClickException(error.message) from None
+        except BrokenPipeError:
+            # Python flushes standard output once more on its way out, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(Exit.PIPE_CLOSED) from None
 
 
 @click.group(
@@ -40,4 +55,9 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="runglass")
 def main() -> None:
-    """Query workflow runs. Start with `runglass demo`."""
+    """Query workflow runs. Start with `runglass demo`.
+
+    \b
+    For completion in bash (or, with its own name, zsh):
+      eval "$(_RUNGLASS_COMPLETE=bash_source runglass)"
+    """

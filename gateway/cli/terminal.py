@@ -1,7 +1,9 @@
 """Tables and progress for a terminal. Users' text is shown as text, never as markup or control codes."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import contextmanager
+
+import click
 
 
 def inert(value: object) -> str:
@@ -9,19 +11,28 @@ def inert(value: object) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], right_aligned: Collection[int] = ()
+) -> None:
+    """A cell that is already rich's `Text` keeps its style, and its maker must have made it inert."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(Text(inert(heading)), overflow="fold") for heading in headings)
+    columns = (
+        Column(Text(inert(heading)), overflow="fold", justify="right" if n in right_aligned else "left")
+        for n, heading in enumerate(headings)
+    )
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(inert(cell)) for cell in row))
+        table.add_row(*(cell if isinstance(cell, Text) else Text(inert(cell)) for cell in row))
     console = Console()
     if not console.is_terminal:  # a pipe has no edge to fold lines at
         console.width = 100_000
-    console.print(table)
+    with console.capture() as drawn:
+        console.print(table)
+    for line in drawn.get().splitlines():
+        click.echo(line.rstrip())
 
 
 @contextmanager

@@ -1,0 +1,261 @@
+"""The way to a running gateway. Whatever an answer admits about itself is said on standard error."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import click
+
+from ...core.access import EVERY_NAMESPACE, Permission
+from ...core.errors import InvalidQuery, Unauthenticated, quoted
+from ...core.limits import MAX_PAGE_SIZE
+from ..settings import DEFAULT_PORT, is_loopback, load_auth_settings
+from .failures import Exit, Failure, Mistake, mistake_in
+from .terminal import inert
+
+Json = dict[str, Any]
+
+LOCAL_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+PAGE_FIELDS = "pageInfo { hasNextPage endCursor } freshness { complete missingShards }"
+DEGRADED_FIELDS = "degraded { key staleCount unparseableCount }"
+
+_MINTED_SECONDS = 60
+_CONNECT_SECONDS = 10
+_BEARER_TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
+_TRY_QUERY = """query ($namespace: String, $namespaces: [String!], $query: String) {
+  executions(namespace: $namespace, namespaces: $namespaces, query: $query, first: 0) { __typename }
+}"""
+
+
+class Client:
+    def __init__(self, url: str | None, token: str | None, namespaces: Sequence[str] = ()) -> None:
+        import httpx2
+
+        self.endpoint = _endpoint(url or LOCAL_URL)
+        self.namespaces = list(dict.fromkeys(namespaces))
+        self.mints_tokens = not token
+        self.minted_permission = Permission.READ
+        self.is_incomplete = False
+        self._token = token and token.strip()
+        self._said: set[str] = set()
+        is_local = is_loopback(self.endpoint)
+        if self.mints_tokens and not is_local:
+            raise Mistake("A gateway on another host needs a token: give --token, or set RUNGLASS_TOKEN.")
+        if token and not _BEARER_TOKEN.fullmatch(token.strip()):
+            raise Mistake("The token holds characters that no token has. Give it alone, without 'Bearer'.")
+        # A transport of our own turns the environment's proxies off, and keeps its certificates.
+        # Reads have no time limit here, as the gateway has its own.
+        self._http = httpx2.Client(
+            transport=httpx2.HTTPTransport() if is_local else None,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def token(self) -> str:
+        """Minted afresh each time, so that a long export outlives none."""
+        if self._token:
+            return self._token
+        from ..auth import mint_token
+
+        return mint_token(
+            load_auth_settings(),
+            namespaces=[EVERY_NAMESPACE],
+            permissions=[self.minted_permission],
+            subject="cli",
+            ttl_seconds=_MINTED_SECONDS,
+            default_namespace=self.namespaces[0] if len(self.namespaces) == 1 else None,
+        )
+
+    def answer(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
+        """The whole answer, errors and all. The document may use $namespace and $namespaces."""
+        answer = self._post(document, variables, operation_name)
+        # This refusal comes before anything runs, so even a mutation is safe to send again.
+        if not self.namespaces and "data" not in answer and _lacks_namespace(answer):
+            self.namespaces = [self._only_namespace()]
+            answer = self._post(document, variables, operation_name)
+        return answer
+
+    def data(self, document: str, variables: Json, texts: Sequence[str] = ()) -> Json:
+        """`texts` are the request's texts in the query language, to show a mistake in."""
+        answer = self.answer(document, variables)
+        if errors := answer.get("errors"):
+            raise self.failure(errors[0], texts)
+        return answer["data"]
+
+    def nodes(
+        self, document: str, variables: Json, most: int | None, texts: Sequence[str] = ()
+    ) -> Iterator[Json]:
+        """The nodes of the connection aliased `page`, asking for one past `most` to tell if more follow."""
+        paging: Json = {"first": min(most + 1, MAX_PAGE_SIZE) if most else MAX_PAGE_SIZE, "after": None}
+        while True:
+            page = self.data(document, paging | variables, texts)["page"]
+            yield from self.read(page)
+            if not (cursor := next_cursor(page)):
+                return
+            paging["after"] = cursor
+
+    def read(self, page: Json) -> list[Json]:
+        self.heed(page)
+        for node in page["nodes"]:
+            self.heed(node)
+        return page["nodes"]
+
+    def heed(self, part: Json) -> None:
+        """Says what one object of an answer admits."""
+        match part.get("freshness"):
+            case {"complete": False} | {"missingShards": [_, *_]}:
+                self.is_incomplete = True
+                missing = ", ".join(part["freshness"].get("missingShards", ())) or "a store"
+                self.say(f"The answer is incomplete: {missing} did not answer.")
+            case _:
+                pass
+        match part:
+            case {"degraded": [{"key": str(), "staleCount": _, "unparseableCount": _}, *_]}:
+                for each in part["degraded"]:
+                    self.say(
+                        f"Values of {quoted(each['key'])} that take no part, in the whole namespace: "
+                        f"{each['unparseableCount']} unparseable, {each['staleCount']} stale."
+                    )
+            case {"degraded": [_, *_]}:
+                self.say("Stale or unparseable values take no part in the answer.")
+            case {"estimated": [_, *_]}:
+                self.say("Some distinct counts are estimates, with a standard error of 0.8%.")
+            case _:
+                pass
+
+    def say(self, note: str) -> None:
+        if note not in self._said:
+            self._said.add(note)
+            click.echo(inert(note), err=True)
+
+    def failure(self, error: Json, texts: Sequence[str] = ()) -> Failure:
+        message, details = inert(error["message"]), _details(error)
+        if details.get("code") == Unauthenticated.code and self.mints_tokens:
+            return Failure(
+                f"{message}\nThe token was minted from the local settings, and this gateway has other keys. "
+                "Give one of its tokens with --token, or set RUNGLASS_TOKEN."
+            )
+        if details.get("code") != InvalidQuery.code:
+            return Failure(message)
+        if "position" in details and (text := self._text_at_fault(error, texts)):
+            return mistake_in(text, details["position"], message)
+        return Mistake(message)
+
+    def _text_at_fault(self, error: Json, texts: Sequence[str]) -> str | None:
+        if len(texts) == 1:
+            return texts[0]
+        # An error does not say which of several texts it is about, so each is tried alone.
+        for text in texts:
+            errors = self._post(_TRY_QUERY, {"query": text}).get("errors", ())
+            if any(each["message"] == error["message"] for each in errors):
+                return text
+        return None
+
+    def _only_namespace(self) -> str:
+        answer = self._post("{ namespaces { name } }", {})
+        if errors := answer.get("errors"):
+            raise self.failure(errors[0])
+        match [each["name"] for each in answer["data"]["namespaces"]]:
+            case [name]:
+                return name
+            case []:
+                raise Failure("The gateway has no namespace yet. Store some events with `runglass ingest`.")
+            case names:
+                shown = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
+                raise Mistake(f"Choose a namespace with --namespace: {inert(shown)}.")
+
+    def _post(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
+        import httpx2
+
+        where = {"namespaces": self.namespaces} if len(self.namespaces) > 1 else {}
+        where = {"namespace": self.namespaces[0]} if len(self.namespaces) == 1 else where
+        request = {"query": document, "variables": where | variables, "operationName": operation_name}
+        headers = {"Authorization": f"Bearer {self.token()}", "Content-Type": "application/json"}
+        try:
+            # Escaped to ASCII, since an argument may hold bytes that are not text.
+            response = self._http.post(self.endpoint, content=json.dumps(request), headers=headers)
+        except httpx2.RequestError as error:
+            hint = " Start one with `runglass serve`, or give --url." * self.endpoint.startswith(LOCAL_URL)
+            reason = inert(str(error).rstrip(".") or type(error).__name__)
+            raise Failure(f"No answer from a gateway at {self.endpoint}: {reason}.{hint}") from None
+        try:
+            answer: Any = response.json()
+        except ValueError:
+            answer = None
+        match answer:
+            case {"errors": [{"message": str()}, *_]} | {"data": {}}:
+                return cast(Json, answer)
+            case _:
+                raise Failure(f"{self.endpoint} gave HTTP {response.status_code}, and no GraphQL answer.")
+
+
+def next_cursor(page: Json) -> str | None:
+    return page["pageInfo"]["endCursor"] if page["pageInfo"]["hasNextPage"] else None
+
+
+def _details(error: Json) -> Json:
+    return error.get("extensions") or {}
+
+
+def _lacks_namespace(answer: Json) -> bool:
+    return answer["errors"][0]["message"].startswith("Give a namespace")
+
+
+def _endpoint(url: str) -> str:
+    import httpx2
+
+    try:
+        parts = httpx2.URL(url)
+        is_valid = parts.scheme in ("http", "https") and parts.host and 0 < (parts.port or 80) < 2**16
+        if is_valid and not (parts.userinfo or parts.query or parts.fragment):
+            return str(parts).rstrip("/").removesuffix("/graphql") + "/graphql"
+    except (httpx2.InvalidURL, ValueError):
+        pass
+    raise Mistake("Write the URL like https://runglass.example.com, with no user name, password or query.")
+
+
+def namespace_option(*, several: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def at_most_one(_context: click.Context, _option: click.Parameter, names: Sequence[str]) -> Sequence[str]:
+        if len(names) > 1 and not several:
+            raise click.BadParameter("this command takes one.")
+        return names
+
+    return click.option(
+        "-n",
+        "--namespace",
+        "namespaces",
+        metavar="NS",
+        multiple=True,
+        callback=at_most_one,
+        help="By default the token's, or the only one there is." + " Repeat it to merge several." * several,
+    )
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that find a gateway, and passes a `client`."""
+
+    @click.option(
+        "--url", metavar="URL", envvar="RUNGLASS_URL", show_envvar=True, help=f"By default {LOCAL_URL}."
+    )
+    @click.option(
+        "--token",
+        metavar="TOKEN",
+        envvar="RUNGLASS_TOKEN",
+        show_envvar=True,
+        help="By default one is minted from the local settings, for a gateway on this machine only.",
+    )
+    @functools.wraps(command)
+    def run(url: str | None, token: str | None, namespaces: Sequence[str] = (), **options: Any) -> None:
+        client = Client(url, token, namespaces)
+        try:
+            command(client=client, **options)
+        finally:
+            client.close()
+        if client.is_incomplete:
+            raise SystemExit(Exit.INCOMPLETE)
+
+    return run

@@ -1,0 +1,91 @@
+"""`runglass executions`."""
+
+from collections.abc import Sequence
+
+import click
+
+from ...core.query import Field
+from .cells import Cell, kind_of
+from .client import DEGRADED_FIELDS, PAGE_FIELDS, Client, Json, connected, namespace_option
+from .output import Column, Output, View, listing, member_column
+
+_HEADINGS = {
+    Field.WORKFLOW_ID: "Workflow",
+    Field.WORKFLOW_TYPE: "Type",
+    Field.STARTED_AT: "Started",
+    Field.DURATION_MS: "Duration",
+}
+_BY_NAME = {field.label[0].upper() + field.label[1:]: field for field in Field}
+FIELD_COLUMNS = {
+    field: member_column(field.label, _HEADINGS.get(field, name), kind_of(field))
+    for name, field in _BY_NAME.items()
+}
+EXECUTION_FIELDS = " ".join(field.label for field in Field)
+ATTRIBUTE_FIELDS = "key raw value { type text }"
+
+_AT_A_GLANCE = (Field.WORKFLOW_ID, Field.WORKFLOW_TYPE, Field.STATUS, Field.STARTED_AT, Field.DURATION_MS)
+_LIST = f"""query (
+  $namespace: String, $namespaces: [String!], $query: String, $first: Int, $after: String,
+  $keys: [String!], $hasKeys: Boolean!
+) {{
+  page: executions(
+    namespace: $namespace, namespaces: $namespaces, query: $query, first: $first, after: $after
+  ) {{
+    nodes {{ {EXECUTION_FIELDS} attributes(keys: $keys) @include(if: $hasKeys) {{ {ATTRIBUTE_FIELDS} }} }}
+    {PAGE_FIELDS} {DEGRADED_FIELDS}
+  }}
+}}"""
+
+
+@click.command()
+@click.argument("query", default="")
+@click.option(
+    "-c",
+    "--column",
+    "fields",
+    metavar="FIELD",
+    type=click.Choice(list(_BY_NAME), case_sensitive=False),
+    multiple=True,
+    help="Add a field to the table, such as LastEventAt. JSON and CSV have them all.",
+)
+@click.option("-a", "--attribute", "keys", metavar="KEY", multiple=True, help="Add an attribute as a column.")
+@namespace_option(several=True)
+@listing(default_limit=50)
+@connected
+def executions(
+    client: Client, output: Output, query: str, fields: Sequence[str], keys: Sequence[str]
+) -> None:
+    """List the executions that match QUERY, newest first.
+
+    \b
+    Examples:
+      runglass executions 'Status = failed AND StartedAt > now - 1d'
+      runglass executions 'NOT IsTerminal ORDER BY StartedAt' --limit 5
+      runglass executions 'NOT IsTerminal AND LastEventAt < now - 1h' -c LastEventAt
+      runglass executions 'Region = eu' -a Customer -a OrderTotal --all --csv > eu.csv
+    """
+    variables = {"query": query, "keys": keys, "hasKeys": bool(keys)}
+    view = execution_view([_BY_NAME[name] for name in fields], keys, len(client.namespaces) > 1)
+    output.show(view, client.nodes(_LIST, variables, output.limit, [query]))
+
+
+def execution_view(fields: Sequence[Field], keys: Sequence[str], is_merged: bool) -> View:
+    attributes = [_attribute_column(key) for key in dict.fromkeys(keys)]
+    shown = dict.fromkeys([*[Field.NAMESPACE] * is_merged, *_AT_A_GLANCE, *fields])
+    optional = {Field.WORKFLOW_TYPE, Field.STARTED_AT, Field.DURATION_MS} - set(fields)
+    table = [FIELD_COLUMNS[field]._replace(gives_way=field in optional) for field in shown] + attributes
+    if Field.ID not in shown:
+        table.append(FIELD_COLUMNS[Field.ID]._replace(gives_way=True))
+    return View("executions", table, [*FIELD_COLUMNS.values(), *attributes])
+
+
+def attribute_cell(attribute: Json) -> Cell:
+    return Cell.of_value(attribute["value"]) or Cell(attribute["raw"])
+
+
+def _attribute_column(key: str) -> Column:
+    def read(node: Json) -> Cell | None:
+        return next((attribute_cell(each) for each in node["attributes"] if each["key"] == key), None)
+
+    name = f"`{key}`" if any(key == field.label for field in Field) else key
+    return Column(name, key, read)

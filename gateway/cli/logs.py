@@ -1,0 +1,62 @@
+"""`runglass logs`."""
+
+from collections.abc import Iterator
+
+import click
+
+from ...core.errors import quoted
+from ...core.instants import EARLIEST, LATEST, format_instant, from_epoch_ms
+from .client import PAGE_FIELDS, Client, Json, connected
+from .events import EVENT_VIEW, FIRST_EVENTS, RUN_COLUMN, history
+from .failures import Failure
+from .output import Output, listing
+
+LOG_VIEW = EVENT_VIEW._replace(table=[RUN_COLUMN._replace(gives_way=True), *EVENT_VIEW.table])
+
+_RUNS = f"""query ($namespace: String, $runs: Filter, $where: EventFilter, $first: Int, $after: String) {{
+  page: executions(
+    namespace: $namespace, where: $runs, first: $first, after: $after,
+    orderBy: [{{field: STARTED_AT}}, {{field: RUN_NUMBER}}, {{field: ID}}]
+  ) {{ nodes {{ id workflowId historyComplete {FIRST_EVENTS} }} {PAGE_FIELDS} }}
+}}"""
+_RUNS_A_PAGE = 25
+_WORKFLOW = "query ($namespace: String, $id: String!) { workflow(namespace: $namespace, id: $id) { id } }"
+
+
+@click.command()
+@click.argument("target", metavar="NS:WORKFLOW")
+@click.option(
+    "--since-ms",
+    metavar="MS",
+    type=click.IntRange(EARLIEST // 1_000, LATEST // 1_000),
+    help="Only events at or after this time, in milliseconds since the Unix epoch.",
+)
+@listing(default_limit=1_000)
+@connected
+def logs(client: Client, output: Output, target: str, since_ms: int | None) -> None:
+    """List the events of all of a workflow's executions.
+
+    The oldest execution comes first, and each one's events are in order of sequence. The namespace ends at
+    the first colon, so a workflow id may hold more.
+
+    \b
+    Examples:
+      runglass logs orders:order-1001
+      runglass logs billing:meter-1001 --since-ms 1794657600000 --all
+    """
+    namespace, _, workflow_id = target.partition(":")
+    if not (namespace and workflow_id):
+        raise click.BadParameter("write it like orders:order-1001.", param_hint="NS:WORKFLOW")
+    client.namespaces = [namespace]
+    where = None if since_ms is None else {"at": {"gte": format_instant(from_epoch_ms(since_ms))}}
+    output.show(LOG_VIEW, workflow_history(client, workflow_id, where))
+
+
+def workflow_history(client: Client, workflow_id: str, where: Json | None) -> Iterator[Json]:
+    runs = {"workflowId": {"eq": workflow_id}} | ({"hasEvent": where} if where else {})
+    found_any = False
+    for run in client.nodes(_RUNS, {"runs": runs, "where": where, "first": _RUNS_A_PAGE}, None):
+        found_any = True
+        yield from history(client, run, where)
+    if not (found_any or client.is_incomplete or client.data(_WORKFLOW, {"id": workflow_id})["workflow"]):
+        raise Failure(f"There is no workflow {quoted(workflow_id)}.")
