@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
-from . import durable, explorer, hopskip, noetl
+from . import durable, explorer, hopskip, noetl, rpc
 from .disconnects import CancelOnDisconnect
 from .graphql_route import graphql_endpoint
 from .ingest_route import ingest_endpoint
@@ -39,6 +39,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
         *map(EndpointRoute, (*durable.endpoints, *hopskip.endpoints, *noetl.endpoints)),
+        *rpc.routes,
         *explorer.routes,
     ]
     return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)

@@ -8,6 +8,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from ..core.errors import Misconfigured
+from . import rpc
 from .app import create_app
 from .services import start_services
 from .settings import Settings
@@ -38,12 +39,16 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(listener: socket.socket, settings: Settings, workers: int = 1) -> None:
+def run(
+    listener: socket.socket, settings: Settings, workers: int = 1, rpc_listener: socket.socket | None = None
+) -> None:
+    sockets = [listener, rpc_listener] if rpc_listener else [listener]
     config = uvicorn.Config(
         # A worker is a fresh process, which imports the application and loads the settings for itself.
         (lambda: create_app(settings)) if workers == 1 else f"{create_app.__module__}:create_app",
         factory=True,
         workers=workers,
+        http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else "auto",
         lifespan="on",
         log_level="warning",
         access_log=False,
@@ -52,6 +57,6 @@ def run(listener: socket.socket, settings: Settings, workers: int = 1) -> None:
     )
     if workers == 1:
         with suppress(KeyboardInterrupt):  # uvicorn raises Ctrl+C again once it has stopped cleanly
-            uvicorn.Server(config).run([listener])
+            uvicorn.Server(config).run(sockets)
     else:
-        Multiprocess(config, sockets=[listener]).run()
+        Multiprocess(config, sockets=sockets).run()

@@ -19,6 +19,7 @@ from .enums import AttributeType, Direction
 from .executions import EventConnection, Execution, ExecutionConnection, Workflow, WorkflowConnection
 from .filters import EventsDirection, EventsWhere, OrderBy, Where
 from .paging import Listed
+from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
 from .scalars import SCALARS
 
 
@@ -166,6 +167,28 @@ class Query:
         first: First = 100,
     ) -> Sequence[attributes.RegistryChange]:
         return await info.context.catalogue(namespace).journal(key, given(first, 100))
+
+    @strawberry.field(
+        description="Tries one test on one key. The keys `namespace`, `workflow`, `event_type` and "
+        "`physical_ms` mean Hopskip's built-in fields here."
+    )
+    async def preview_attribute(
+        self,
+        info: Info,
+        *,
+        namespace: NamespaceName = None,
+        key: AttributeKey,
+        op: Annotated[PreviewOperator, argument("An unregistered key allows only EQ and EXISTS.")],
+        value: Annotated[
+            str | None, argument("As text; a time in epoch milliseconds. None for EXISTS.")
+        ] = None,
+        first: Annotated[int | None, argument("The most matches to return: 1 to 1,000.")] = DEFAULT_LIMIT,
+    ) -> AttributePreview | None:
+        context = info.context
+        scope = context.grant.scope(namespace)
+        return await preview(
+            context.store, scope, context.allowance, key, op, value, given(first, DEFAULT_LIMIT)
+        )
 
 
 @strawberry.type(description="Changes to the attribute registry. Each needs the scope `admin`.")

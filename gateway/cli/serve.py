@@ -1,6 +1,7 @@
 """`runglass serve`, `runglass migrate` and `runglass demo`."""
 
 import asyncio
+from contextlib import nullcontext
 
 import click
 
@@ -20,15 +21,23 @@ _port = click.option(
 @_host
 @_port
 @click.option("--workers", type=click.IntRange(min=1), default=1, show_default=True, help="Server processes.")
-def serve(host: str, port: int, workers: int) -> None:
+@click.option("--rpc-port", type=click.IntRange(0, 65535), help="Also serve native gRPC, on this port.")
+def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
     """Serve the API at /graphql, and the explorer at /graphiql."""
-    from .. import server
+    from .. import rpc, server
 
     settings = load_settings()
+    if rpc_port is not None:
+        rpc.require_extra()
     server.check_before_start(settings)
-    with server.listen(host, port) as listener:
+    with (
+        server.listen(host, port) as listener,
+        nullcontext() if rpc_port is None else server.listen(host, rpc_port) as rpc_listener,
+    ):
         click.echo(f"Runglass is serving {server.url_of(listener)}/graphql", err=True)
-        server.run(listener, settings, workers)
+        if rpc_listener:
+            click.echo(f"Native gRPC is at {server.url_of(rpc_listener)}", err=True)
+        server.run(listener, settings, workers, rpc_listener)
 
 
 @click.command()

@@ -1,5 +1,5 @@
 """Hopskip's routes."""
 
-from ..rest import Endpoint
+from .routes import endpoints
 
-endpoints: list[Endpoint] = []
+__all__ = ["endpoints"]

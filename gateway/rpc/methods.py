@@ -1,0 +1,138 @@
+"""Turns RPC messages into Hopskip's operations, and their answers and refusals back.
+
+The message classes are built from descriptors.binpb, which protoc makes from the .proto files beside it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+from connectrpc.code import Code
+from connectrpc.errors import ConnectError
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
+from connectrpc.server import ConnectASGIApplication, Endpoint
+from protobuf import DescMessage, DescMethod, DescService
+from protobuf.wkt import FileDescriptorSet
+from starlette.requests import HTTPConnection
+from starlette.types import Message, Receive, Scope, Send
+
+from ...core.errors import RunglassError
+from ..hopskip import registry, requests
+from ..hopskip.caller import Caller
+from ..hopskip.responses import Refusal
+from ..hopskip.structured import query_workflows
+from ..http import BODY_SECONDS
+
+log = logging.getLogger(__name__)
+
+_DESCRIPTORS = FileDescriptorSet.from_binary(
+    Path(__file__).with_name("descriptors.binpb").read_bytes()
+).to_registry()
+_REFUSAL = cast(DescMessage, _DESCRIPTORS.message("hopskip.console.v1.Refusal")).type
+_METHODS = {
+    f"/{service.type_name}/{method.name}": method
+    for service in _DESCRIPTORS
+    if isinstance(service, DescService)
+    for method in service.methods
+}
+_CODES = {
+    400: Code.INVALID_ARGUMENT,
+    401: Code.UNAUTHENTICATED,
+    403: Code.PERMISSION_DENIED,
+    429: Code.RESOURCE_EXHAUSTED,
+    503: Code.UNAVAILABLE,
+    504: Code.DEADLINE_EXCEEDED,
+}
+
+
+async def _query(caller: Caller, message: Any) -> object:
+    answer = await query_workflows(caller, message.namespace, message.query_json)
+    return {"result_json": msgspec.json.encode(answer.result), "freshness": answer.freshness}
+
+
+def _preview(caller: Caller, message: Any) -> Awaitable[object]:
+    members = {name: getattr(message, name) for name in ("namespace", "key", "op")}
+    if message.has_field("limit"):
+        members["limit"] = message.limit
+    # Bytes that are not UTF-8 become text that no stored value equals.
+    value = message.value.decode(errors="surrogateescape") if message.has_field("value") else None
+    request = msgspec.structs.replace(requests.convert(members, requests.PreviewRequest), value=value)
+    return registry.preview_predicate(caller, request)
+
+
+def _taking(
+    shape: type[msgspec.Struct], operation: Callable[[Caller, Any], Awaitable[object]]
+) -> Callable[[Caller, Any], Awaitable[object]]:
+    def run(caller: Caller, message: Any) -> Awaitable[object]:
+        members = {name: getattr(message, name) for name in shape.__struct_fields__}
+        return operation(caller, requests.convert(members, shape))
+
+    return run
+
+
+_OPERATIONS = {
+    "QueryWorkflows": _query,
+    "ListSearchAttributeTypes": _taking(requests.NamespaceRequest, registry.list_types),
+    "RegisterSearchAttributeType": _taking(requests.RegisterRequest, registry.register_type),
+    "ReprojectSearchAttribute": _taking(requests.KeyRequest, registry.reproject),
+    "QuerySearchAttribute": _preview,
+}
+
+
+async def _call(connection: HTTPConnection, method: DescMethod, message: object, _: object) -> object:
+    try:
+        answer = await _OPERATIONS[method.name](await Caller.of(connection), message)
+        # The messages have the fields of the HTTP answers, and protobuf's JSON reads decimal strings.
+        return method.output.type.from_json(msgspec.json.encode(answer))
+    except RunglassError as refusal:
+        error = refusal
+    except Exception:  # the library would send the exception's own text
+        log.exception("An RPC failed")
+        error = RunglassError("Something went wrong in Runglass. The server's log has the details.")
+    detail = _REFUSAL(refusal_json=msgspec.json.encode(Refusal.of(error)))
+    raise ConnectError(_CODES.get(error.status, Code.INTERNAL), error.message, [detail])
+
+
+def _endpoints(connection: HTTPConnection) -> dict[str, Any]:
+    return {
+        path: Endpoint.unary(
+            MethodInfo(
+                name=method.name,
+                service_name=method.parent.type_name,
+                input=method.input.type,
+                output=method.output.type,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            ),
+            partial(_call, connection, method),
+        )
+        for path, method in _METHODS.items()
+    }
+
+
+class _Application(ConnectASGIApplication[HTTPConnection]):
+    """One for each request, as the library does not pass the ASGI scope on to a method."""
+
+    @property
+    def path(self) -> str:
+        return "/"
+
+
+async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+    give_up_at = asyncio.get_running_loop().time() + BODY_SECONDS
+
+    async def receive_in_time() -> Message:
+        try:
+            async with asyncio.timeout_at(give_up_at):
+                return await receive()
+        except TimeoutError:
+            raise ConnectError(Code.DEADLINE_EXCEEDED, "The request took too long to arrive.") from None
+
+    application: Any = _Application(
+        service=HTTPConnection(scope), endpoints=_endpoints, read_max_bytes=requests.MAX_REQUEST_BYTES
+    )
+    await application(scope, receive_in_time, send)
