@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from ..core.access import Permission, Scope
 from ..core.attributes import KeyReport, RegistryChange, check_key, merge_reports
 from ..core.check import check_page_size
-from ..core.errors import InvalidQuery, Unavailable, did_you_mean, quoted
+from ..core.errors import DeadlineExceeded, InvalidQuery, Unavailable, did_you_mean, quoted
 from ..core.placement import Shard
 from ..core.values import AttributeType
 from . import registry
@@ -125,7 +125,7 @@ class Catalogue:
         changed = await self._cluster.write(self._shards[0], work, create=create)
         try:
             await spread_changes(self._cluster, self._shards)
-        except Unavailable as error:
+        except (Unavailable, DeadlineExceeded) as error:
             raise Unavailable(
                 f"The registry is saved, and will reach every shard when it can. {error.message}"
             ) from None
@@ -158,7 +158,11 @@ async def _catch_up(cluster: Cluster, first: Shard, shard: Shard) -> None:
         return share.registry_changes
 
     allowance = cluster.own_allowance()
-    (held,) = (await cluster.read([shard], changes_held, allowance)).results
+    try:
+        async with asyncio.timeout(cluster.shard_timeout_ms / 1_000):
+            (held,) = (await cluster.read([shard], changes_held, allowance)).results
+    except TimeoutError:
+        raise Unavailable(f"Shard {shard.backend} does not answer.") from None
     (owed,) = (
         await cluster.read(
             [first], lambda transaction, share: registry.changes_after(transaction, share, held), allowance

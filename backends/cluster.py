@@ -78,7 +78,7 @@ class Cluster:
         # The home of the namespaces that the settings do not name.
         implied = [name for name in self.backends if name == DEFAULT_BACKEND or len(backends) == 1]
         self.default_placement = placements.get(EVERY_NAMESPACE, implied)
-        self._shard_timeout_ms = shard_timeout_ms
+        self.shard_timeout_ms = shard_timeout_ms
 
     def shards(self, namespace: str) -> list[Shard]:
         if backends := self.placements.get(namespace, self.default_placement):
@@ -89,17 +89,14 @@ class Cluster:
 
     async def unlisted_namespaces(self, allowance: Allowance) -> set[str]:
         """Those that have been written to, and that the settings do not name."""
-        written = sa.select(namespaces.c.name)
-        for backend in self.default_placement:  # each of them knows them all
-            try:
-                rows = await self.backends[backend].query(
-                    lambda transaction: transaction.fetch(written), allowance
-                )
-                return {row.name for row in rows} - self.placements.keys()
-            except Unavailable:
-                if backend == self.default_placement[-1]:
-                    raise
-        return set()
+        written = sa.select(namespaces.c.name).where(namespaces.c.state != State.ABANDONED.value)
+        # Each of them knows them all, so one answer is enough.
+        found, failures = await self.survey(
+            "", self.default_placement, lambda transaction, _: transaction.fetch(written), allowance
+        )
+        if failures and not found:
+            raise next(iter(failures.values()))
+        return {row.name for rows in found.values() for row in rows} - self.placements.keys()
 
     def own_allowance(self) -> Allowance:
         """For a read that is no tenant's query."""
@@ -146,26 +143,35 @@ class Cluster:
             _check_ownership(shard, share)
             if share.state is State.LEAVING:
                 raise Unavailable("The namespace is being moved, and takes no writes until that is done.")
-            if create and share.state is not State.ACTIVE:
+            if share.state is not State.ACTIVE and not is_prepared:
                 raise _Unclaimed(shard.namespace)
             return await work(transaction, share)
 
-        backend = self.backends[shard.backend]
+        backend, is_prepared = self.backends[shard.backend], False
         try:
             return await backend.write(shard.namespace, checked)
         except _Unclaimed:
-            await self._create(shard.namespace)
+            if create:
+                await self._create(shard.namespace)
+            else:  # fails if the store is not the namespace's home
+                await self.read([shard], share_of, self.own_allowance())
+            is_prepared = not create
             return await backend.write(shard.namespace, checked)
 
     async def shares(self, name: str, allowance: Allowance) -> dict[str, Namespace]:
         """What each backend that answers holds of the namespace, whatever the settings say."""
+        return (await self.survey(name, list(self.backends), share_of, allowance))[0]
 
-        async def share_of(_: Transaction, share: Namespace) -> Namespace:
-            return share
-
-        everywhere = [Shard(name, backend, 0, 0) for backend in self.backends]
-        replies = await self._scatter(everywhere, share_of, allowance, checked=False)
-        return {reply.shard.backend: reply.share for reply in replies if reply.share and not reply.failure}
+    async def survey(
+        self, name: str, backends: Sequence[str], work: NamespaceWork[Result], allowance: Allowance
+    ) -> tuple[dict[str, Result], dict[str, RunglassError]]:
+        """The results and the failures by backend, with no check of what each one owns."""
+        everywhere = [Shard(name, backend, 0, 0) for backend in backends]
+        replies = await self._scatter(everywhere, work, allowance, checked=False)
+        return (
+            {reply.shard.backend: reply.results[0] for reply in replies if not reply.failure},
+            {reply.shard.backend: reply.failure for reply in replies if reply.failure},
+        )
 
     async def _out_of_step(
         self, replies: Sequence[_Reply[Result]], allowance: Allowance
@@ -173,9 +179,11 @@ class Cluster:
         """The shards that answered, but lack the namespace or a change to its registry."""
         found: list[tuple[_Reply[Result], Unavailable]] = []
         shares = [(reply, reply.share) for reply in replies if reply.share and not reply.failure]
+        unseen = {share.name for _, share in shares if not share.id}
+        objections = {name: await self._why_not_new(name, allowance) for name in unseen}
         for reply, share in shares:
             if not share.id:
-                if failure := await self._why_not_new(share.name, allowance):
+                if failure := objections[share.name]:
                     found.append((reply, failure))
             elif any(
                 other.name == share.name and other.registry_changes > share.registry_changes
@@ -186,16 +194,24 @@ class Cluster:
                 )
         return found
 
-    async def _why_not_new(self, name: str, allowance: Allowance) -> Misplaced | None:
+    async def _why_not_new(self, name: str, allowance: Allowance) -> Unavailable | None:
         """A store with no share of a namespace is its rightful home only if no store has served it."""
-        if len(self.backends) > 1:
-            for backend, share in (await self.shares(name, allowance)).items():
-                if share.state not in (None, State.CLAIMED):
-                    return Misplaced(
-                        f"This store holds none of {quoted(name)}, but backend {quoted(backend)} records "
-                        f"that it lives on {', '.join(share.layout)}. Check the backends' URLs, and the "
-                        "namespace's list of them."
-                    )
+        if len(self.backends) == 1:
+            return None
+        shares = await self.shares(name, allowance)
+        for backend, share in sorted(shares.items(), key=lambda item: -item[1].placement_epoch):
+            if share.state not in (None, State.CLAIMED):
+                verb = "is being moved to" if share.state is State.ARRIVING else "lives on"
+                return Misplaced(
+                    f"This store holds none of {quoted(name)}, but backend {quoted(backend)} records "
+                    f"that it {verb} {', '.join(share.layout)}. Check the backends' URLs, and the "
+                    "namespace's list of them."
+                )
+        # An empty store may have taken a shard's place, and only the other shards could tell.
+        if silent := [shard.backend for shard in self.shards(name) if shard.backend not in shares]:
+            return Unavailable(
+                f"Whether {quoted(name)} is new cannot be told until backend {quoted(silent[0])} answers."
+            )
         return None
 
     async def _create(self, name: str) -> None:
@@ -210,6 +226,8 @@ class Cluster:
                     name,
                     lambda transaction, _, shard=shard: claim(transaction, shard, layout, 1, State.CLAIMED),
                 )
+        elif not isinstance(failure, Misplaced):
+            raise failure
         for shard in shards:
 
             async def confirm(_: Transaction, share: Namespace, shard: Shard = shard) -> None:
@@ -238,7 +256,7 @@ class Cluster:
                 for task in done:
                     task.result()
                     if asking[task].failure is None:  # a shard is slow only beside one that is not
-                        patience = self._shard_timeout_ms / 1_000
+                        patience = self.shard_timeout_ms / 1_000
                 if not done:
                     break
         finally:
@@ -271,7 +289,7 @@ class Cluster:
             reply.refusal = error
 
     def _too_slow(self) -> Unavailable:
-        return Unavailable(f"It was still working {self._shard_timeout_ms:,} ms after the other shards.")
+        return Unavailable(f"It was still working {self.shard_timeout_ms:,} ms after the other shards.")
 
 
 def _check_ownership(shard: Shard, share: Namespace) -> None:
@@ -285,8 +303,13 @@ def _check_ownership(shard: Shard, share: Namespace) -> None:
     if (share.first_hash, share.last_hash) != (shard.first_hash, shard.last_hash):
         raise Misplaced(
             f"The settings give backend {quoted(shard.backend)} other hashes of {name} than it owns: the "
-            f"namespace was placed on {layout}, in that order. Restore that list, or use `runglass move`."
+            f"namespace lives on {layout}, in that order. Give it that list in the settings and restart, or "
+            "use `runglass move`."
         )
+
+
+async def share_of(_: Transaction, share: Namespace) -> Namespace:
+    return share
 
 
 async def _activate(transaction: Transaction, share: Namespace) -> None:

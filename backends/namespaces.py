@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -28,7 +29,9 @@ class State(StrEnum):
     ACTIVE = "active"
     LEAVING = "leaving"  # read only, while it is copied
     ARRIVING = "arriving"  # a copy that is not yet served
-    MOVED = "moved"  # its layout names where the namespace went
+    MOVED = "moved"  # empty; its layout names where the namespace went
+    RETIRED = "retired"  # the original of a finished copy, until it has been deleted
+    ABANDONED = "abandoned"  # a copy that was given up; its row stays, so that no epoch is used twice
 
 
 SERVED = (State.CLAIMED, State.ACTIVE, State.LEAVING)
@@ -59,6 +62,11 @@ class Namespace:
         return namespaces.update().where(namespaces.c.id == self.id).values(**values)
 
 
+def shares_named(name: str) -> sa.Select[*tuple[Any, ...]]:
+    """Oldest first, so that writers lock them in one order."""
+    return namespaces.select().where(namespaces.c.name == name).order_by(namespaces.c.placement_epoch)
+
+
 async def claim(transaction: Transaction, shard: Shard, layout: list[str], epoch: int, state: State) -> None:
     """Does nothing where the store already has a share of the namespace at this epoch."""
     row = {
@@ -80,9 +88,12 @@ class Directory:
         self, transaction: Transaction, name: str, lock: bool, epoch: int | None = None
     ) -> Namespace:
         """The share at the given placement epoch; by default the one that is served, or else the newest."""
-        statement = namespaces.select().where(namespaces.c.name == name)
+        statement = shares_named(name)
         rows = await transaction.fetch(statement.with_for_update() if lock else statement)
-        rows = [row for row in rows if epoch in (None, row.placement_epoch)]
+        if epoch is None:
+            rows = [row for row in rows if row.state != State.ABANDONED]
+        else:
+            rows = [row for row in rows if row.placement_epoch == epoch]
         if not rows:
             return Namespace(name)
         row = max(rows, key=lambda row: (row.state in SERVED, row.placement_epoch))

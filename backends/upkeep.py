@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -13,19 +13,25 @@ from .backend import Backend
 from .catalogue import PAUSE_BETWEEN_BATCHES, reproject_more, spread_changes
 from .cluster import Cluster
 from .namespaces import State
+from .purging import expire
 from .tables import attribute_definitions, namespaces
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 2.0
 _SWEEP_SECONDS = 15.0
+_RETENTION_SECONDS = 60.0
 
 
-async def keep_up(cluster: Cluster) -> None:
+async def keep_up(cluster: Cluster, retention: Mapping[str, str | None]) -> None:
     """Runs until cancelled. Each backend and namespace has its own loop, so that none holds up another."""
     async with asyncio.TaskGroup() as chores:
         for backend in cluster.backends.values():
             chores.create_task(repeat(partial(_reproject, cluster, backend)))
+            if any(retention.values()):
+                chores.create_task(
+                    repeat(partial(expire, cluster, backend.name, retention), _RETENTION_SECONDS)
+                )
         for name, backends in cluster.placements.items():
             if len(backends) > 1:
                 chores.create_task(repeat(partial(spread_changes, cluster, cluster.shards(name))))

@@ -115,6 +115,10 @@ def is_available(kind):
     return kind == "sqlite" or bool(_named_url(kind) or _find_server(kind))
 
 
+def is_installed(kind):
+    return bool(_find_server(kind))
+
+
 @contextmanager
 def start(kind, *, durable=False, options=None):
     """Yields a server of one of KINDS.
@@ -126,12 +130,20 @@ def start(kind, *, durable=False, options=None):
         yield SQLiteServer()
     elif url := _named_url(kind):
         yield _connect(kind, url)
-    elif program := _find_server(kind):
-        launch = _launch_postgres if kind == "postgresql" else _launch_mysql
-        with _scratch_folder() as folder, launch(kind, program, folder, durable, options or {}) as server:
-            yield server
     else:
+        with start_own(kind, durable=durable, options=options) as server:
+            yield server
+
+
+@contextmanager
+def start_own(kind, *, durable=False, options=None):
+    """Always a throwaway server, whose `process` the caller may stop and freeze."""
+    program = _find_server(kind)
+    if not program:
         raise ServerUnavailable(f"No {kind} server: {HOW_TO_GET[kind]}")
+    launch = _launch_postgres if kind == "postgresql" else _launch_mysql
+    with _scratch_folder() as folder, launch(kind, program, folder, durable, options or {}) as server:
+        yield server
 
 
 def free_port():
@@ -213,7 +225,7 @@ def _launch_mysql(kind, program, folder, durable, options):
 
     (folder / "init.sql").write_text(
         f"ALTER USER root@localhost IDENTIFIED BY '{password}';\n"
-        f"CREATE USER runglass@'127.0.0.1' IDENTIFIED BY '{password}';\n"
+        f"CREATE USER IF NOT EXISTS runglass@'127.0.0.1' IDENTIFIED BY '{password}';\n"
         "GRANT ALL ON *.* TO runglass@'127.0.0.1' WITH GRANT OPTION;\n"
     )
     command = [program, *common, "--skip-name-resolve", "--skip-log-bin", *_flags(settings | options)]
@@ -221,18 +233,56 @@ def _launch_mysql(kind, program, folder, durable, options):
     return _serving(kind, url, command, signal.SIGKILL, folder)
 
 
+class ServerProcess:
+    def __init__(self, kind, url, command, stop_signal, folder, account):
+        self._kind, self._url, self._command, self._stop_signal = kind, url, command, stop_signal
+        self._folder, self._account = folder, account
+        self._process = None
+        self._frozen = []
+
+    def launch(self):
+        log = self._folder / "server.log"
+        with log.open("wb") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            self._process = subprocess.Popen(self._command, cwd=self._folder, **streams, **self._account)
+        return _connect_when_ready(self._kind, self._url, self._process, log)
+
+    def stop(self):
+        """As a crash would."""
+        self._thaw()
+        if self._process:
+            self._process.send_signal(self._stop_signal)
+            self._process.wait()
+
+    def freeze(self):
+        """Its sockets stay open, and nothing answers on them. Needs Linux's /proc."""
+        self._process.send_signal(signal.SIGSTOP)
+        self._frozen = [self._process.pid]
+        for status in Path("/proc").glob("[0-9]*/status"):  # PostgreSQL has a process for each connection
+            with suppress(OSError):
+                if f"\nPPid:\t{self._process.pid}\n" in status.read_text():
+                    self._frozen.append(int(status.parent.name))
+                    os.kill(self._frozen[-1], signal.SIGSTOP)
+
+    def bring_back(self):
+        self._thaw()
+        if self._process.poll() is not None:
+            self.launch()
+
+    def _thaw(self):
+        while self._frozen:  # the parent last, so that no child's id has been given to another process
+            os.kill(self._frozen.pop(), signal.SIGCONT)
+
+
 @contextmanager
 def _serving(kind, url, command, stop_signal, folder, **account):
-    log = folder / "server.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **account
-        )
+    process = ServerProcess(kind, url, command, stop_signal, folder, account)
     try:
-        yield _connect_when_ready(kind, url, process, log)
+        server = process.launch()
+        server.process = process
+        yield server
     finally:
-        process.send_signal(stop_signal)
-        process.wait()
+        process.stop()
 
 
 def _connect_when_ready(kind, url, process, log):

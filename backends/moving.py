@@ -1,0 +1,312 @@
+"""Moves a namespace to a new placement, in steps that any process can repeat or carry on from.
+
+Every store that takes part gets a row at the new epoch, with an empty range if it is only an origin. The
+first old shard decides: the move has begun, is abandoned or is final when that store says so. The others
+follow, so no step needs a transaction across stores.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ..core.errors import InvalidQuery, RunglassError, Unavailable, did_you_mean, quoted
+from ..core.placement import Shard, divide
+from .batches import delete_some, tables_with
+from .catalogue import PAUSE_BETWEEN_BATCHES
+from .cluster import Cluster, Misplaced
+from .copying import Overtaken, Report, Site, copy, differences
+from .namespaces import SERVED, Namespace, State, claim, shares_named
+from .tables import namespaces
+from .transaction import Row, Transaction
+
+_HOW_TO_GO_ON = "Run the same `runglass move` again to finish it, or abandon it with --abort."
+
+
+async def move(cluster: Cluster, name: str, destination: Sequence[str], report: Report) -> None:
+    """Begins or resumes a move. On return the namespace lives on those backends, in that order."""
+    _require_known(cluster, destination)
+    if len(set(destination)) < len(destination):
+        raise InvalidQuery("Name each backend once.")
+    survey = await _settle(cluster, name, report)
+    plan = survey.move_under_way()
+    if plan is None:
+        if survey.home()[1] == list(destination):
+            return
+        plan = survey.new_move(list(destination))
+    elif plan.destination != list(destination):
+        raise plan.in_the_way(plan.destination)
+    with suppress(Overtaken):
+        await plan.carry_out(report)
+    if (await _settle(cluster, name, report)).home()[1] != list(destination):
+        raise Unavailable(f"The move of {quoted(name)} was overtaken or abandoned by another process.")
+
+
+async def abort(cluster: Cluster, name: str, report: Report) -> list[str]:
+    """Lets the old placement take writes again. Returns the backends that could not be told."""
+    survey = await _Survey.of(cluster, name)
+    if any(survey.is_switching(plan) for plan in survey.final_moves()):
+        raise _too_late(name)
+    if plan := survey.move_under_way():
+        first, *others = plan.sites()
+        await first.write(partial(_abandon, first))
+        for site in others:
+            with suppress(Unavailable):  # a target that is down is a common reason to give up
+                await site.write(partial(_abandon, site))
+    return list((await _settle(cluster, name, report)).failures)
+
+
+@dataclass(frozen=True, slots=True)
+class _Move:
+    cluster: Cluster
+    name: str
+    old_epoch: int
+    origin: list[str]
+    epoch: int
+    destination: list[str]
+
+    def sites(self) -> list[Site]:
+        """The rows at the new epoch: the origins' first, in order."""
+        _require_known(self.cluster, self.origin + self.destination)
+        shards = {backend: _nothing(self.name, backend) for backend in self.origin}
+        shards |= {shard.backend: shard for shard in divide(self.name, self.destination)}
+        return [Site(self.cluster.backends[backend], shard, self.epoch) for backend, shard in shards.items()]
+
+    async def carry_out(self, report: Report) -> None:
+        sites = {site.shard.backend: site for site in self.sites()}
+        origins = [
+            Site(self.cluster.backends[shard.backend], shard, self.old_epoch, State.LEAVING)
+            for shard in divide(self.name, self.origin)
+        ]
+        targets = [replace(sites[backend], state=State.ARRIVING) for backend in self.destination]
+        try:
+            for site in sites.values():
+                await site.write(partial(self._enlist, site.shard))
+            await copy(origins, targets, report)
+            found = await differences(origins, targets, report)
+        except Unavailable as error:
+            raise Unavailable(f"{error.message} The move is unfinished. {_HOW_TO_GO_ON}") from None
+        if found:
+            raise RunglassError(
+                f"The copy differs from the original in {', '.join(found)}. Nothing was switched. "
+                "Abandon the move with --abort, which lets writes in again."
+            )
+        report("Switching", 0)
+        await self.switch()
+
+    async def switch(self) -> None:
+        """No new share takes a write while an old one could still answer without it."""
+        sites = self.sites()
+        for site in sites[: len(self.origin)]:
+            await site.write(self._retire)
+        for site in sites:
+            await site.write(partial(self._open, site.shard))
+
+    def in_the_way(self, destination: Sequence[str]) -> InvalidQuery:
+        return InvalidQuery(
+            f"{quoted(self.name)} is already being moved to {', '.join(destination)}. {_HOW_TO_GO_ON}"
+        )
+
+    async def _enlist(self, shard: Shard, transaction: Transaction, share: Namespace) -> None:
+        rows = await transaction.fetch(shares_named(self.name))
+        if share.id:
+            if share.state is not State.ARRIVING:
+                raise Overtaken(self.name)
+            if list(share.layout) != self.destination:
+                raise self.in_the_way(share.layout)
+            if (share.first_hash, share.last_hash) != (shard.first_hash, shard.last_hash):
+                raise InvalidQuery(
+                    f"Backend {quoted(shard.backend)} is the same database as another backend of the move. "
+                    "Abandon the move with --abort."
+                )
+            return
+        if shard.backend == self.origin[0]:
+            if rival := next((row for row in rows if row.state == State.ARRIVING), None):
+                raise self.in_the_way(rival.layout.split())
+            if not any(row.placement_epoch == self.old_epoch and row.state in SERVED for row in rows):
+                raise Overtaken(self.name)
+        await claim(transaction, shard, self.destination, self.epoch, State.ARRIVING)
+        await _turn(transaction, self.name, SERVED, State.LEAVING, self.old_epoch)
+
+    async def _retire(self, transaction: Transaction, share: Namespace) -> None:
+        if share.state is State.ABANDONED:
+            raise Overtaken(self.name)
+        await _turn(transaction, self.name, [State.LEAVING], State.RETIRED, self.old_epoch)
+
+    async def _open(self, shard: Shard, transaction: Transaction, _: Namespace) -> None:
+        rows = await transaction.fetch(shares_named(self.name))
+        if not any(row.placement_epoch >= self.epoch for row in rows):
+            raise Misplaced(f"It has lost its copy of {quoted(self.name)}. Check its URL.")
+        state = State.ACTIVE if shard.backend in self.destination else State.MOVED
+        await _turn(transaction, self.name, [State.ARRIVING], state, self.epoch)
+
+
+@dataclass(frozen=True, slots=True)
+class _Survey:
+    """What the stores record of a namespace. The settings' placement plays no part."""
+
+    cluster: Cluster
+    name: str
+    rows: Mapping[str, Sequence[Row]]
+    failures: Mapping[str, RunglassError]
+
+    @staticmethod
+    async def of(cluster: Cluster, name: str) -> "_Survey":
+        found = await cluster.survey(
+            name,
+            list(cluster.backends),
+            lambda transaction, _: transaction.fetch(shares_named(name)),
+            cluster.own_allowance(),
+        )
+        return _Survey(cluster, name, *found)
+
+    def in_state(self, *states: State) -> list[tuple[str, Row]]:
+        return [(backend, row) for backend, rows in self.rows.items() for row in rows if row.state in states]
+
+    def site(self, backend: str, row: Row) -> Site:
+        return Site(self.cluster.backends[backend], _nothing(self.name, backend), row.placement_epoch)
+
+    def abandoned_epochs(self) -> set[int]:
+        return {row.placement_epoch for _, row in self.in_state(State.ABANDONED)}
+
+    def home(self) -> tuple[int, list[str]]:
+        """The epoch and the backends of the placement that is served."""
+        homes = {(row.placement_epoch, row.layout) for _, row in self.in_state(*SERVED)}
+        if not homes:
+            silent = f" No answer came from {', '.join(self.failures)}." if self.failures else ""
+            raise InvalidQuery(f"No backend that answers holds the namespace {quoted(self.name)}.{silent}")
+        if len(homes) > 1:
+            rivals = " and on ".join(sorted(", ".join(layout.split()) for _, layout in homes))
+            raise Misplaced(
+                f"The stores record {quoted(self.name)} as living both on {rivals}. If another move has "
+                "just switched, try again. If not, take the backends with the wrong one out of the settings."
+            )
+        ((epoch, layout),) = homes
+        return epoch, layout.split()
+
+    def move_under_way(self) -> _Move | None:
+        old_epoch, origin = self.home()
+        self._require_answers(origin[:1])
+        for row in self.rows[origin[0]]:
+            if row.state == State.ARRIVING and row.placement_epoch > old_epoch:
+                return _Move(
+                    self.cluster, self.name, old_epoch, origin, row.placement_epoch, row.layout.split()
+                )
+        return None
+
+    def new_move(self, destination: list[str]) -> _Move:
+        old_epoch, origin = self.home()
+        self._require_answers(origin + destination)
+        held = {Shard(self.name, at, row.first_hash, row.last_hash) for at, row in self.in_state(*SERVED)}
+        shards = divide(self.name, origin)
+        if lacking := [shard.backend for shard in shards if shard not in held]:
+            raise Misplaced(f"Backend {quoted(lacking[0])} lacks its share of the namespace. Check its URL.")
+        if twins := [shard.backend for shard in held if shard.backend in destination and shard not in shards]:
+            raise Misplaced(
+                f"Backend {quoted(twins[0])} is a copy or another name of a store being moved from."
+            )
+        epoch = 1 + max(row.placement_epoch for rows in self.rows.values() for row in rows)
+        return _Move(self.cluster, self.name, old_epoch, origin, epoch, destination)
+
+    def final_moves(self) -> list[_Move]:
+        """Those that can no longer be abandoned, and whose originals are still there."""
+        moves: dict[int, _Move] = {}
+        abandoned = self.abandoned_epochs()
+        for backend, old in self.in_state(State.RETIRED):
+            new = next(
+                row
+                for row in self.rows[backend]
+                if row.placement_epoch > old.placement_epoch and row.placement_epoch not in abandoned
+            )
+            moves[old.placement_epoch] = _Move(
+                self.cluster,
+                self.name,
+                old.placement_epoch,
+                old.layout.split(),
+                new.placement_epoch,
+                new.layout.split(),
+            )
+        return list(moves.values())
+
+    def is_switching(self, plan: _Move) -> bool:
+        return any(row.placement_epoch == plan.epoch for _, row in self.in_state(State.ARRIVING))
+
+    def _require_answers(self, backends: Sequence[str]) -> None:
+        _require_known(self.cluster, backends)
+        for backend in backends:
+            if failure := self.failures.get(backend):
+                raise Unavailable(f"Backend {quoted(backend)}: {failure.message}")
+
+
+async def _settle(cluster: Cluster, name: str, report: Report) -> _Survey:
+    """Sees through whatever has been decided already, and deletes the data that no placement needs."""
+    survey = await _Survey.of(cluster, name)
+    unwanted = survey.in_state(State.RETIRED, State.ABANDONED)
+    for plan in survey.final_moves():
+        await plan.switch()
+    for backend, row in survey.in_state(State.ARRIVING):
+        if row.placement_epoch in survey.abandoned_epochs():
+            site = survey.site(backend, row)
+            await site.write(partial(_abandon, site))
+            unwanted.append((backend, row))
+    for done, (backend, row) in enumerate(unwanted):
+        report("Deleting what is no longer needed", done / len(unwanted))
+        has_more = True
+        while has_more:
+            has_more = await survey.site(backend, row).write(_delete_more)
+            await asyncio.sleep(PAUSE_BETWEEN_BATCHES)
+    return await _Survey.of(cluster, name) if unwanted else survey
+
+
+async def _abandon(site: Site, transaction: Transaction, share: Namespace) -> None:
+    name = site.shard.namespace
+    rows = await transaction.fetch(shares_named(name))
+    if share.state in (State.ACTIVE, State.MOVED) or (
+        share.state is State.ARRIVING and any(row.state == State.RETIRED for row in rows)
+    ):
+        raise _too_late(name)
+    # Where the move has not come yet, the row keeps a slower process from bringing it.
+    await claim(transaction, site.shard, [], site.epoch, State.ABANDONED)
+    await _turn(transaction, name, [State.ARRIVING], State.ABANDONED, site.epoch)
+    if not any(row.state == State.ARRIVING and row.placement_epoch > site.epoch for row in rows):
+        for row in rows:
+            if row.placement_epoch < site.epoch and share.state is State.ARRIVING:
+                await _turn(transaction, name, [State.LEAVING], State.ACTIVE, row.placement_epoch)
+
+
+async def _delete_more(transaction: Transaction, share: Namespace) -> bool:
+    """Whether any is left."""
+    if share.state not in (State.RETIRED, State.ABANDONED):
+        return False
+    for table in tables_with("namespace_id"):
+        if await delete_some(transaction, table, share.owns(table)):
+            return True
+    if share.state is State.RETIRED:
+        await transaction.execute(namespaces.delete().where(namespaces.c.id == share.id))
+    return False
+
+
+async def _turn(transaction: Transaction, name: str, old: Sequence[State], new: State, epoch: int) -> None:
+    """Changes the state of the share at an epoch, if it is in one of the old states."""
+    share = (namespaces.c.name == name) & (namespaces.c.placement_epoch == epoch)
+    in_old_state = namespaces.c.state.in_([state.value for state in old])
+    await transaction.execute(namespaces.update().where(share, in_old_state).values(state=new.value))
+
+
+def _nothing(name: str, backend: str) -> Shard:
+    return Shard(name, backend, 0, -1)
+
+
+def _too_late(name: str) -> InvalidQuery:
+    return InvalidQuery(
+        f"The move of {quoted(name)} has begun to switch, and cannot be abandoned. Run the same "
+        "`runglass move` again to finish it. After that it can be moved back."
+    )
+
+
+def _require_known(cluster: Cluster, backends: Sequence[str]) -> None:
+    for backend in backends:
+        if backend not in cluster.backends:
+            hint = did_you_mean(backend, cluster.backends)
+            raise InvalidQuery(f"The settings have no backend {quoted(backend)}.{hint}")

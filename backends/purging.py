@@ -1,0 +1,145 @@
+"""Removes executions for good, on an operator's word or once they outlive a namespace's retention."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Self
+
+import sqlalchemy as sa
+
+from ..core import instants
+from ..core.access import EVERY_NAMESPACE
+from ..core.attributes import unpack_writes
+from ..core.errors import RunglassError
+from ..core.identity import hash_of_workflow, workflow_hash
+from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
+from ..core.placement import Shard
+from .batches import DELETED_AT_ONCE, delete_some, tables_with
+from .bulk import BulkInsert
+from .catalogue import PAUSE_BETWEEN_BATCHES
+from .cluster import Cluster
+from .compiler import Condition
+from .namespaces import Namespace
+from .tables import events, executions, tombstones
+from .tally import Tally
+from .transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+_EXECUTIONS_AT_ONCE = 200
+_MICROSECONDS = {"h": 3_600_000_000, "d": 86_400_000_000}
+_BURY = BulkInsert(tombstones)
+
+
+def cutoff_of(window: str) -> int:
+    """The instant that lies a window such as "30d" or "12h" ago."""
+    return instants.now() - int(window[:-1]) * _MICROSECONDS[window[-1]]
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    executions: int
+    open_executions: int
+    events: int
+
+
+@dataclass(frozen=True, slots=True)
+class Purge:
+    cluster: Cluster
+    shards: Sequence[Shard]
+    condition: Condition
+    indexed_by: str  # the order in which an index yields what matches
+
+    @classmethod
+    def of_workflow(cls, cluster: Cluster, namespace: str, workflow_id: str) -> Self:
+        """Every execution of it, open or closed."""
+        shards = [shard for shard in cluster.shards(namespace) if shard.owns(hash_of_workflow(workflow_id))]
+        return cls(cluster, shards, executions.c.workflow_id == workflow_id, "start_order")
+
+    @classmethod
+    def of_closed_before(cls, cluster: Cluster, shards: Sequence[Shard], cutoff: int) -> Self:
+        # A run that was reopened may still have a time of closing.
+        is_closed = executions.c.status.in_([status.value for status in TERMINAL_STATUSES])
+        return cls(cluster, shards, is_closed & (executions.c.closed_at < cutoff), "closed_at")
+
+    async def extent(self) -> Extent:
+        """What would go."""
+        is_open = executions.c.status.in_([status.value for status in OPEN_STATUSES])
+        totals = sa.select(
+            sa.func.count(), sa.func.count(sa.case((is_open, 1))), sa.func.sum(executions.c.event_count)
+        )
+        answers = await self.cluster.read(
+            self.shards,
+            lambda transaction, share: transaction.fetch(
+                totals.where(share.owns(executions), self.condition)
+            ),
+            self.cluster.own_allowance(),
+        )
+        return Extent(*(sum(int(rows[0][at] or 0) for rows in answers.complete()) for at in range(3)))
+
+    async def batches(self) -> AsyncIterator[int]:
+        """Yields how many executions each batch removed."""
+        for shard in self.shards:
+            while (removed := await self.cluster.write(shard, self.remove_some)) is not None:
+                yield removed
+                await asyncio.sleep(PAUSE_BETWEEN_BATCHES)
+
+    async def remove_some(self, transaction: Transaction, share: Namespace) -> int | None:
+        """How many executions went, or None when none was left."""
+        columns = executions.c["execution_key", "event_count", "registry_epoch", "packed_attributes"]
+        matching = sa.select(columns).where(share.owns(executions), self.condition)
+        rows = await transaction.fetch(
+            matching.order_by(executions.c[self.indexed_by]).limit(_EXECUTIONS_AT_ONCE)
+        )
+        if not rows:
+            return None
+        fitting = sum(total <= DELETED_AT_ONCE for total in accumulate(row.event_count for row in rows))
+        rows = rows[: max(fitting, 1)]
+        keys = [row.execution_key for row in rows]
+
+        def of_these(table: sa.Table) -> Condition:
+            return share.owns(table) & table.c.execution_key.in_(keys)
+
+        # A long history takes several batches. Its tombstone comes first, so nothing is added meanwhile.
+        buried = await transaction.fetch(sa.select(tombstones.c.execution_key).where(of_these(tombstones)))
+        fresh = set(keys) - {row.execution_key for row in buried}
+        await _BURY.write(
+            transaction,
+            [
+                {"namespace_id": share.id, "execution_key": key, "workflow_hash": workflow_hash(key)}
+                for key in fresh
+            ],
+        )
+        await transaction.execute(share.update(purged_count=share.purged_count + len(fresh)))
+        if await delete_some(transaction, events, of_these(events)):
+            return 0
+        for table in tables_with("execution_key"):
+            if table not in (tombstones, events):
+                await transaction.execute(table.delete().where(of_these(table)))
+        tally = Tally()
+        for row in rows:
+            for write in unpack_writes(row.packed_attributes):
+                if (raw := write.raw) is not None:
+                    tally.count(
+                        write.key, share.registry.interpret(write.key, raw, row.registry_epoch)[0], -1
+                    )
+        await tally.save(transaction, share)
+        return len(rows)
+
+
+async def expire(cluster: Cluster, backend: str, windows: Mapping[str, str | None]) -> None:
+    """Applies retention to one backend. "*" stands only for the namespaces that `windows` does not name."""
+    names = windows.keys() - {EVERY_NAMESPACE}
+    if windows.get(EVERY_NAMESPACE) and backend in cluster.default_placement:
+        names |= await cluster.unlisted_namespaces(cluster.own_allowance())
+    for name in sorted(names):
+        if window := windows.get(name, windows.get(EVERY_NAMESPACE)):
+            try:
+                shards = [shard for shard in cluster.shards(name) if shard.backend == backend]
+                purge = Purge.of_closed_before(cluster, shards, cutoff_of(window))
+                if removed := sum([count async for count in purge.batches()]):
+                    log.info("Retention removed %d executions of %s from %s", removed, name, backend)
+            except RunglassError as error:  # one namespace's trouble must not hold up the rest
+                log.warning("Retention in %s will be tried again: %s", name, error.message)

@@ -1,0 +1,141 @@
+import time
+
+import pytest
+
+from runglass.backends import batches, purging
+from runglass.backends.purging import Purge, expire
+from tests.deployments import ORDERS, deployment_on
+from tests.gateways import event, wait_until
+
+DAY_MS = 86_400_000
+COUNTS = """{
+  attributeDefinitions { key valueCount staleCount unparseableCount }
+  unregisteredAttributes { key valueCount }
+}"""
+
+
+def days_ago(days):
+    return int(time.time() * 1_000) - days * DAY_MS
+
+
+def closed(workflow_id, days, **members):
+    return event(workflow_id, status="completed", at=days_ago(days), **members)
+
+
+@pytest.fixture
+def deployment(tmp_path, server_of):
+    with deployment_on(tmp_path, main=server_of("sqlite"), east=server_of("sqlite")) as deployment:
+        yield deployment.place("main", "east")
+
+
+def test_purging_by_age_removes_old_closed_runs_whole_and_for_good(tmp_path, server, server_of, monkeypatch):
+    monkeypatch.setattr(purging, "_EXECUTIONS_AT_ONCE", 3)
+    attributes = {"Total": "not a number", "Tags": ["a", "b"], "Loose": 1}
+    old = [closed(f"old-{number}", 40, attributes=attributes) for number in range(12)]
+    kept = [
+        closed("recent", 20, attributes=attributes),
+        event("open", at=days_ago(90)),
+        event("open-with-a-close", status="running", closed_at=days_ago(90)),
+        event("closed-at-no-known-time", status="failed"),
+    ]
+    with deployment_on(tmp_path, main=server, east=server_of("sqlite")) as deployment:
+        deployment.place("main", "east").load(old + kept)
+        deployment.load(old, namespace="other")
+        deployment.succeed("attributes", "register", ORDERS, "Total", "double")
+        deployment.succeed("attributes", "register", ORDERS, "Tags", "keyword_list")
+
+        said = deployment.succeed("purge", ORDERS, "--older-than", "30d", "--yes")
+
+        with deployment.serving() as tenant:
+            assert tenant.ingest(*old)["stored"] == 0
+            assert sorted(tenant.workflow_ids()) == sorted(each["workflow_id"] for each in kept)
+            assert len(tenant.gateway.tenant("other").workflow_ids()) == 12
+            assert tenant.query(COUNTS) == {
+                "attributeDefinitions": [
+                    {"key": "Tags", "valueCount": "1", "staleCount": "0", "unparseableCount": "0"},
+                    {"key": "Total", "valueCount": "1", "staleCount": "0", "unparseableCount": "1"},
+                ],
+                "unregisteredAttributes": [{"key": "Loose", "valueCount": "1"}],
+            }
+        held = [deployment.rows(name) for name in deployment.urls]
+    totals = [
+        sum(rows.get(name, 0) for rows in held) for name in ("events", "attribute_values", "tombstones")
+    ]
+    assert totals == [4 + 12, 2, 12]
+    assert "12 executions (0 open) and 12 events" in said
+    assert "Removed 12 executions" in said
+
+
+def test_purging_a_workflow_removes_its_open_runs_too_and_every_trace_but_tombstones(deployment):
+    deployment.load([closed("w", 1, execution_id="first"), event("w", execution_id="second")])
+    deployment.load([event("w", 2, execution_id="second")])
+
+    said = deployment.succeed("purge", ORDERS, "--workflow", "w", "--yes")
+
+    assert "2 executions (1 open) and 3 events" in said
+    assert deployment.rows("main") | deployment.rows("east") == {"tombstones": 2}
+    assert "1 stored" in deployment.load([event("w", execution_id="third")])
+
+
+def test_a_long_history_goes_in_several_batches_and_an_interrupted_purge_resumes(
+    tmp_path, server, monkeypatch
+):
+    monkeypatch.setattr(batches, "DELETED_AT_ONCE", 10)
+
+    async def one_batch(cluster):
+        purge = Purge.of_workflow(cluster, ORDERS, "long")
+        return await cluster.write(purge.shards[0], purge.remove_some)
+
+    with deployment_on(tmp_path, main=server) as deployment:
+        deployment.load(event("long", sequence) for sequence in range(35))
+        assert deployment.with_cluster(one_batch) == 0
+        assert deployment.rows("main")["events"] == 25
+
+        deployment.succeed("purge", ORDERS, "--workflow", "long", "--yes")
+
+        assert deployment.rows("main") == {"tombstones": 1}
+
+
+def test_nothing_is_removed_without_a_clear_word(deployment):
+    deployment.load([closed("old", 40)])
+    for arguments, reason in {
+        ("--older-than", "30d"): "Add --yes",
+        ("--workflow", "old"): "Add --yes",
+        ("--yes",): "either --workflow or --older-than",
+        ("--workflow", "old", "--older-than", "1d", "--yes"): "either --workflow or --older-than",
+        ("--older-than", "0d", "--yes"): "such as 12h or 30d",
+        ("--older-than", "1m", "--yes"): "such as 12h or 30d",
+    }.items():
+        assert reason in deployment.refusal("purge", ORDERS, *arguments)
+
+    assert "0 executions" in deployment.succeed("purge", ORDERS, "--workflow", "", "--yes")
+    assert "0 executions" in deployment.succeed("purge", ORDERS, "--older-than", "99999d", "--yes")
+    assert "1 executions" in deployment.run("purge", ORDERS, "--older-than", "30d").stdout
+
+
+def test_a_server_applies_a_namespaces_retention_by_itself(deployment):
+    deployment.load([*(closed(f"old-{number}", 3) for number in range(8)), closed("recent", 1)])
+
+    with deployment.place("main", "east", retention="48h").serving() as tenant:
+        wait_until(lambda: tenant.workflow_ids() == ["recent"])
+
+
+@pytest.mark.parametrize(
+    ("windows", "emptied"),
+    [
+        ({"listed": None}, []),
+        ({"listed": "1d"}, ["listed"]),
+        ({"*": "1d", "listed": None}, ["unlisted"]),
+        ({"*": "1d", "listed": "30d"}, ["unlisted"]),
+    ],
+)
+def test_the_retention_of_the_star_covers_only_unlisted_namespaces(deployment, windows, emptied):
+    for name in ("listed", "unlisted"):
+        deployment.load([closed("old", 3)], namespace=name)
+
+    deployment.with_cluster(lambda cluster: expire(cluster, "main", windows))
+
+    said = {
+        name: deployment.run("purge", name, "--workflow", "old").stdout for name in ("listed", "unlisted")
+    }
+    assert [name for name in said if "0 executions" in said[name]] == emptied
