@@ -1,0 +1,160 @@
+"""Lets a request in, in upstream's order of checks, and words every refusal as upstream does."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ...backends.allowance import Allowance
+from ...backends.catalogue import Catalogue
+from ...backends.reader import Reader
+from ...core.access import Grant, Permission, Scope
+from ...core.errors import Forbidden, InvalidQuery, RunglassError, Unauthenticated, quoted
+from ..http import error_headers, json_response
+from ..services import services_of
+from .control_plane import INTERNAL_ERROR, VERSION, VERSION_HEADER, target_of, with_block
+from .shapes import RefusalBody
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Request], Awaitable[Struct]]
+
+
+class Refusal(RunglassError):
+    """An error that upstream has a `reason` for. `fields` are those of `RefusalBody`."""
+
+    def __init__(self, status: int, reason: str, message: str, **fields: Any) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = RefusalBody(reason=reason, message=message, **fields)
+
+
+def invalid(**problems: str) -> Refusal:
+    errors = {name: [problem] for name, problem in problems.items()}
+    first = next(iter(problems.values()))
+    return Refusal(422, "validation_failed", first, errors=errors, validation_errors=errors)
+
+
+def no_such_namespace(name: str) -> Refusal:
+    return Refusal(
+        404,
+        "namespace_not_found",
+        f"There is no namespace {quoted(name)}.",
+        namespace=name,
+        remediation="Check X-Namespace. A namespace exists once it has an event or a search attribute.",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request that has been let into one namespace."""
+
+    request: Request
+    scope: Scope
+    allowance: Allowance
+
+    @property
+    def reader(self) -> Reader:
+        return services_of(self.request).store.reader(self.scope, self.allowance)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return services_of(self.request).store.catalogue(self.scope, self.allowance)
+
+    async def require_namespace(self) -> None:
+        """Any run that is found proves the namespace, so only an empty answer or a refusal asks this."""
+        known = await services_of(self.request).store.namespaces(self.scope.grant, self.allowance)
+        if self.scope.namespace not in known:
+            raise no_such_namespace(self.scope.namespace)
+
+
+def default_namespace(grant: Grant) -> str:
+    return grant.default_namespace or "default"
+
+
+def require_version(request: Request, *, may_be_missing: bool = False) -> None:
+    sent = request.headers.get(VERSION_HEADER, "").strip()
+    if sent == VERSION or (may_be_missing and not sent):
+        return
+    raise Refusal(
+        400,
+        "unsupported_control_plane_version" if sent else "missing_control_plane_version",
+        f"The control-plane version is {quoted(sent) if sent else 'missing'}; this server speaks {VERSION}.",
+        supported_version=VERSION,
+        requested_version=sent or None,
+        remediation=f"Send the header '{VERSION_HEADER}: {VERSION}'.",
+    )
+
+
+async def admit(request: Request, permission: Permission, namespace: str | None = None) -> Scope:
+    grant = await services_of(request).authenticate(request)
+    named = namespace or request.headers.get("x-namespace") or request.query_params.get("namespace")
+    name = (named or default_namespace(grant)).lower()
+    try:
+        scope = grant.scope(name, permission)
+    except Forbidden as error:
+        raise forbidden(grant, permission, error) from error
+    except InvalidQuery:
+        require_version(request)
+        raise no_such_namespace(name) from None
+    require_version(request)
+    return scope
+
+
+def forbidden(grant: Grant, needed: Permission, error: Forbidden) -> Refusal:
+    roles = {Permission.ADMIN: "admin", Permission.READ: "operator"}
+    held = next((role for permission, role in roles.items() if permission in grant.permissions), None)
+    allowed = ["admin"] if needed is Permission.ADMIN else ["operator", "admin"]
+    return Refusal(403, "forbidden", error.message, role=held, allowed_roles=allowed)
+
+
+def in_namespace(
+    work: Callable[[Call], Awaitable[Struct]],
+    permission: Permission = Permission.READ,
+    *,
+    must_exist: bool = True,
+) -> Handler:
+    async def handle(request: Request) -> Struct:
+        scope = await admit(request, permission)
+        with services_of(request).quotas.admit([scope.namespace]) as allowance:
+            call = Call(request, scope, allowance)
+            try:
+                return await work(call)
+            except Refusal as refusal:
+                if must_exist and refusal.body.reason != "namespace_not_found":
+                    await call.require_namespace()
+                raise
+
+    return handle
+
+
+def responding(
+    handler: Handler, success: int = 200, *, has_block: bool = False
+) -> Callable[[Request], Awaitable[Response]]:
+    async def respond(request: Request) -> Response:
+        status, headers = success, {VERSION_HEADER: VERSION}
+        try:
+            body = await handler(request)
+        except RunglassError as error:
+            status, body = error.status, _body_of(error)
+            headers |= error_headers(error.__cause__ if isinstance(error.__cause__, Forbidden) else error)
+        except Exception:  # clients need the header and the block even now
+            log.exception("A Durable Workflow request failed")
+            message = "Something went wrong in Runglass. The server's log has the details."
+            status, body = 500, RefusalBody(reason=INTERNAL_ERROR, message=message)
+        if status == 405:
+            headers["Allow"] = "GET, HEAD"
+        return json_response(with_block(body, target_of(request)) if has_block else body, status, headers)
+
+    return respond
+
+
+def _body_of(error: RunglassError) -> RefusalBody:
+    if isinstance(error, Refusal):
+        return error.body
+    reason = "unauthorized" if isinstance(error, Unauthenticated) else error.code.lower()
+    return RefusalBody(reason=reason, message=error.message)
