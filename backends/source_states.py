@@ -161,6 +161,13 @@ class FollowedRuns:
     def lacking_history(self) -> AsyncIterator[list[ExecutionState]]:
         return self._pages([~executions.c.history_complete])
 
+    async def count_lacking_history(self) -> int:
+        async def work(transaction: Transaction, share: Namespace) -> int:
+            lacking = share.owns(executions) & ~executions.c.history_complete
+            return await transaction.scalar(sa.select(sa.func.count()).where(lacking))
+
+        return sum((await self._cluster.read(self._shards, work, self._cluster.own_allowance())).complete())
+
     async def _pages(self, parts: Sequence[sa.ColumnElement[bool]]) -> AsyncIterator[list[ExecutionState]]:
         """Newest first within each part and shard, a short transaction for each page."""
         start, key = executions.c.start_order, executions.c.execution_key

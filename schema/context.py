@@ -9,6 +9,7 @@ from strawberry.dataloader import DataLoader
 from ..backends.allowance import Allowance
 from ..backends.catalogue import Catalogue
 from ..backends.reader import Reader, Relation
+from ..backends.source_states import SourceReport, source_reports
 from ..backends.store import Store
 from ..core.access import Grant
 from ..core.attributes import KeyReport
@@ -48,6 +49,14 @@ class Context:
             return [await self.catalogue(namespace).reports(each) for each in asked]
 
         return self._load(namespace, "key reports", keys, answer)
+
+    def sources(self, namespace: str | None) -> Awaitable[list[SourceReport]]:
+        scope = self.grant.scope(namespace)
+
+        async def answer(_: Reader, asked: list[str]) -> list[list[SourceReport]]:
+            return [await source_reports(self.store.cluster, scope, self.allowance) for _ in asked]
+
+        return self._load(scope.namespace, "sources", scope.namespace, answer)
 
     def execution(self, namespace: str, key: bytes) -> Awaitable[Execution | None]:
         return self._load(namespace, "execution", key, Reader.executions_by_key)

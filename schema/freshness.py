@@ -1,9 +1,14 @@
 """How whole and how recent an answer is."""
 
 import strawberry
+from strawberry import Parent
 
+from ..backends.source_states import SourceReport
+from ..core import freshness
+from .context import Info
 from .describe import member
 from .scalars import DateTime, Long
+from .sources import Source
 
 
 @strawberry.type(description="One store's part in an answer.")
@@ -25,3 +30,12 @@ class Freshness:
     complete: bool = member("False when part of the data could not be read. Such an answer has no cursors.")
     missing_shards: list[str] = member("The backends that gave no part.")
     shards: list[Shard] = member("Every shard that was asked.")
+
+    @strawberry.field(
+        description="The engines that the namespaces follow, and how far behind them the store is.",
+        graphql_type=list[Source] | None,
+    )
+    @staticmethod
+    async def sources(answer: Parent[freshness.Freshness], info: Info) -> list[SourceReport]:
+        names = sorted({shard.namespace for shard in answer.shards})
+        return [report for name in names for report in await info.context.sources(name)]

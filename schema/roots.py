@@ -6,6 +6,7 @@ from typing import Annotated
 import strawberry
 from strawberry.schema.config import StrawberryConfig
 
+from ..backends.source_states import SourceReport
 from ..core import attributes, model
 from ..core.aggregates.tree import AggregateQuery, Group
 from ..core.errors import InvalidQuery, quoted
@@ -21,6 +22,7 @@ from .filters import EventsDirection, EventsWhere, OrderBy, Where
 from .paging import Listed
 from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
 from .scalars import SCALARS
+from .sources import Source
 
 
 @strawberry.type(description="A tenant's own set of workflows and attributes.")
@@ -189,6 +191,13 @@ class Query:
         return await preview(
             context.store, scope, context.allowance, key, op, value, given(first, DEFAULT_LIMIT)
         )
+
+    @strawberry.field(
+        description="The engines that the namespace follows, and how far behind them the store is.",
+        graphql_type=list[Source] | None,
+    )
+    async def sources(self, info: Info, namespace: NamespaceName = None) -> list[SourceReport]:
+        return await info.context.sources(namespace)
 
 
 @strawberry.type(description="Changes to the attribute registry. Each needs the scope `admin`.")

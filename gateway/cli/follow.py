@@ -1,10 +1,9 @@
 """`runglass follow`."""
 
 import asyncio
-import logging
 import signal
 from collections.abc import Callable, Generator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -55,10 +54,17 @@ def follow(once: bool) -> None:
     async def work(store: "Store", _: Grant) -> bool:
         with _display() as show:
             runs = asyncio.gather(*(run(store, source, show) for source in sources))
-            signal.signal(signal.SIGTERM, lambda *_: runs.get_loop().call_soon_threadsafe(runs.cancel))
-            with suppress(asyncio.CancelledError):
+
+            def stop(*_: object) -> None:  # in good order, so that the leases are free at once
+                runs.get_loop().call_soon_threadsafe(runs.cancel)
+
+            usual = signal.signal(signal.SIGTERM, stop)
+            try:
                 return all(await runs)
-            return not once
+            except asyncio.CancelledError:
+                return not once
+            finally:
+                signal.signal(signal.SIGTERM, usual)
 
     if not with_store(work, settings):
         raise SystemExit(1)
@@ -90,5 +96,4 @@ def _display() -> "Generator[Callable[[SourceReport], None]]":
 
     began = instants.now()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
-        logging.basicConfig(format="%(message)s")  # in here, lines go above the bars
         yield show

@@ -51,6 +51,8 @@ class Progress(msgspec.Struct, frozen=True):
     phase: Phase = Phase.CAUGHT_UP
     done: int | None = None
     total: int | None = None
+    as_of: int | None = None  # in place of when the step began
+    warning: str | None = None  # shown as the last error, although the follower carries on
 
 
 Settings = TypeVar("Settings", bound=SourceSettings)

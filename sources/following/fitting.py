@@ -1,4 +1,4 @@
-"""Makes an engine's text fit the store. Nobody can mend a refused record at its source, so none is refused."""
+"""Makes an engine's text fit the store. Nobody could mend a refused record, so none is refused."""
 
 import re
 from hashlib import blake2b

@@ -41,6 +41,9 @@ class Mirror:
     def runs_lacking_history(self) -> AsyncIterator[list[ExecutionState]]:
         return self._runs.lacking_history()
 
+    async def count_lacking_history(self) -> int:
+        return await self._runs.count_lacking_history()
+
     async def define(
         self, types: Mapping[str, AttributeType], declared_as: Mapping[str, str] | None = None
     ) -> None:

@@ -89,6 +89,8 @@ class Runner:
                 began = instants.now()
                 progress = await follower.poll()
                 state = await self._save(follower.checkpoint, partial(_note_poll, progress, began))
+                if progress.warning:
+                    log.warning("Source %s: %s", self._source.name, progress.warning)
                 is_busy = progress.phase is not Phase.CAUGHT_UP
                 if progress.phase is not Phase.READING_RUNS and self._is_sweep_due(state):
                     is_sweeping = await follower.reconcile()
@@ -155,7 +157,9 @@ def _note_poll(progress: Progress, began: int, state: SourceState) -> None:
     state.phase, state.done, state.total = progress.phase, progress.done, progress.total
     state.is_failing = False
     if progress.phase is not Phase.READING_RUNS:
-        state.current_as_of = began
+        state.current_as_of = progress.as_of or began
+    if progress.warning:
+        state.last_error, state.last_error_at = progress.warning, instants.now()
 
 
 def _note_sweep(is_sweeping: bool, state: SourceState) -> None:

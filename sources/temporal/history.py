@@ -1,0 +1,86 @@
+"""Reads a run's new events. Only what this module names is copied out of them."""
+
+from typing import Any, NamedTuple
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
+
+from ...core.records import EventRecord, Fields
+from ..following import attribute_write
+from .attributes import Attributes
+from .service import Service
+
+_TYPE_NAMES = {
+    number: name.removeprefix("EVENT_TYPE_").title().replace("_", "") for name, number in EventType.items()
+}
+# While a workflow task is being retried, these are rewritten.
+_PROVISIONAL = ("WorkflowTaskScheduled", "WorkflowTaskStarted")
+_WRITE_ATTRIBUTES = ("WorkflowExecutionStarted", "UpsertWorkflowSearchAttributes")
+
+
+class _Event(NamedTuple):
+    type: str
+    at: int
+    node: str | None
+    scheduled_by: int | None  # the event that names this one's activity
+    attributes: dict[str, object]
+
+
+async def new_events(
+    service: Service, attributes: Attributes, run: WorkflowExecution, after: int, through: int, is_open: bool
+) -> list[EventRecord]:
+    """Temporal cannot start from an event, so a history that is partly held is read from its end."""
+    events: dict[int, _Event] = {}
+    token = b""
+    while True:
+        page, token = await service.history(run, token, backwards=after > 0)
+        events.update((event.event_id, _allowed_part(event, attributes)) for event in page)
+        if not token or (after and _reaches(events, after)):
+            break
+    numbers = sorted(number for number in events if after < number <= through)
+    while is_open and numbers and events[numbers[-1]].type in _PROVISIONAL:
+        numbers.pop()
+    return [_record(run, number, events) for number in numbers]
+
+
+def _reaches(events: dict[int, _Event], after: int) -> bool:
+    """Whether we have every later event, and those that name their activities."""
+    return after + 1 >= min(events, default=after + 2) and all(
+        event.scheduled_by in events
+        for number, event in events.items()
+        if number > after and event.scheduled_by
+    )
+
+
+def _allowed_part(event: HistoryEvent, attributes: Attributes) -> _Event:
+    type = _TYPE_NAMES.get(event.event_type, f"EventType{event.event_type}")
+    member = event.WhichOneof("attributes")
+    details: Any = member and getattr(event, member)
+    node, scheduled_by = None, None
+    if type == "ActivityTaskScheduled":
+        node = details.activity_type.name
+    elif type.startswith("ActivityTask"):
+        scheduled_by = details.scheduled_event_id
+    elif "ChildWorkflowExecution" in type:
+        node = details.workflow_type.name
+    elif type.startswith("Timer"):
+        node = details.timer_id
+    elif type == "WorkflowExecutionSignaled":
+        node = details.signal_name
+    values = attributes.read(details.search_attributes) if type in _WRITE_ATTRIBUTES else {}
+    return _Event(type, event.event_time.ToMicroseconds(), node, scheduled_by, values)
+
+
+def _record(run: WorkflowExecution, number: int, events: dict[int, _Event]) -> EventRecord:
+    event = events[number]
+    node = events.get(event.scheduled_by or number, event).node
+    return EventRecord(
+        run.workflow_id,
+        run.run_id,
+        number,
+        event.type,
+        event.at,
+        fields=Fields(current_node=node) if node else Fields(),
+        attributes=tuple(attribute_write(key, value, number) for key, value in event.attributes.items()),
+    )

@@ -1,0 +1,186 @@
+"""Turns what Temporal says of runs into records.
+
+A list trails the engine, so its row only introduces a run or closes one. Every other change comes from
+describing the run. A snapshot's sequence is the history's length, and never falls.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import chain
+
+import msgspec
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import WorkflowExecutionStatus as Theirs
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.service import RPCStatusCode
+
+from ...core.attributes import Write
+from ...core.errors import quoted
+from ...core.model import Status
+from ...core.records import EventRecord, Fields, Record, Snapshot
+from ...core.state import ExecutionState
+from ..following import Mirror, attribute_write
+from ..following.fitting import may_be_altered
+from ..following.mirror import VANISHED, is_open, sequence_of
+from .attributes import Attributes, may_be_rounded
+from .history import new_events
+from .service import CallFailed, Service
+
+Identity = tuple[str, str]
+
+AT_ONCE = 16
+_STATUSES = {
+    Theirs.WORKFLOW_EXECUTION_STATUS_RUNNING: Status.RUNNING,
+    Theirs.WORKFLOW_EXECUTION_STATUS_PAUSED: Status.WAITING,
+    Theirs.WORKFLOW_EXECUTION_STATUS_COMPLETED: Status.COMPLETED,
+    Theirs.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW: Status.CONTINUED,
+    Theirs.WORKFLOW_EXECUTION_STATUS_FAILED: Status.FAILED,
+    Theirs.WORKFLOW_EXECUTION_STATUS_TIMED_OUT: Status.TIMED_OUT,
+    Theirs.WORKFLOW_EXECUTION_STATUS_CANCELED: Status.CANCELLED,
+    Theirs.WORKFLOW_EXECUTION_STATUS_TERMINATED: Status.TERMINATED,
+}
+# One damaged run must not hold up the rest. If the whole server ails, the next list fails too.
+_OF_ONE_RUN = (RPCStatusCode.DATA_LOSS, RPCStatusCode.INTERNAL, RPCStatusCode.INVALID_ARGUMENT)
+
+
+def identity_of(row: WorkflowExecutionInfo) -> Identity:
+    return row.execution.workflow_id, row.execution.run_id
+
+
+class Runs:
+    def __init__(self, service: Service, attributes: Attributes, mirror: Mirror) -> None:
+        self.warning: str | None = None
+        self._service = service
+        self._attributes = attributes
+        self._mirror = mirror
+
+    async def take_rows(self, rows: Sequence[WorkflowExecutionInfo]) -> list[Identity]:
+        """Returns the runs that changed, whose histories are now owed."""
+        snapshots: list[Snapshot] = []
+        doubtful: list[Identity] = []
+        for row, held in zip(rows, await self._mirror.held(map(identity_of, rows)), strict=True):
+            if held and not is_open(held) and VANISHED not in held.attributes:
+                continue
+            values = self._attributes.read(row.search_attributes)
+            exact = {key: value for key, value in values.items() if not may_be_rounded(value)}
+            snapshot = _snapshot(row, exact, held)
+            if held is None or row.HasField("close_time"):
+                snapshots.append(snapshot)
+            elif _differs(snapshot, held):
+                doubtful.append(identity_of(row))
+            if len(exact) < len(values):
+                doubtful.append(identity_of(row))
+        # Those that need describing are stored last: once held as closed, a run's row is not looked at again.
+        later = dict.fromkeys(doubtful)
+        await self._put([each for each in snapshots if (each.workflow_id, each.execution_id) not in later])
+        unread = await self.describe(list(later), with_history=False)
+        await self._put([each for each in snapshots if (each.workflow_id, each.execution_id) in unread])
+        return [*((each.workflow_id, each.execution_id) for each in snapshots), *later]
+
+    async def describe(self, identities: Sequence[Identity], *, with_history: bool) -> set[Identity]:
+        """Stores each run as it is now. Returns those that Temporal could not give."""
+        unread: set[Identity] = set()
+        for start in range(0, len(identities), AT_ONCE):
+            some = identities[start : start + AT_ONCE]
+            held = await self._mirror.held(some)
+            async with asyncio.TaskGroup() as tasks:
+                reads = [
+                    tasks.create_task(self._read(identity, run, with_history))
+                    for identity, run in zip(some, held, strict=True)
+                ]
+            results = [read.result() for read in reads]
+            await self._put(list(chain.from_iterable(filter(None, results))))
+            unread.update(identity for identity, result in zip(some, results, strict=True) if not result)
+            if gone := [run for run, result in zip(held, results, strict=True) if run and result is None]:
+                await self._service.retention()
+                await self._mirror.close_vanished(gone)
+        return unread
+
+    async def _put(self, records: Sequence[Record]) -> None:
+        await self._mirror.define(self._attributes.types)
+        await self._mirror.put(records)
+
+    async def _read(
+        self, identity: Identity, held: ExecutionState | None, with_history: bool
+    ) -> list[Record] | None:
+        """None when Temporal no longer has the run."""
+        try:
+            return await self._records(await self._named(*identity), held, with_history)
+        except CallFailed as failure:
+            if failure.rpc_code is RPCStatusCode.NOT_FOUND:
+                return None
+            if failure.rpc_code not in _OF_ONE_RUN:
+                raise
+            self.warning = f"Temporal could not give the run {quoted(identity[1])} ({failure.rpc_code.name})."
+            return []
+
+    async def _named(self, workflow_id: str, run_id: str) -> WorkflowExecution:
+        if may_be_altered(workflow_id):  # we hold only what fitted of it
+            async for rows, _ in self._service.pages(f"RunId = {quoted(run_id)}"):
+                workflow_id = rows[0].execution.workflow_id if rows else workflow_id
+        return WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
+
+    async def _records(
+        self, run: WorkflowExecution, held: ExecutionState | None, with_history: bool
+    ) -> list[Record]:
+        description = await self._service.describe(run)
+        info = description.workflow_execution_info
+        still_open = not info.HasField("close_time")
+        is_complete = bool(
+            held
+            and held.history_complete
+            and (sequence_of(held), is_open(held)) == (info.history_length, still_open)
+        )
+        events: list[EventRecord] = []
+        if with_history and not is_complete:
+            after = (held and held.last_sequence) or 0
+            events = await new_events(
+                self._service, self._attributes, run, after, info.history_length, still_open
+            )
+        snapshot = _snapshot(info, self._attributes.read(info.search_attributes), held, events)
+        attempt = max((activity.attempt for activity in description.pending_activities), default=None)
+        return [
+            *events,
+            msgspec.structs.replace(
+                snapshot, pending_attempt=attempt, history_complete=with_history or is_complete
+            ),
+        ]
+
+
+def _snapshot(
+    info: WorkflowExecutionInfo,
+    values: dict[str, object],
+    held: ExecutionState | None,
+    events: Sequence[EventRecord] = (),
+) -> Snapshot:
+    is_closed = info.HasField("close_time")
+    fields = Fields(
+        status=_STATUSES.get(info.status, Status.TERMINATED if is_closed else Status.RUNNING),
+        workflow_type=info.type.name,
+        task_queue=info.task_queue,
+        started_at=info.start_time.ToMicroseconds(),
+    )
+    if is_closed:
+        fields["closed_at"] = info.close_time.ToMicroseconds()
+    if info.parent_execution.run_id:
+        fields["parent_workflow_id"] = info.parent_execution.workflow_id
+        fields["parent_execution_id"] = info.parent_execution.run_id
+    # A snapshot replaces the whole state, so it carries what only events tell: the node, and who wrote what.
+    sequence, written = info.history_length, dict[str, Write]()
+    if held:
+        sequence, written = max(sequence, sequence_of(held), held.last_sequence or 0), held.attributes.copy()
+        if "current_node" in held.fields:
+            fields["current_node"] = held.fields["current_node"]
+    for event in events:
+        fields |= event.fields
+        written.update((write.key, write) for write in event.attributes)
+    writes = [attribute_write(key, value, sequence) for key, value in values.items() if value is not None]
+    kept = [old if (old := written.get(new.key)) and old.raw == new.raw else new for new in writes]
+    return Snapshot(*identity_of(info), sequence, 0, fields, tuple(kept), history_complete=False)
+
+
+def _differs(row: Snapshot, held: ExecutionState) -> bool:
+    held_values = {key: write.raw for key, write in held.attributes.items() if write.text is not None}
+    return row.fields.get("status") != held.fields.get("status") or held_values != {
+        write.key: write.raw for write in row.attributes
+    }
