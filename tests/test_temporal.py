@@ -123,7 +123,7 @@ def test_definitions_nodes_and_attribute_history_are_copied(shop, sqlite_tenant,
     answer = sqlite_tenant.query("""{
         attributeDefinitions { key type }
         upserts: executions(where: {workflowId: {eq: "upserts"}}) { nodes {
-            attributes(keys: ["Region"]) { sequence } events { nodes { sequence attributes { key raw } } } } }
+            attributes(keys: ["Region"]) { sequence } events { nodes { sequence attributeWrites { key raw } } } } }
         waiting: executions(where: {workflowId: {eq: "waiting"}}) { nodes {
             currentNode events { nodes { type nodeName } } } }
     }""")
@@ -138,7 +138,7 @@ def test_definitions_nodes_and_attribute_history_are_copied(shop, sqlite_tenant,
     }
     (upserts,), (waiting,) = answer["upserts"]["nodes"], answer["waiting"]["nodes"]
     assert [
-        tuple(write.values()) for event in upserts["events"]["nodes"] for write in event["attributes"]
+        tuple(write.values()) for event in upserts["events"]["nodes"] for write in event["attributeWrites"]
     ] == [
         ("Note", "new"),
         ("Region", "eu"),
