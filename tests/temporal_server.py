@@ -29,6 +29,8 @@ _QUICKER = {
     "frontend.namespaceRPS.visibility": "1000",  # the tests' own lists would use up the default
     "history.timerProcessorMaxTimeShift": '"10ms"',
     "frontend.historyMaxPageSize": "8",  # so that short histories have several pages
+    "history.transferProcessorUpdateAckInterval": '"200ms"',  # a deletion waits for these
+    "history.visibilityProcessorUpdateAckInterval": '"200ms"',
     "limit.maxIDLength": "2000",
 }
 

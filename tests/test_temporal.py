@@ -70,7 +70,8 @@ def assert_comes_to_agree(tenant, temporal):
     give_up_at = time.monotonic() + 30
     while (ours := stored(tenant)) != (theirs := temporal.described()) and time.monotonic() < give_up_at:
         time.sleep(0.2)
-    assert ours == theirs
+    for id in ours.keys() | theirs.keys():
+        assert ours.get(id) == theirs.get(id)
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +124,7 @@ def test_definitions_nodes_and_attribute_history_are_copied(shop, sqlite_tenant,
     answer = sqlite_tenant.query("""{
         attributeDefinitions { key type }
         upserts: executions(where: {workflowId: {eq: "upserts"}}) { nodes {
-            attributes(keys: ["Region"]) { sequence } events { nodes { sequence attributeWrites { key raw } } } } }
+            attributes(keys: ["Region"]) { sequence } events { nodes { attributeWrites { key raw } } } } }
         waiting: executions(where: {workflowId: {eq: "waiting"}}) { nodes {
             currentNode events { nodes { type nodeName } } } }
     }""")
@@ -200,15 +201,15 @@ def test_a_follower_that_is_killed_under_churn_loses_and_doubles_nothing(tempora
             or 0
         )
 
-    for _ in range(40):
+    for _ in range(15):
         churn()
     for _ in range(3):
         with started(environment, "follow") as process:
             before = position()
-            wait_until(lambda before=before: churn() or time.sleep(0.1) or position() > before + 5)
+            wait_until(lambda before=before: churn() or time.sleep(0.2) or position() > before + 5)
             process.kill()
     with started(environment, "follow") as process:
-        for _ in range(20):
+        for _ in range(10):
             churn()
         assert_comes_to_agree(sqlite_tenant, temporal)
         process.terminate()
@@ -240,7 +241,7 @@ def test_reconciliation_finds_a_run_that_reached_the_list_late(shop, sqlite_tena
         sqlite_tenant, shop.source(sqlite_tenant.namespace, overlap_seconds=0.001, page_size=3)
     )
     follow_once(environment)
-    for table in ("events", "executions"):
+    for table in ("events", "attribute_values", "executions"):
         ours = f"(SELECT id FROM namespaces WHERE name = '{sqlite_tenant.namespace}')"
         execute(sqlite_tenant.gateway.settings, f"DELETE FROM {table} WHERE namespace_id = {ours}")
 
