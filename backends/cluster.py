@@ -72,6 +72,7 @@ class Cluster:
         backends: Sequence[Backend],
         placements: Mapping[str, Sequence[str]],
         shard_timeout_ms: int = 10_000,
+        retention: Mapping[str, str | None] | None = None,
     ) -> None:
         self.backends = {backend.name: backend for backend in backends}
         self.placements = {name: listed for name, listed in placements.items() if name != EVERY_NAMESPACE}
@@ -79,6 +80,8 @@ class Cluster:
         implied = [name for name in self.backends if name == DEFAULT_BACKEND or len(backends) == 1]
         self.default_placement = placements.get(EVERY_NAMESPACE, implied)
         self.shard_timeout_ms = shard_timeout_ms
+        # A window or None for each namespace of the settings. "*" stands only for the others.
+        self.retention = retention or {}
 
     def shards(self, namespace: str) -> list[Shard]:
         if backends := self.placements.get(namespace, self.default_placement):

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Self
@@ -129,8 +129,9 @@ class Purge:
         return len(rows)
 
 
-async def expire(cluster: Cluster, backend: str, windows: Mapping[str, str | None]) -> None:
-    """Applies retention to one backend. "*" stands only for the namespaces that `windows` does not name."""
+async def expire(cluster: Cluster, backend: str) -> None:
+    """Applies retention to one backend."""
+    windows = cluster.retention
     names = windows.keys() - {EVERY_NAMESPACE}
     if windows.get(EVERY_NAMESPACE) and backend in cluster.default_placement:
         names |= await cluster.unlisted_namespaces(cluster.own_allowance())

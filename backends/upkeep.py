@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -23,15 +23,13 @@ _SWEEP_SECONDS = 15.0
 _RETENTION_SECONDS = 60.0
 
 
-async def keep_up(cluster: Cluster, retention: Mapping[str, str | None]) -> None:
+async def keep_up(cluster: Cluster) -> None:
     """Runs until cancelled. Each backend and namespace has its own loop, so that none holds up another."""
     async with asyncio.TaskGroup() as chores:
         for backend in cluster.backends.values():
             chores.create_task(repeat(partial(_reproject, cluster, backend)))
-            if any(retention.values()):
-                chores.create_task(
-                    repeat(partial(expire, cluster, backend.name, retention), _RETENTION_SECONDS)
-                )
+            if any(cluster.retention.values()):
+                chores.create_task(repeat(partial(expire, cluster, backend.name), _RETENTION_SECONDS))
         for name, backends in cluster.placements.items():
             if len(backends) > 1:
                 chores.create_task(repeat(partial(spread_changes, cluster, cluster.shards(name))))

@@ -13,4 +13,5 @@ def cluster_of(settings: Settings) -> Cluster:
     placements = {
         name: namespace.backends for name, namespace in settings.namespaces.items() if namespace.backends
     }
-    return Cluster(backends, placements, settings.server.shard_timeout_ms)
+    retention = {name: namespace.retention for name, namespace in settings.namespaces.items()}
+    return Cluster(backends, placements, settings.server.shard_timeout_ms, retention)

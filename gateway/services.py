@@ -42,8 +42,7 @@ async def start_services(settings: Settings) -> AsyncGenerator[Services]:
     quotas = Quotas(policy, Budget(max_time_ms=settings.server.query_timeout_ms))
     sources = configured_sources(settings.sources)
     async with aclosing(TokenVerifier(settings.auth)) as verifier, open_store(cluster_of(settings)) as store:
-        windows = {name: namespace.retention for name, namespace in settings.namespaces.items()}
-        upkeep = asyncio.create_task(keep_up(store.cluster, windows))
+        upkeep = asyncio.create_task(keep_up(store.cluster))
         try:
             async with following(store, sources):
                 yield Services(settings, store, verifier, quotas, sources)

@@ -133,7 +133,11 @@ def test_the_retention_of_the_star_covers_only_unlisted_namespaces(deployment, w
     for name in ("listed", "unlisted"):
         deployment.load([closed("old", 3)], namespace=name)
 
-    deployment.with_cluster(lambda cluster: expire(cluster, "main", windows))
+    deployment.namespaces = {
+        name: {"retention": window} if window else {} for name, window in windows.items()
+    }
+
+    deployment.with_cluster(lambda cluster: expire(cluster, "main"))
 
     said = {
         name: deployment.run("purge", name, "--workflow", "old").stdout for name in ("listed", "unlisted")
