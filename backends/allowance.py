@@ -25,31 +25,50 @@ class Allowance:
         self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Backends that were too slow once are not waited for again.
         self.given_up_on: set[str] = set()
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._is_closed = False
+        self._waiters: set[asyncio.Future[None]] = set()
         self._on_settled = on_settled
-        self._working: set[asyncio.Task[Any]] = set()
+        self._working = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._deadline = 0
-        self.closed.set_result(None)
+        self._deadline, self._is_closed = 0, True
+        for waiter in self._waiters:
+            _wake(waiter)
         self._settle_when_idle()
 
     @property
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def track(self, task: asyncio.Task[Any]) -> None:
-        self._working.add(task)
-        task.add_done_callback(self._finished)
+    async def wait_for(self, task: asyncio.Task[Any]) -> None:
+        """Returns when the task ends, time runs out or the allowance is closed. The task is left as it is."""
+        loop = task.get_loop()
+        waiter: asyncio.Future[None] = loop.create_future()
 
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._working.discard(task)
-        self._settle_when_idle()
+        def finished(_: object) -> None:
+            self._working -= 1
+            _wake(waiter)
+            self._settle_when_idle()
+
+        self._working += 1
+        task.add_done_callback(finished)
+        self._waiters.add(waiter)
+        timer = loop.call_later(self.seconds_left, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            self._waiters.discard(waiter)
 
     def _settle_when_idle(self) -> None:
-        if self.closed.done() and not self._working:
+        if self._is_closed and not self._working:
             on_settled, self._on_settled = self._on_settled, lambda: None
             on_settled()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

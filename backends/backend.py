@@ -2,29 +2,33 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from ..core.budget import Budget
-from ..core.errors import Misconfigured
+from ..core.errors import InvalidQuery, Misconfigured, Unavailable
 from . import versions
 from .allowance import Allowance
 from .dialects import dialect_for
 from .namespaces import Directory, Namespace
 from .runner import DatabaseUnavailable, Gate, Runner, Work
-from .transaction import Transaction
+from .transaction import Mode, NeedsSnapshot, Transaction
 
 Result = TypeVar("Result")
 NamespaceWork = Callable[[Transaction, Namespace], Awaitable[Result]]
+
+_MOST_REMEMBERED = 1_024
 
 
 class Backend:
     def __init__(self, name: str, url: str, pool_size: int = 16, write_timeout_ms: int = 60_000) -> None:
         self.name = name
-        self.runner = Runner(dialect_for(url, pool_size))
+        self.runner = Runner(dialect_for(url), pool_size)
         self.own_budget = Budget(max_time_ms=write_timeout_ms)  # for work that is no tenant's query
         self._is_verified = False
         self._directory = Directory()
+        self._last_seen: dict[str, Namespace] = {}
         self._tenant_share = max(1, pool_size // 2)
         self._tenant_gates: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._write_gates: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -42,17 +46,38 @@ class Backend:
             raise versions.unusable(self.name, error.reason) from None
 
     async def read(
-        self, name: str, work: NamespaceWork[Result], allowance: Allowance, epoch: int | None = None
+        self,
+        name: str,
+        work: NamespaceWork[Result],
+        allowance: Allowance,
+        epoch: int | None = None,
+        glance: bool = False,
     ) -> Result:
-        async def opened(transaction: Transaction) -> Result:
-            return await work(transaction, await self._directory.open(transaction, name, False, epoch))
+        """With `glance`, the work is first tried on the namespace as it was last seen, in one round trip."""
 
+        async def opened(transaction: Transaction) -> Result:
+            share = await self._directory.open(transaction, name, False, epoch)
+            if glance and share.id:
+                if len(self._last_seen) >= _MOST_REMEMBERED:
+                    self._last_seen.clear()
+                self._last_seen[name] = share
+            return await work(transaction, share)
+
+        if glance and (seen := self._last_seen.get(name)):
+            try:
+                return await self.query(lambda each: work(each, replace(seen)), allowance, Mode.GLANCE)
+            except DatabaseUnavailable:
+                raise
+            except (NeedsSnapshot, InvalidQuery, Unavailable):
+                pass  # a refusal may only mean that what we remember is out of date
         return await self.query(opened, allowance)
 
-    async def query(self, work: Work[Result], allowance: Allowance) -> Result:
+    async def query(self, work: Work[Result], allowance: Allowance, mode: Mode = Mode.READ) -> Result:
         # However slow a tenant's queries are, half of the connections are left for the others.
-        share = self._tenant_gates.setdefault(allowance.tenant, asyncio.Semaphore(self._tenant_share))
-        return await self._run(work, allowance, [allowance.turns[self.name], share], writing=False)
+        share = self._tenant_gates.get(allowance.tenant)
+        if share is None:
+            share = self._tenant_gates[allowance.tenant] = asyncio.Semaphore(self._tenant_share)
+        return await self._run(work, allowance, [allowance.turns[self.name], share], mode)
 
     async def write(self, name: str, work: NamespaceWork[Result], epoch: int | None = None) -> Result:
         """The work runs with the namespace's row locked."""
@@ -62,14 +87,12 @@ class Backend:
 
         # Writers of this process queue here, where they hold no connection that a reader could use.
         turn = self._write_gates.setdefault(name if self.runner.dialect.has_row_locks else "", asyncio.Lock())
-        return await self._run(locked, Allowance(self.own_budget), [turn], writing=True)
+        return await self._run(locked, Allowance(self.own_budget), [turn], Mode.WRITE)
 
-    async def _run(
-        self, work: Work[Result], allowance: Allowance, gates: list[Gate], writing: bool
-    ) -> Result:
+    async def _run(self, work: Work[Result], allowance: Allowance, gates: list[Gate], mode: Mode) -> Result:
         if not self._is_verified:  # it was down at start-up
             try:
                 await self.verify()
             except Misconfigured as error:
                 raise DatabaseUnavailable(error.message) from None
-        return await self.runner.run(work, allowance, gates, writing=writing)
+        return await self.runner.run(work, allowance, gates, mode)

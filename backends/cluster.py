@@ -122,10 +122,10 @@ class Cluster:
         await asyncio.gather(*(backend.runner.close() for backend in self.backends.values()))
 
     async def read(
-        self, shards: Sequence[Shard], work: NamespaceWork[Result], allowance: Allowance
+        self, shards: Sequence[Shard], work: NamespaceWork[Result], allowance: Allowance, glance: bool = False
     ) -> Answers[Result]:
         """Runs the work on each shard at once. Fails only if the query is at fault, or no shard answers."""
-        replies = await self._scatter(shards, work, allowance)
+        replies = await self._scatter(shards, work, allowance, glance=glance)
         if await self._out_of_step(replies, allowance):
             await asyncio.sleep(_CHANGE_SECONDS)
             replies = await self._scatter(shards, work, allowance)
@@ -243,13 +243,21 @@ class Cluster:
             await self.backends[shard.backend].write(name, _activate)
 
     async def _scatter(
-        self, shards: Sequence[Shard], work: NamespaceWork[Result], allowance: Allowance, checked: bool = True
+        self,
+        shards: Sequence[Shard],
+        work: NamespaceWork[Result],
+        allowance: Allowance,
+        checked: bool = True,
+        glance: bool = False,
     ) -> list[_Reply[Result]]:
         replies = [_Reply[Result](shard) for shard in shards]
         if len(replies) == 1:
-            await self._ask(replies[0], work, allowance, checked)
+            await self._ask(replies[0], work, allowance, checked, glance)
             return replies
-        asking = {asyncio.create_task(self._ask(reply, work, allowance, checked)): reply for reply in replies}
+        asking = {
+            asyncio.create_task(self._ask(reply, work, allowance, checked, glance)): reply
+            for reply in replies
+        }
         waiting, patience = set(asking), None
         try:
             while waiting:
@@ -272,7 +280,12 @@ class Cluster:
         return replies
 
     async def _ask(
-        self, reply: _Reply[Result], work: NamespaceWork[Result], allowance: Allowance, checked: bool
+        self,
+        reply: _Reply[Result],
+        work: NamespaceWork[Result],
+        allowance: Allowance,
+        checked: bool,
+        glance: bool,
     ) -> None:
         async def owned(transaction: Transaction, share: Namespace) -> Result:
             if checked:
@@ -284,7 +297,9 @@ class Cluster:
             if reply.shard.backend in allowance.given_up_on:
                 raise self._too_slow()
             reply.results = (
-                await self.backends[reply.shard.backend].read(reply.shard.namespace, owned, allowance),
+                await self.backends[reply.shard.backend].read(
+                    reply.shard.namespace, owned, allowance, glance=glance
+                ),
             )
         except (Unavailable, DeadlineExceeded) as error:
             reply.failure = error

@@ -1,12 +1,13 @@
 """The one SQL compiler: turns a checked filter into a condition, and a subject into a value."""
 
 import sys
-from functools import cache
-from typing import Any, cast
+from functools import cache, partial
+from typing import Any
 
 import sqlalchemy as sa
 
 from ..core.attributes import Definition, value_marker, write_marker
+from ..core.limits import MAX_VALUE_BYTES
 from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
 from ..core.query import (
     ORDERINGS,
@@ -23,12 +24,12 @@ from ..core.query import (
     Operator,
     Or,
     WritesAttribute,
-    stored,
 )
 from ..core.values import AttributeType
 from .dialects import Dialect
 from .namespaces import Namespace
 from .slots import column_name, in_pool
+from .statements import parameter
 from .tables import NO_START, attribute_values, events, executions
 
 Condition = sa.ColumnElement[bool]
@@ -111,8 +112,11 @@ class Compiler:
     def holds(self, side: sa.FromClause, definition: Definition) -> Condition:
         return same_execution(side, self.table) & (side.c.slot == definition.slot)
 
-    def has_raw(self, key: str, text: str | None = None) -> Condition:
-        return self.dialect.contains(self.table.c.packed_attributes, value_marker(key, text))
+    def has_raw(self, key: str, text: object = None) -> Condition:
+        packed = self.table.c.packed_attributes
+        if text is None:
+            return self.dialect.contains(packed, parameter(value_marker(key), packed))
+        return self.dialect.contains(packed, parameter(text, packed, partial(value_marker, key)))
 
     def _field_test(self, node: Compare, field: Field | EventField, negated: bool) -> Condition:
         if field is Field.STARTED_AT:  # the indexes are on its non-null twin
@@ -131,7 +135,7 @@ class Compiler:
         if definition is None:
             if node.operator is Operator.EXISTS:
                 return self.has_raw(key)
-            equal = sa.or_(sa.false(), *(self.has_raw(key, str(text)) for text in node.operands))
+            equal = sa.or_(sa.false(), *(self.has_raw(key, text) for text in node.operands))
             return self.has_raw(key) & ~equal if negated else equal
         if in_pool(definition):
             test = self._test(node, self.table.c[column_name(definition)], negated)
@@ -149,7 +153,7 @@ class Compiler:
         """Never true of a null value."""
         if node.ignore_case:
             value = _folded(value)
-        operands = [stored(operand) for operand in node.operands]
+        operands = [parameter(operand, value) for operand in node.operands]
         match node.operator:
             case Operator.EXISTS:
                 test = value.is_not(None)
@@ -158,11 +162,12 @@ class Compiler:
             case Operator.IN | Operator.CONTAINS_ANY:
                 test = value == operands[0] if len(operands) == 1 else value.in_(operands)
             case Operator.CONTAINS:
-                test = self.dialect.contains(value, cast(str, operands[0]))
+                test = self.dialect.contains(value, operands[0])
             case Operator.STARTS_WITH:
-                test = _starts_with(value, cast(str, operands[0]))
+                # As a range, which needs no escaping and can use an index.
+                test = (value >= operands[0]) & (value < parameter(node.operands[0], value, _past_prefix))
             case Operator.ENDS_WITH:
-                test = self.dialect.ends_with(value, cast(str, operands[0]))
+                test = self.dialect.ends_with(value, operands[0])
             case ordering:
                 test = ORDERINGS[ordering](value, operands[0])
         return ~test if negated else test
@@ -186,11 +191,10 @@ class Compiler:
                 return sa.tuple_(self.table.c.execution_key, self.table.c.workflow_hash).in_(matching)
             case WritesAttribute(key):
                 packed = self.table.c.packed_attributes
-                writes_any = packed.is_not(None)
-                return (
-                    writes_any
-                    if key is None
-                    else writes_any & self.dialect.contains(packed, write_marker(key))
+                if key is None:
+                    return packed.is_not(None)
+                return packed.is_not(None) & self.dialect.contains(
+                    packed, parameter(write_marker(key), packed)
                 )
             case _:
                 raise TypeError(f"{node!r} is not a leaf of a checked filter")
@@ -223,11 +227,10 @@ def _folded(value: Expression) -> Expression:
     return value  # the namespace, whose name is in lower case
 
 
-def _starts_with(value: Expression, prefix: str) -> Condition:
-    """As a range, which needs no escaping and can use an index."""
-    stem = prefix.rstrip(chr(sys.maxunicode))
-    if not stem:
-        return value >= prefix
+def _past_prefix(prefix: str) -> str:
+    """A text above all those that start with the prefix, and below every other that is greater."""
+    last = chr(sys.maxunicode)
+    if not (stem := prefix.rstrip(last)):
+        return prefix + last * MAX_VALUE_BYTES
     following = ord(stem[-1]) + 1
-    past_surrogates = 0xE000 if following == 0xD800 else following
-    return (value >= prefix) & (value < stem[:-1] + chr(past_surrogates))
+    return stem[:-1] + chr(0xE000 if following == 0xD800 else following)  # surrogates are not text

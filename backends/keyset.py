@@ -11,10 +11,17 @@ from ..core.errors import InvalidCursor
 from ..core.paging import Page, Paging, Position, Step, fingerprint
 from .compiler import Condition, Expression
 from .dialects import Dialect
-from .transaction import Row, Transaction
+from .namespaces import Namespace
+from .statements import Compiled, Slot, parameter
+from .tables import namespaces
+from .transaction import Mode, NeedsSnapshot, Transaction
 
 Node = TypeVar("Node")
 Owner = TypeVar("Owner", bound=Hashable)
+Columns = Sequence[Sequence[Any]]
+
+_MOST_CACHED = 512
+_MOST_VALUES_CACHED = 128  # a longer list of values rarely comes again at the same length
 
 
 class SortKey(NamedTuple):
@@ -23,87 +30,174 @@ class SortKey(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Listing(Generic[Node]):
-    """Rows in a total order. `identity` stands for everything that a cursor into them is bound to."""
+class Layout:
+    """Rows in a total order. `identity` stands for all but the values that a cursor is bound to."""
 
     identity: bytes
     source: sa.FromClause
     where: Condition
     sort: Sequence[SortKey]
     columns: Sequence[Expression]
-    build: Callable[[Sequence[Any]], Node]
     distinct: bool = False
-    attributes_used: Sequence[str] = ()
-    unfiltered: bool = False
 
-    async def page(self, transaction: Transaction, paging: Paging) -> Page[Node]:
-        return await self._page(transaction, self.identity, sa.true(), paging)
-
-    async def pages(
-        self, transaction: Transaction, by: Expression, owners: Sequence[Owner], paging: Paging
-    ) -> list[Page[Node]]:
-        """A page for each owner, of the rows whose value of `by` is that owner."""
-        queries = [fingerprint(self.identity, owner) for owner in owners]
-        if len(owners) == 1:
-            return [await self._page(transaction, queries[0], by == owners[0], paging)]
-        if paging.after is not None:
-            raise InvalidCursor("A cursor continues one list. Ask for that list alone.", field="after")
-        rank = sa.func.row_number().over(partition_by=by, order_by=self._order(transaction.dialect))
-        ranked = (
-            self._select()
-            .add_columns(by.label("owner"), rank.label("place"))
-            .where(by.in_(owners))
-            .subquery()
-        )
-        found = await transaction.scan(ranked.select().where(ranked.c.place <= paging.first + 1))
-        transaction.allowance.meter.add_rows(len(found))
-        rows: defaultdict[Owner, list[Row]] = defaultdict(list)
-        for row in sorted(found, key=lambda row: row[-1]):
-            rows[row[-2]].append(row)
-        return [
-            self._assemble(query, rows[owner], paging) for query, owner in zip(queries, owners, strict=True)
-        ]
-
-    async def _page(
-        self, transaction: Transaction, query: bytes, within: Condition, paging: Paging
-    ) -> Page[Node]:
-        statement = self._select().where(within).order_by(*self._order(transaction.dialect))
-        if paging.after is not None:
-            position = paging.after.position_in(query, [key.step for key in self.sort])
-            statement = statement.where(_beyond(transaction.dialect, self.sort, position))
-        rows = await transaction.scan(statement.limit(paging.first + 1), unfiltered=self.unfiltered)
-        transaction.allowance.meter.add_rows(len(rows))
-        return self._assemble(query, rows, paging)
-
-    def _select(self) -> sa.Select[*tuple[Any, ...]]:
+    def select(self) -> sa.Select[*tuple[Any, ...]]:
         position = [key.value.label(f"sort_{index}") for index, key in enumerate(self.sort)]
         statement = sa.select(*position, *self.columns).select_from(self.source).where(self.where)
         return statement.distinct() if self.distinct else statement
 
-    def _order(self, dialect: Dialect) -> list[Expression]:
+    def order(self, dialect: Dialect) -> list[Expression]:
         return [dialect.sorted(value, step.descending, step.nullable) for value, step in self.sort]
 
-    def _assemble(self, query: bytes, rows: Sequence[Row], paging: Paging) -> Page[Node]:
-        start, end = len(self.sort), len(self.sort) + len(self.columns)
-        shown = rows[: paging.first]
+
+class _Prepared(NamedTuple):
+    statement: Compiled
+    identity: bytes
+    steps: Sequence[Step]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[Node]):
+    """A checked query. `lay_out` is called only for a `shape` that the database has not been asked before."""
+
+    namespace: Namespace
+    shape: Hashable
+    values: list[Any]
+    lay_out: Callable[[], Layout]
+    build: Callable[[Columns], list[Node]]  # given the layout's columns, or its sort keys if it has none
+    attributes_used: Sequence[str] = ()
+    unfiltered: bool = False
+
+    async def page(self, transaction: Transaction, paging: Paging) -> Page[Node]:
+        return await self._page(transaction, None, [], paging)
+
+    async def pages(
+        self, transaction: Transaction, by: sa.Column[Any], owners: Sequence[Owner], paging: Paging
+    ) -> list[Page[Node]]:
+        """A page for each owner, of the rows whose value of `by` is that owner."""
+        if len(owners) == 1:
+            return [await self._page(transaction, by, [*owners], paging)]
+        if paging.after is not None:
+            raise InvalidCursor("A cursor continues one list. Ask for that list alone.", field="after")
+
+        def statement(layout: Layout) -> sa.Select[*tuple[Any, ...]]:
+            rank = sa.func.row_number().over(partition_by=by, order_by=layout.order(transaction.dialect))
+            slots = [parameter(Slot(len(self.values) + at), by) for at in range(len(owners))]
+            ranked = layout.select().add_columns(by.label("owner"), rank.label("place")).where(by.in_(slots))
+            rows = ranked.subquery()
+            return rows.select().where(rows.c.place <= paging.first + 1)
+
+        values = [*self.values, *owners]
+        prepared = self._prepared(
+            transaction, ("each", by.name, len(owners), paging.first), values, statement
+        )
+        *columns, of_owner, places = await transaction.columns(prepared.statement, values)
+        nodes, positions = self._read(columns, len(prepared.steps))
+        owned: defaultdict[Owner, list[int]] = defaultdict(list)
+        for row in sorted(range(len(places)), key=places.__getitem__):
+            owned[of_owner[row]].append(row)
+        query = fingerprint(prepared.identity, self.values)
+        return [
+            self._assemble(
+                prepared,
+                fingerprint(query, owner),
+                [nodes[row] for row in owned[owner]],
+                [positions[row] for row in owned[owner]],
+                paging,
+            )
+            for owner in owners
+        ]
+
+    async def _page(
+        self, transaction: Transaction, by: sa.Column[Any] | None, owner: list[Any], paging: Paging
+    ) -> Page[Node]:
+        position = paging.after.position if paging.after else None
+        values = [*self.values, *owner, *(position or ())]
+        is_glance = transaction.mode is Mode.GLANCE
+
+        def statement(layout: Layout) -> sa.Select[*tuple[Any, ...]]:
+            page = layout.select().order_by(*layout.order(transaction.dialect)).limit(paging.first + 1)
+            if by is not None:
+                page = page.where(by == parameter(Slot(len(self.values)), by))
+            if paging.after:
+                paging.after.require_shape([key.step for key in layout.sort])
+                start = len(self.values) + len(owner)
+                slots = [
+                    None if member is None else parameter(Slot(start + at), key.value)
+                    for at, (key, member) in enumerate(zip(layout.sort, paging.after.position, strict=True))
+                ]
+                page = page.where(_beyond(transaction.dialect, layout.sort, slots))
+            return page.add_columns(*_witnesses(self.namespace)) if is_glance else page
+
+        nulls = None if position is None else tuple([member is None for member in position])
+        variant = (is_glance, by is not None and by.name, nulls, paging.first)
+        prepared = self._prepared(transaction, variant, values, statement)
+        query = fingerprint(prepared.identity, self.values)
+        query = fingerprint(query, *owner) if owner else query
+        if paging.after:
+            paging.after.position_in(query, prepared.steps)
+        columns = await transaction.columns(prepared.statement, values, unfiltered=self.unfiltered)
+        if is_glance:
+            *columns, last_positions, projected_ats = columns
+            if not last_positions or last_positions[0] is None:
+                raise NeedsSnapshot
+            self.namespace.last_position, self.namespace.projected_at = last_positions[0], projected_ats[0]
+        return self._assemble(prepared, query, *self._read(columns, len(prepared.steps)), paging)
+
+    def _prepared(
+        self,
+        transaction: Transaction,
+        variant: Hashable,
+        values: Sequence[Any],
+        statement: Callable[[Layout], sa.Select[*tuple[Any, ...]]],
+    ) -> _Prepared:
+        namespace, known = self.namespace, transaction.dialect.statements
+        key = (namespace.name, namespace.id, namespace.registry.epoch, namespace.state, self.shape, variant)
+        if (prepared := known.get(key)) is None:
+            layout = self.lay_out()
+            compiled = Compiled(transaction.dialect, statement(layout))
+            prepared = _Prepared(compiled, layout.identity, [each.step for each in layout.sort])
+            if len(values) <= _MOST_VALUES_CACHED:
+                if len(known) >= _MOST_CACHED:
+                    del known[next(iter(known))]
+                known[key] = prepared
+        return prepared
+
+    def _read(self, columns: Columns, sort_keys: int) -> tuple[list[Node], list[Position]]:
+        return self.build(columns[sort_keys:] or columns), list(zip(*columns[:sort_keys], strict=True))
+
+    def _assemble(
+        self, prepared: _Prepared, query: bytes, nodes: list[Node], positions: list[Position], paging: Paging
+    ) -> Page[Node]:
+        first, has_more = paging.first, len(nodes) > paging.first
         return Page(
-            [self.build(row[start:end] or row) for row in shown],
-            len(rows) > paging.first,
-            [tuple(row[:start]) for row in shown],
-            [key.step for key in self.sort],
+            nodes[:first],
+            has_more,
+            positions[:first],
+            prepared.steps,
             query,
             paging.now,
             self.attributes_used,
         )
 
 
-def _beyond(dialect: Dialect, sort: Sequence[SortKey], position: Position) -> Condition:
+def _witnesses(namespace: Namespace) -> list[Expression]:
+    """Read with the page itself, and null unless what we remember of the namespace still holds."""
+    unchanged = sa.and_(
+        namespaces.c.id == namespace.id,
+        namespaces.c.registry_epoch == namespace.registry.epoch,
+        namespaces.c.state == str(namespace.state),
+    )
+    wanted = (namespaces.c.last_position, namespaces.c.projected_at)
+    return [sa.select(column).where(unchanged).scalar_subquery() for column in wanted]
+
+
+def _beyond(dialect: Dialect, sort: Sequence[SortKey], position: Sequence[Expression | None]) -> Condition:
     value, leading = sort[0]
     if dialect.seeks_by_row_value and all(
         not step.nullable and step.descending == leading.descending for _, step in sort
     ):
-        values = sa.tuple_(*(key.value for key in sort))
-        return values < position if leading.descending else values > position
+        values, members = sa.tuple_(*(key.value for key in sort)), sa.tuple_(*position)
+        return values < members if leading.descending else values > members
     ways: list[Condition] = []
     tied: list[Condition] = []
     for key, member in zip(sort, position, strict=True):
@@ -115,7 +209,7 @@ def _beyond(dialect: Dialect, sort: Sequence[SortKey], position: Position) -> Co
     return (value <= position[0] if leading.descending else value >= position[0]) & sa.or_(*ways)
 
 
-def _follows(key: SortKey, member: object) -> Condition:
+def _follows(key: SortKey, member: Expression | None) -> Condition:
     value, step = key
     if member is None:
         return sa.false() if step.descending else value.is_not(None)

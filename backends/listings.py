@@ -1,6 +1,8 @@
 """Checks a query and lays it out as a listing of executions, events or workflows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,42 +15,54 @@ from ..core.paging import Step, fingerprint
 from ..core.query import (
     EVERYTHING,
     NEWEST_FIRST,
+    ORDERINGS,
     Compare,
     EventQuery,
     ExecutionQuery,
     Field,
     Filter,
+    Flag,
     Key,
     Operator,
     Order,
     conjuncts,
-    stored,
 )
 from ..core.values import STORED_CLASS
-from .compiler import Compiler, Condition, alias
-from .keyset import Listing, SortKey
+from .compiler import Compiler, Condition, alias, same_execution
+from .keyset import Columns, Layout, Listing, SortKey
 from .namespaces import Namespace
 from .slots import column_name, in_pool
+from .statements import parameter, shape_of
 from .tables import attribute_values, events, executions
-from .transaction import Transaction
+from .transaction import Mode, NeedsSnapshot, Transaction
 
-EXECUTION_COLUMNS = [
-    executions.c.execution_key,
-    *(executions.c[name] for name in Execution.__struct_fields__[3:]),
-]
+_MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry
+EXECUTION_COLUMNS = [executions.c["execution_key" if name == "key" else name] for name in _MEMBERS]
 EVENT_COLUMNS = [events.c[name] for name in Event.__struct_fields__[1:]]
-_STATUS_AT = EXECUTION_COLUMNS.index(executions.c.status)
 _STATUSES = {status.value: status for status in Status}
+_EQUALITIES = (Operator.IN, Operator.CONTAINS_ANY)
 
 _LEADING_SIDE = alias(attribute_values, "leading")
 # Following this many side-table rows to their executions takes a few milliseconds.
 _RARE = 2_000
 
 
-def build_execution(namespace: Namespace, row: Sequence[Any]) -> Execution:
-    values = list(row)
-    values[_STATUS_AT] = _STATUSES[values[_STATUS_AT]]
-    return Execution(namespace.name, namespace.registry, *values)
+def build_executions(
+    namespace: Namespace, columns: Columns, members: Sequence[str] = _MEMBERS
+) -> list[Execution]:
+    read: dict[str, Iterable[Any]] = dict(zip(members, columns, strict=True))
+    read["status"] = map(_STATUSES.__getitem__, read["status"])
+    arguments = (read.get(name) or repeat(None, len(columns[0])) for name in _MEMBERS)
+    build: Callable[..., Execution] = Execution
+    return list(map(build, repeat(namespace.name), repeat(namespace.registry), *arguments))
+
+
+async def read_executions(
+    transaction: Transaction, namespace: Namespace, where: Condition
+) -> list[Execution]:
+    rows = await transaction.scan(sa.select(*EXECUTION_COLUMNS).where(where), unfiltered=True)
+    transaction.allowance.meter.add_rows(len(rows))
+    return build_executions(namespace, list(zip(*rows, strict=True))) if rows else []
 
 
 def identity_of(names: Sequence[str], checker: Checker, *query: object) -> bytes:
@@ -57,6 +71,11 @@ def identity_of(names: Sequence[str], checker: Checker, *query: object) -> bytes
         (each.key, each.type, each.version if len(names) == 1 else 0) for each in checker.used.values()
     )
     return fingerprint(tuple(names), used, query)
+
+
+@lru_cache(maxsize=1_024)
+def _members_for(reads: frozenset[str] | None) -> tuple[str, ...]:
+    return tuple(name for name in _MEMBERS if reads is None or name in reads or name in ("key", "status"))
 
 
 async def list_executions(
@@ -73,32 +92,45 @@ async def list_executions(
     if query.order and text_order:
         raise InvalidQuery("Give either orderBy or an ORDER BY in the query, not both.", field="orderBy")
     orders = checker.orders(query.order or text_order or NEWEST_FIRST)
+    if transaction.mode is Mode.GLANCE and not all(map(_can_seek, conjuncts(where))):
+        raise NeedsSnapshot  # a glance that finds nothing is made again, so it is no place for a long search
+    lead = None if nested else await _leading_part(transaction, namespace, conjuncts(where))
+    values: list[Any] = []
+    shape, members = shape_of(where, values), _members_for(query.reads)
 
-    compiler = Compiler(transaction.dialect, namespace, executions)
-    parts = list(conjuncts(where))
-    conditions = [namespace.owns(executions)]
-    indexed: sa.FromClause = executions
-    if not nested and (lead := await _leading_side_test(transaction, namespace, parts)):
-        # The side table's index is in start order too, so a page can be read straight off it.
-        part, definition, test = lead
-        parts.remove(part)
-        indexed = _LEADING_SIDE
-        compiler.source = indexed.join(executions, compiler.holds(indexed, definition))
-        conditions.append(test)
-    conditions += map(compiler.condition, parts)
-    sort = _sort_keys(compiler, checker, indexed, orders)
-    if len(names) > 1:  # two namespaces may hold the same ids
-        sort.append(SortKey(compiler.value(Field.NAMESPACE), Step(str, orders[-1].descending)))
+    def lay_out() -> Layout:
+        compiler = Compiler(transaction.dialect, namespace, executions)
+        parts = list(conjuncts(shape))
+        conditions = [namespace.owns(executions)]
+        indexed: sa.FromClause = executions
+        if lead is not None:
+            # The side table's index is in start order too, so a page can be read straight off it.
+            indexed = _LEADING_SIDE
+            compiler.source = indexed.join(executions, same_execution(indexed, executions))
+            conditions.append(_side_test(namespace, parts.pop(lead)))
+        conditions += map(compiler.condition, parts)
+        sort = _sort_keys(compiler, checker, indexed, orders)
+        if len(names) > 1:  # two namespaces may hold the same ids
+            sort.append(SortKey(compiler.value(Field.NAMESPACE), Step(str, orders[-1].descending)))
+        columns = [EXECUTION_COLUMNS[_MEMBERS.index(name)] for name in members]
+        identity = identity_of(names, checker, "executions", shape, orders)
+        return Layout(identity, compiler.source, sa.and_(*conditions), sort, columns)
+
     return Listing(
-        identity_of(names, checker, "executions", where, orders),
-        compiler.source,
-        sa.and_(*conditions),
-        sort,
-        EXECUTION_COLUMNS,
-        lambda row: build_execution(namespace, row),
+        namespace,
+        (tuple(names), shape, orders, members, lead),
+        values,
+        lay_out,
+        lambda columns: build_executions(namespace, columns, members),
         attributes_used=sorted(checker.used),
         unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
     )
+
+
+def _can_seek(part: Filter) -> bool:
+    if isinstance(part, Compare):
+        return not part.ignore_case and (part.operator in _EQUALITIES or part.operator in ORDERINGS)
+    return isinstance(part, Flag)
 
 
 def _sort_keys(
@@ -117,56 +149,79 @@ def _sort_keys(
     return [*keys, SortKey(indexed.c.execution_key, Step(bytes, descending))]
 
 
-async def _leading_side_test(
+async def _leading_part(
     transaction: Transaction, namespace: Namespace, parts: Sequence[Filter]
-) -> tuple[Filter, Definition, Condition] | None:
-    """An equality on a side-table attribute to start from: the only equality, or else a rare one."""
+) -> int | None:
+    """The index of an equality on a side-table attribute to start from: the only equality, or a rare one."""
     equalities = [
-        part
-        for part in parts
-        if isinstance(part, Compare)
-        and part.operator in (Operator.IN, Operator.CONTAINS_ANY)
-        and not part.ignore_case
+        index
+        for index, part in enumerate(parts)
+        if isinstance(part, Compare) and part.operator in _EQUALITIES and not part.ignore_case
     ]
-    side = _LEADING_SIDE
-    for part in equalities:
-        definition = (
-            namespace.registry.definitions.get(part.subject.label) if isinstance(part.subject, Key) else None
-        )
-        if definition is None or in_pool(definition) or len(part.operands) != 1:
-            continue
-        equal = side.c[column_name(definition)] == stored(part.operands[0])
-        test = namespace.owns(side) & (side.c.slot == definition.slot) & equal
-        one_too_many = sa.select(side.c.slot).where(test).offset(_RARE).limit(1)
-        if len(equalities) == 1 or await transaction.scalar(one_too_many) is None:
-            return part, definition, test
+    for index in equalities:
+        if _side_definition(namespace, parts[index]):
+            if len(equalities) == 1:
+                return index
+            one_too_many = sa.select(_LEADING_SIDE.c.slot).where(_side_test(namespace, parts[index]))
+            if await transaction.scalar(one_too_many.offset(_RARE).limit(1)) is None:
+                return index
     return None
+
+
+def _side_definition(namespace: Namespace, part: Filter) -> Definition | None:
+    """If the part tests a side-table attribute against one value, that attribute."""
+    if isinstance(part, Compare) and isinstance(part.subject, Key) and len(part.operands) == 1:
+        definition = namespace.registry.definitions.get(part.subject.label)
+        return None if definition is None or in_pool(definition) else definition
+    return None
+
+
+def _side_test(namespace: Namespace, part: Filter) -> Condition:
+    definition, side = _side_definition(namespace, part), _LEADING_SIDE
+    if definition is None or not isinstance(part, Compare):
+        raise TypeError(f"{part!r} cannot lead a listing")
+    value = side.c[column_name(definition)]
+    return (
+        namespace.owns(side)
+        & (side.c.slot == definition.slot)
+        & (value == parameter(part.operands[0], value))
+    )
 
 
 def list_events(
     transaction: Transaction, namespace: Namespace, query: EventQuery, nested: bool = False
 ) -> Listing[Event]:
     checker = Checker(namespace.registry)
-    where = checker.filter(query.where)
-    by = [("sequence", int)] if nested else [("id", int), ("execution_key", bytes), ("sequence", int)]
-    return Listing(
-        identity_of([namespace.name], checker, "events", where, query.descending),
-        events,
-        namespace.owns(events) & Compiler(transaction.dialect, namespace, events).condition(where),
-        [SortKey(events.c[name], Step(kind, query.descending)) for name, kind in by],
-        EVENT_COLUMNS,
-        lambda row: Event(namespace.name, *row),
-        unfiltered=where == EVERYTHING,
-    )
+    values: list[Any] = []
+    shape = shape_of(checker.filter(query.where), values)
+
+    def lay_out() -> Layout:
+        by = [("sequence", int)] if nested else [("id", int), ("execution_key", bytes), ("sequence", int)]
+        return Layout(
+            identity_of([namespace.name], checker, "events", shape, query.descending),
+            events,
+            namespace.owns(events) & Compiler(transaction.dialect, namespace, events).condition(shape),
+            [SortKey(events.c[name], Step(kind, query.descending)) for name, kind in by],
+            EVENT_COLUMNS,
+        )
+
+    def build(columns: Columns) -> list[Event]:
+        return [Event(namespace.name, *row) for row in zip(*columns, strict=True)]
+
+    key = ("events", shape, query.descending, nested)
+    return Listing(namespace, key, values, lay_out, build, unfiltered=shape == EVERYTHING)
 
 
 def list_workflows(namespace: Namespace) -> Listing[Workflow]:
+    def lay_out() -> Layout:
+        by_id = [SortKey(executions.c.workflow_id, Step(str))]
+        identity = fingerprint(namespace.name, "workflows")
+        return Layout(identity, executions, namespace.owns(executions), by_id, [], distinct=True)
+
     return Listing(
-        fingerprint(namespace.name, "workflows"),
-        executions,
-        namespace.owns(executions),
-        [SortKey(executions.c.workflow_id, Step(str))],
+        namespace,
+        "workflows",
         [],
-        lambda row: Workflow(namespace.name, row[0]),
-        distinct=True,
+        lay_out,
+        lambda columns: [Workflow(namespace.name, id) for id in columns[0]],
     )

@@ -37,7 +37,7 @@ class State(StrEnum):
 SERVED = (State.CLAIMED, State.ACTIVE, State.LEAVING)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Namespace:
     """One store's share of a namespace."""
 

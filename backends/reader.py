@@ -36,12 +36,11 @@ from .cluster import Answers, Cluster
 from .compiler import Compiler, Condition
 from .grouping import Grouping
 from .listings import (
-    EXECUTION_COLUMNS,
-    build_execution,
     identity_of,
     list_events,
     list_executions,
     list_workflows,
+    read_executions,
 )
 from .namespaces import Namespace
 from .tables import events, executions
@@ -76,7 +75,7 @@ class Reader:
             listing = await list_executions(transaction, namespace, self._names, query, paging.now)
             return await listing.page(transaction, paging)
 
-        return _merged(await self._read(work, _hashes_in(query.where)), paging)
+        return _merged(await self._read(work, _hashes_in(query.where), glance=True), paging)
 
     async def executions_of(
         self, relation: Relation, owners: Sequence[str | bytes], query: ExecutionQuery
@@ -94,9 +93,7 @@ class Reader:
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
         async def work(transaction: Transaction, namespace: Namespace) -> list[Execution]:
             wanted = namespace.owns(executions) & executions.c.execution_key.in_(keys)
-            rows = await transaction.scan(sa.select(*EXECUTION_COLUMNS).where(wanted), unfiltered=True)
-            transaction.allowance.meter.add_rows(len(rows))
-            return [build_execution(namespace, row) for row in rows]
+            return await read_executions(transaction, namespace, wanted)
 
         answers = await self._read(work, map(workflow_hash, keys))
         found = {execution.key: execution for result in answers.complete() for execution in result}
@@ -183,14 +180,14 @@ class Reader:
                 spread = 64 * max(spread, 1)
 
     async def _read(
-        self, work: NamespaceWork[Result], hashes: Iterable[int] | None = None
+        self, work: NamespaceWork[Result], hashes: Iterable[int] | None = None, glance: bool = False
     ) -> Answers[Result]:
         """With `hashes`, only the shards that own one of them are asked."""
         shards = [shard for name in self._names for shard in self._cluster.shards(name)]
         if hashes is not None and len(shards) > 1:
             wanted = set(hashes)
             shards = [shard for shard in shards if any(map(shard.owns, wanted))] or shards
-        return await self._cluster.read(shards, work, self._allowance)
+        return await self._cluster.read(shards, work, self._allowance, glance)
 
 
 def _paging(first: int, after: str | None) -> Paging:

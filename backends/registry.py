@@ -6,9 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..core import instants
-from ..core.attributes import KeyReport, RegistryChange, value_marker
+from ..core.attributes import KeyReport, RegistryChange
 from ..core.values import AttributeType
 from .bulk import in_lists, upsert_into
+from .compiler import Compiler
 from .drafts import load_drafts, save_drafts
 from .namespaces import Namespace
 from .slots import choose_slot, column_name, in_pool
@@ -87,7 +88,7 @@ async def reproject_batch(transaction: Transaction, namespace: Namespace, key: s
     keys = sa.select(by_key).where(namespace.owns(executions), ahead).order_by(by_key)
     end: bytes | None = await transaction.scalar(keys.offset(REPROJECTION_BATCH - 1).limit(1))
 
-    concerned = transaction.dialect.contains(executions.c.packed_attributes, value_marker(key))
+    concerned = Compiler(transaction.dialect, namespace, executions).has_raw(key)
     if in_pool(definition):  # the column may hold what an earlier attribute left in it
         concerned |= executions.c[column_name(definition)].is_not(None)
     in_batch = ahead if end is None else ahead & (by_key <= end)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
@@ -12,38 +12,43 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from ..core.errors import RunglassError, Unavailable
 from .allowance import Allowance
 from .dialects import Dialect
-from .transaction import Transaction
+from .pool import Pool
+from .transaction import Mode, NeedsSnapshot, Transaction
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Work = Callable[[Transaction], Awaitable[Result]]
+Gate = asyncio.Lock | asyncio.Semaphore
 
 # The database's own limit is a backstop, so it is set a little after ours.
 _BACKSTOP_MS = 250
 _CLOSING_SECONDS = 5
 
 
-Work = Callable[[Transaction], Awaitable[Result]]
-Gate = asyncio.Lock | asyncio.Semaphore
+class DatabaseUnavailable(Unavailable):
+    """`reason` is the driver's own account, which is for the operator and not for callers."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("The database is unavailable. Try again shortly.")
+        self.reason = reason
 
 
 class Runner:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, pool_size: int) -> None:
         self.dialect = dialect
+        self.pool = Pool(dialect.engine, pool_size)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def run(
-        self, work: Work[Result], allowance: Allowance, gates: Sequence[Gate] = (), *, writing: bool = False
+        self, work: Work[Result], allowance: Allowance, gates: Sequence[Gate] = (), mode: Mode = Mode.READ
     ) -> Result:
         """Passes the gates, then runs the work in one transaction, committed before this returns."""
-        transaction = Transaction(self.dialect, allowance)
+        transaction = Transaction(self.dialect, allowance, mode)
         # In a task of its own, so that a caller's cancellation cannot interrupt the clean-up.
-        task = self._start(self._transact(transaction, work, gates, writing))
-        allowance.track(task)
+        task = self._start(self._transact(transaction, work, gates))
         try:
-            await asyncio.wait(
-                [task, allowance.closed], timeout=allowance.seconds_left, return_when=asyncio.FIRST_COMPLETED
-            )
+            await allowance.wait_for(task)
         finally:
             if not task.done():
                 transaction.caller_left = True
@@ -57,7 +62,7 @@ class Runner:
             async with asyncio.timeout(_CLOSING_SECONDS):
                 while self._tasks:
                     await asyncio.wait(self._tasks)
-                await self.dialect.close()
+                await self.pool.drop_idle()
 
     def _start(self, coroutine: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
         task = asyncio.create_task(coroutine)
@@ -71,77 +76,68 @@ class Runner:
             task.exception()  # a stopped transaction fails with nobody left to tell
 
     async def _stop(self, transaction: Transaction, task: asyncio.Task[Any]) -> None:
-        if transaction.connection is None:
-            task.cancel()
-        else:
+        if transaction.connection is not None:
             await self.dialect.stop(transaction.connection, task)
+        elif not transaction.is_cleaning_up:
+            task.cancel()
 
-    async def _transact(
-        self, transaction: Transaction, work: Work[Result], gates: Sequence[Gate], writing: bool
-    ) -> Result:
-        async with AsyncExitStack() as passed:
-            for gate in gates:
-                await passed.enter_async_context(gate)
-            try:
-                connection = await self._begin(transaction, writing)
-                return await self._finish(transaction, connection, work)
-            except (RunglassError, DataError, IntegrityError, ProgrammingError):
-                raise
-            except (DBAPIError, OSError) as error:
-                if transaction.should_stop():
-                    raise transaction.why_stopped() from None
-                raise _unavailable(error) from None
-
-    async def _begin(self, transaction: Transaction, writing: bool, retry: bool = True) -> AsyncConnection:
+    async def _transact(self, transaction: Transaction, work: Work[Result], gates: Sequence[Gate]) -> Result:
+        passed: list[Gate] = []
         try:
-            connection = transaction.connection = await self.dialect.engine.connect()
+            for gate in gates:
+                await gate.acquire()
+                passed.append(gate)
+            return await self._finish(transaction, await self._begin(transaction), work)
+        except (DataError, IntegrityError, ProgrammingError):
+            raise
+        except (DBAPIError, OSError) as error:
+            raise (transaction.why_stopped() if transaction.should_stop() else _unavailable(error)) from None
+        finally:
+            for gate in passed:
+                gate.release()
+
+    async def _begin(self, transaction: Transaction, retry: bool = True) -> AsyncConnection:
+        transaction.is_cleaning_up = False
+        try:
+            connection = transaction.connection = await self.pool.take()
         except Exception as error:  # the drivers raise classes of their own here
             raise _unavailable(error) from None
         try:
-            limit = transaction.allowance.meter.budget.max_time_ms + _BACKSTOP_MS
-            if connection.info.get("limit") != limit:
-                await self.dialect.limit_statements(connection, limit)
-                connection.info["limit"] = limit
-            await self.dialect.begin(connection, writing, transaction)
+            limit_ms = transaction.allowance.meter.budget.max_time_ms + _BACKSTOP_MS
+            await self.dialect.limit(connection, limit_ms, transaction)
+            if transaction.mode is not Mode.GLANCE:
+                await self.dialect.begin(connection, transaction.mode is Mode.WRITE, transaction)
         except BaseException as error:
-            await _release(transaction, connection, reusable=False)
-            # The server may have closed a pooled connection while it was idle.
+            await self._discard(transaction, connection)
+            # A server that closed this connection while it was idle has probably closed the others.
             if retry and isinstance(error, DBAPIError | OSError) and not transaction.should_stop():
-                return await self._begin(transaction, writing, retry=False)
+                await self.pool.drop_idle()
+                return await self._begin(transaction, retry=False)
             raise
         return connection
 
     async def _finish(
         self, transaction: Transaction, connection: AsyncConnection, work: Work[Result]
     ) -> Result:
-        ended = False
+        is_reusable = False
         try:
             try:
                 result = await work(transaction)
-            except RunglassError:
-                await transaction.live_connection().exec_driver_sql("ROLLBACK")
-                ended = True
+            except (RunglassError, NeedsSnapshot):
+                is_reusable = await transaction.end("ROLLBACK")
                 raise
-            await transaction.live_connection().exec_driver_sql("COMMIT")
-            ended = True
+            is_reusable = await transaction.end("COMMIT")
             return result
         finally:
-            await _release(transaction, connection, reusable=ended and not transaction.caller_left)
+            if is_reusable and not transaction.caller_left:
+                transaction.connection = None
+                self.pool.give_back(connection)
+            else:
+                await self._discard(transaction, connection)
 
-
-async def _release(transaction: Transaction, connection: AsyncConnection, reusable: bool) -> None:
-    transaction.connection = None
-    if not reusable:
-        await connection.invalidate()
-    await connection.close()
-
-
-class DatabaseUnavailable(Unavailable):
-    """`reason` is the driver's own account, which is for the operator and not for callers."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__("The database is unavailable. Try again shortly.")
-        self.reason = reason
+    async def _discard(self, transaction: Transaction, connection: AsyncConnection) -> None:
+        transaction.connection, transaction.is_cleaning_up = None, True
+        await self.pool.discard(connection)
 
 
 def _unavailable(error: Exception) -> DatabaseUnavailable:

@@ -1,6 +1,7 @@
 """One transaction, as the work inside it sees it."""
 
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,19 +10,33 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from ..core.errors import RunglassError
 from .allowance import Allowance
 from .dialects import Dialect
+from .statements import Compiled
 
 Row = sa.Row[*tuple[Any, ...]]
 
 _STREAMED_AT_ONCE = 2_000
 
 
+class Mode(Enum):
+    GLANCE = auto()  # one statement with no BEGIN or COMMIT, and so one round trip
+    READ = auto()
+    WRITE = auto()
+
+
+class NeedsSnapshot(Exception):
+    """The work cannot be done at a glance, and is to be done again in a transaction."""
+
+
 class Transaction:
-    def __init__(self, dialect: Dialect, allowance: Allowance) -> None:
+    def __init__(self, dialect: Dialect, allowance: Allowance, mode: Mode) -> None:
+        self.mode = mode
+        self.is_cleaning_up = False
         self.dialect = dialect
         self.allowance = allowance
         self.connection: AsyncConnection | None = None  # set only while a statement may be running
         self.caller_left = False
         self._is_first_report = True
+        self._has_glance_failed = False
 
     @property
     def step_budget(self) -> int:
@@ -41,6 +56,39 @@ class Transaction:
         return meter.exhausted("max_vm_steps") if meter.vm_steps > self.step_budget else meter.overdue()
 
     def live_connection(self) -> AsyncConnection:
+        if self.mode is Mode.GLANCE:
+            raise NeedsSnapshot
+        return self._connection_in_time()
+
+    async def end(self, statement: str) -> bool:
+        """Whether the connection can be used again."""
+        if self.mode is Mode.GLANCE:
+            return not self._has_glance_failed
+        await self._connection_in_time().exec_driver_sql(statement)
+        return True
+
+    async def columns(
+        self, statement: Compiled, values: Sequence[Any], unfiltered: bool = False
+    ) -> list[Sequence[Any]]:
+        """Runs a compiled scan, and gives its result by columns."""
+        connection, parameters = self._connection_in_time(), statement.parameters(values)
+        if self.mode is Mode.GLANCE:
+            try:
+                rows = await self.dialect.fetch(connection.info["driver"], statement.sql, parameters)
+            except Exception:  # if the fault is lasting, SQLAlchemy will meet it and say of what kind it is
+                self._has_glance_failed = True
+                raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None
+        else:
+            rows = (await connection.exec_driver_sql(statement.sql, tuple(parameters))).all()
+        self._count_scan(unfiltered)
+        self.allowance.meter.add_rows(len(rows))
+        return statement.columns(rows)
+
+    def _count_scan(self, unfiltered: bool) -> None:
+        # No database tells how many rows a filter passed over.
+        self.allowance.meter.unobserved_attempts += not (unfiltered and self.dialect.counts_steps)
+
+    def _connection_in_time(self) -> AsyncConnection:
         if self.connection is None or self.should_stop():
             raise self.why_stopped()
         self._is_first_report = True
@@ -50,13 +98,13 @@ class Transaction:
         return (await self.live_connection().execute(statement)).all()
 
     async def scan(self, statement: sa.Executable, *, unfiltered: bool = False) -> Sequence[Row]:
-        """A fetch that does a query's work. No database tells how many rows a filter passed over."""
-        self.allowance.meter.unobserved_attempts += not (unfiltered and self.dialect.counts_steps)
+        """A fetch that does a query's work, and so counts in its cost."""
+        self._count_scan(unfiltered)
         return await self.fetch(statement)
 
     async def stream(self, statement: sa.Executable, take: Callable[[Sequence[Row]], None]) -> None:
         """A scan whose rows may be too many to hold at once."""
-        self.allowance.meter.unobserved_attempts += 1
+        self._count_scan(unfiltered=False)
         async with self.live_connection().stream(statement) as result:
             async for rows in result.partitions(_STREAMED_AT_ONCE):
                 take(rows)

@@ -15,7 +15,7 @@ from ..core.budget import Budget
 from ..core.errors import DeadlineExceeded, Misconfigured, quoted
 from .allowance import Allowance
 from .runner import DatabaseUnavailable, Runner, Work
-from .transaction import Transaction
+from .transaction import Mode, Transaction
 
 _CHECK_MS = 10_000
 _MIGRATION_MS = 24 * 60 * 60 * 1_000
@@ -53,7 +53,7 @@ async def migrate(runner: Runner, name: str) -> str | None:
         )
         return _revisions()[0]
 
-    return await _operate(runner, name, upgrade, _MIGRATION_MS, writing=True)
+    return await _operate(runner, name, upgrade, _MIGRATION_MS, Mode.WRITE)
 
 
 async def _revision(transaction: Transaction) -> str | None:
@@ -70,10 +70,10 @@ async def _revision(transaction: Transaction) -> str | None:
 
 
 async def _operate(
-    runner: Runner, name: str, work: Work[str | None], timeout_ms: int, writing: bool = False
+    runner: Runner, name: str, work: Work[str | None], timeout_ms: int, mode: Mode = Mode.READ
 ) -> str | None:
     try:
-        return await runner.run(work, Allowance(Budget(max_time_ms=timeout_ms)), writing=writing)
+        return await runner.run(work, Allowance(Budget(max_time_ms=timeout_ms)), mode=mode)
     except DeadlineExceeded:
         raise DatabaseUnavailable("it does not answer") from None
     except (Misconfigured, DBAPIError) as error:

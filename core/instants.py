@@ -4,12 +4,14 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 EARLIEST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 
+_SECOND_TEXTS = [f"{second // 60:02}:{second % 60:02}." for second in range(3_600)]
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     spelling: number
@@ -46,7 +48,15 @@ def to_datetime(instant: int) -> datetime:
 
 
 def format_instant(instant: int) -> str:
-    return to_datetime(instant).isoformat(timespec="microseconds")[:-6] + "Z"
+    """A page has a hundred of these to write, and `isoformat` takes four times as long."""
+    hour, rest = divmod(instant, 3_600_000_000)
+    second, microsecond = divmod(rest, 1_000_000)
+    return f"{_hour_text(hour)}{_SECOND_TEXTS[second]}{str(1_000_000 + microsecond)[1:]}Z"
+
+
+@lru_cache(maxsize=8_192)
+def _hour_text(hour: int) -> str:
+    return to_datetime(hour * 3_600_000_000).isoformat()[:14]
 
 
 def from_epoch_ms(milliseconds: int | Decimal) -> int:

@@ -54,9 +54,13 @@ class Cursor:
             raise _not_ours()
         return cls(now, tuple(members), sealed[:_SEAL_BYTES])
 
+    def require_shape(self, steps: Sequence[Step]) -> None:
+        if len(steps) != len(self.position) or not all(map(_fits, self.position, steps)):
+            raise _not_ours()
+
     def position_in(self, query: bytes, steps: Sequence[Step]) -> Position:
-        fits = len(steps) == len(self.position) and all(map(_fits, self.position, steps))
-        if not fits or _sealed(query, self.now, self.position)[:_SEAL_BYTES] != self.seal:
+        self.require_shape(steps)
+        if _sealed(query, self.now, self.position)[:_SEAL_BYTES] != self.seal:
             raise _not_ours()
         return self.position
 

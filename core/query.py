@@ -206,6 +206,8 @@ class ExecutionQuery:
     first: int = 50
     after: str | None = None
     text: QueryText | None = None  # applies as well as `where`
+    # The members of `Execution` that the caller will read. The others come back as None.
+    reads: frozenset[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

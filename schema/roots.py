@@ -21,6 +21,7 @@ from .executions import EventConnection, Execution, ExecutionConnection, Workflo
 from .filters import EventsDirection, EventsWhere, OrderBy, Where
 from .paging import Listed
 from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
+from .reads import reads_of
 from .scalars import SCALARS
 from .sources import Source
 
@@ -92,7 +93,7 @@ class Query:
         after: After = None,
     ) -> Listed[model.Execution]:
         reader = info.context.merged_reader(namespace, namespaces)
-        asked = translate.execution_query(where, order_by, first, after, query)
+        asked = translate.execution_query(where, order_by, first, after, query, reads_of(info))
         page = await reader.executions(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
 

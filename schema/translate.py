@@ -49,12 +49,15 @@ def execution_query(
     first: int | None,
     after: str | None,
     text: str | None = None,
+    reads: frozenset[str] | None = None,
 ) -> tree.ExecutionQuery:
     orders = tuple(
         tree.Order(subject(order.field, order.attribute, "orderBy"), order.direction is Direction.DESC)
         for order in order_by or ()
     )
-    return tree.ExecutionQuery(execution_filter(where), orders, given(first, 50), after, query_text(text))
+    return tree.ExecutionQuery(
+        execution_filter(where), orders, given(first, 50), after, query_text(text), reads
+    )
 
 
 def query_text(text: str | None) -> tree.QueryText | None:

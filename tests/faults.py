@@ -5,6 +5,7 @@ import asyncio
 import sqlalchemy as sa
 
 from runglass.backends.allowance import Allowance
+from runglass.backends.transaction import Mode
 from runglass.gateway.deployment import cluster_of
 
 
@@ -13,7 +14,7 @@ def execute(settings, sql):
         backend = cluster_of(settings).backends["main"]
         try:
             allowance = Allowance(backend.own_budget)
-            await backend.runner.run(lambda work: work.execute(sa.text(sql)), allowance, writing=True)
+            await backend.runner.run(lambda work: work.execute(sa.text(sql)), allowance, mode=Mode.WRITE)
         finally:
             await backend.runner.close()
 

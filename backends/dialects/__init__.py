@@ -20,7 +20,7 @@ _BY_SCHEME: dict[str, type[Dialect]] = {
 }
 
 
-def dialect_for(url: str, pool_size: int) -> Dialect:
+def dialect_for(url: str) -> Dialect:
     """Any driver that the URL names is replaced by ours."""
     try:
         parsed = sa.make_url(url.strip())
@@ -33,4 +33,4 @@ def dialect_for(url: str, pool_size: int) -> Dialect:
     if "@" in f"{parsed.host}" or (parsed.host and "@" in f"{parsed.database}"):
         # Going on would show part of the password as a host or database name.
         raise Misconfigured("Percent-encode the password in the database URL: write @ as %40 and / as %2F.")
-    return dialect(parsed, pool_size)
+    return dialect(parsed)

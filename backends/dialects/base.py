@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import sqlalchemy as sa
@@ -29,17 +29,24 @@ class Dialect(ABC):
     has_row_locks: ClassVar[bool] = True
     # Whether an empty database is set up on first use, with no `runglass migrate`.
     creates_itself: ClassVar[bool] = False
+    # Whether the driver gives text as `str` and booleans as `bool` with no help.
+    reads_exact_types: ClassVar[bool] = False
 
-    def __init__(self, url: sa.URL, pool_size: int) -> None:
+    def __init__(self, url: sa.URL) -> None:
         self.url = url
-        self.engine = self.create_engine(pool_size=pool_size, max_overflow=0, pool_timeout=None)
+        self.engine = self.create_engine()
+        self.statements: dict[Hashable, Any] = {}  # compiled for this database, by shape
 
     @abstractmethod
-    def create_engine(self, **pooling: Any) -> AsyncEngine: ...
+    def create_engine(self) -> AsyncEngine: ...
 
     @abstractmethod
-    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
+    async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
         """Has the database itself stop any statement that runs longer, even if this process dies."""
+
+    @abstractmethod
+    async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        """Runs a compiled statement on the driver's own connection."""
 
     @abstractmethod
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
@@ -58,11 +65,11 @@ class Dialect(ABC):
         assignments = ", ".join(f"{name} = excluded.{name}" for name in updated)
         return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
 
-    def contains(self, text: sa.ColumnElement[Any], part: str) -> sa.ColumnElement[bool]:
-        return sa.func.instr(text, sa.literal(part, text.type)) > 0
+    def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return sa.func.instr(text, part) > 0
 
-    @abstractmethod
-    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]: ...
+    def ends_with(self, text: sa.ColumnElement[Any], suffix: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return sa.func.right(text, sa.func.length(suffix)) == suffix
 
     def integer_terms(self, value: sa.ColumnElement[Any]) -> list[tuple[sa.ColumnElement[Any], int]]:
         """Terms whose sums cannot overflow, each with the weight that it has in the value."""
@@ -72,12 +79,14 @@ class Dialect(ABC):
         """Nulls come first ascending and last descending."""
         return value.desc() if descending else value.asc()
 
-    async def close(self) -> None:
-        await self.engine.dispose()
-
 
 def engine_for(url: sa.URL | str, **options: Any) -> AsyncEngine:
-    # The drivers are left in autocommit because `Dialect.begin` opens each transaction itself.
+    # `Dialect.begin` opens each transaction itself, and the runner has its own pool.
     return create_async_engine(
-        url, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True, hide_parameters=True, **options
+        url,
+        isolation_level="AUTOCOMMIT",
+        skip_autocommit_rollback=True,
+        hide_parameters=True,
+        poolclass=sa.NullPool,
+        **options,
     )

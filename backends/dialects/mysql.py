@@ -5,7 +5,6 @@ import ssl
 from collections.abc import Sequence
 from typing import Any
 
-import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...core.errors import Misconfigured, quoted
@@ -24,12 +23,7 @@ _SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 class MySQL(Dialect):
     seeks_by_row_value = False
 
-    def __init__(self, url: sa.URL, pool_size: int) -> None:
-        super().__init__(url, pool_size)
-        # Every pooled connection may be busy just when one of them has to be stopped.
-        self._spare = self.create_engine(poolclass=sa.NullPool)
-
-    def create_engine(self, **pooling: Any) -> AsyncEngine:
+    def create_engine(self) -> AsyncEngine:
         options = {name.replace("_", "-"): values[-1] for name, values in self.url.normalized_query.items()}
         options.pop("charset", None)
         arguments = {
@@ -44,39 +38,43 @@ class MySQL(Dialect):
                 f"A MySQL URL takes ssl-mode, ssl-ca and unix_socket, but not {quoted(next(iter(options)))}."
             )
         url = self.url.set(drivername="mysql+aiomysql", query={})
-        return engine_for(url, connect_args=arguments, **pooling)
+        return engine_for(url, connect_args=arguments)
 
-    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
-        if getattr(connection.dialect, "is_mariadb", False):
-            await connection.exec_driver_sql(f"SET SESSION max_statement_time = {milliseconds / 1000:f}")
-        else:
-            await connection.exec_driver_sql(f"SET SESSION max_execution_time = {milliseconds:d}")
+    async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
+        if connection.info.get("limit") != milliseconds:
+            if getattr(connection.dialect, "is_mariadb", False):
+                await connection.exec_driver_sql(f"SET SESSION max_statement_time = {milliseconds / 1000:f}")
+            else:
+                await connection.exec_driver_sql(f"SET SESSION max_execution_time = {milliseconds:d}")
+            connection.info["limit"] = milliseconds
+
+    async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        async with driver.cursor() as cursor:
+            await cursor.execute(sql, parameters)
+            return await cursor.fetchall()
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ"
         if connection.info.get("isolation") != isolation:
             await connection.exec_driver_sql(f"SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")
-            driver: Any = (await connection.get_raw_connection()).driver_connection
-            connection.info.update(isolation=isolation, thread_id=driver.thread_id())
+            connection.info["isolation"] = isolation
         await connection.exec_driver_sql("START TRANSACTION" if writing else "START TRANSACTION READ ONLY")
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         # The server works on when its client goes away, so it has to be told.
         try:
-            if (thread_id := connection.info.get("thread_id")) is not None:
-                async with asyncio.timeout(CONNECT_SECONDS), self._spare.connect() as spare:
-                    await spare.exec_driver_sql(f"KILL CONNECTION {thread_id:d}")
-                    await asyncio.wait([task])
+            thread_id = connection.info["driver"].thread_id()
+            # Over a connection of its own, as all the pooled ones may be busy.
+            async with asyncio.timeout(CONNECT_SECONDS), self.engine.connect() as spare:
+                await spare.exec_driver_sql(f"KILL CONNECTION {thread_id:d}")
+                await asyncio.wait([task])
         finally:
             task.cancel()
 
     def on_conflict(self, key: Sequence[str], updated: Sequence[str]) -> str:
         # MySQL's newer `AS new` form would stop aiomysql from sending many rows in one statement.
         return "ON DUPLICATE KEY UPDATE " + ", ".join(f"{name} = VALUES({name})" for name in updated)
-
-    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
-        return sa.func.right(text, len(suffix.encode()), type_=text.type) == suffix
 
 
 def _tls(mode: str | None, authority: str | None) -> ssl.SSLContext | None:

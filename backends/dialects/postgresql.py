@@ -1,6 +1,7 @@
 """PostgreSQL, through asyncpg."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +14,9 @@ _LIBPQ_ONLY = ("channel_binding", "connect_timeout")
 
 
 class PostgreSQL(Dialect):
-    def create_engine(self, **pooling: Any) -> AsyncEngine:
+    reads_exact_types = True
+
+    def create_engine(self) -> AsyncEngine:
         # asyncpg reads `sslmode` and its kin only from a whole URL.
         url = self.url.set(drivername="postgresql").difference_update_query(_LIBPQ_ONLY)
         arguments = {
@@ -25,10 +28,15 @@ class PostgreSQL(Dialect):
                 "plan_cache_mode": "force_custom_plan",  # the best index depends on how rare a value is
             },
         }
-        return engine_for("postgresql+asyncpg://", connect_args=arguments, **pooling)
+        return engine_for("postgresql+asyncpg://", connect_args=arguments)
 
-    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
-        await connection.exec_driver_sql(f"SET statement_timeout = {milliseconds:d}")
+    async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
+        if connection.info.get("limit") != milliseconds:
+            await connection.exec_driver_sql(f"SET statement_timeout = {milliseconds:d}")
+            connection.info["limit"] = milliseconds
+
+    async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        return await driver.fetch(sql, *parameters)
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY"
@@ -41,11 +49,8 @@ class PostgreSQL(Dialect):
         encoding = await connection.scalar(sa.text("SHOW server_encoding"))
         return None if encoding == "UTF8" else f"its encoding is {encoding}; create it with ENCODING 'UTF8'"
 
-    def contains(self, text: sa.ColumnElement[Any], part: str) -> sa.ColumnElement[bool]:
-        return text.contains(part, autoescape=True)
-
-    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
-        return text.endswith(suffix, autoescape=True)
+    def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return sa.func.strpos(text, part) > 0
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         if not nullable:  # saying where nulls go would stop it from using an index

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,28 +40,30 @@ class SQLite(Dialect):
     has_row_locks = False
     creates_itself = True
 
-    def create_engine(self, **pooling: Any) -> AsyncEngine:
+    def create_engine(self) -> AsyncEngine:
         if self.url.host or self.url.query or self.url.database in (None, "", ":memory:"):
             raise Misconfigured("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db.")
         path = Path(self.url.database or "").expanduser()
         url = sa.URL.create("sqlite+aiosqlite", database=str(path))
-        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS}, **pooling)
+        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS})
 
-    async def limit_statements(self, connection: AsyncConnection, milliseconds: int) -> None:
-        """SQLite dies with the process, and the progress handler enforces the deadline."""
-
-    async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
+    async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
+        """SQLite dies with the process, so the progress handler is all that it needs."""
         progress = connection.info.get("progress") or _Progress()
         progress.watcher = watcher
         steps = max(1, min(watcher.step_budget // 100, _MOST_STEPS_BETWEEN_CHECKS))
         if progress.steps != steps:
-            driver: Any = (await connection.get_raw_connection()).driver_connection
-            await driver.set_progress_handler(progress, steps)
+            await connection.info["driver"].set_progress_handler(progress, steps)
             progress.steps = steps
         if "progress" not in connection.info:
             for pragma in _PRAGMAS:
                 await _when_free(connection, f"PRAGMA {pragma}", watcher)
             connection.info["progress"] = progress
+
+    async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        return await driver.execute_fetchall(sql, parameters)
+
+    async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         await _when_free(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", watcher)
         if not writing:
             # The first read takes the snapshot, and may have to wait while another process recovers the log.
@@ -72,8 +75,8 @@ class SQLite(Dialect):
     def integer_terms(self, value: sa.ColumnElement[Any]) -> list[tuple[sa.ColumnElement[Any], int]]:
         return [(value.bitwise_rshift(32), 2**32), (value.bitwise_and(2**32 - 1), 1)]
 
-    def ends_with(self, text: sa.ColumnElement[Any], suffix: str) -> sa.ColumnElement[bool]:
-        return sa.func.substr(text, -len(suffix), len(suffix)) == suffix
+    def ends_with(self, text: sa.ColumnElement[Any], suffix: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return sa.func.substr(text, -sa.func.length(suffix), sa.func.length(suffix)) == suffix
 
 
 async def _when_free(connection: AsyncConnection, statement: str, watcher: Watcher) -> None:

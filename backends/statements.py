@@ -1,0 +1,76 @@
+"""Compiles a statement once for each shape of query, and fills in the values of each request.
+
+Building and compiling a page's statement costs SQLAlchemy several times what the database takes to run it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import sqlalchemy as sa
+
+from ..core.query import And, Compare, Filter, HasEvent, Not, OfExecution, Operand, Or, stored
+from .dialects import Dialect
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Stands where a request's value will go: the one at this index, perhaps changed on the way."""
+
+    index: int
+    change: Callable[[Any], Any] | None = None
+
+
+def parameter(
+    operand: object, like: sa.ColumnElement[Any], change: Callable[[Any], Any] | None = None
+) -> sa.ColumnElement[Any]:
+    """An operand or a slot for one, as a parameter of the same type as `like`."""
+    if isinstance(operand, Slot):
+        return sa.literal(Slot(operand.index, change), like.type)
+    value = stored(cast(Operand, operand))
+    return sa.literal(change(value) if change else value, like.type)
+
+
+def shape_of(node: Filter, values: list[Any]) -> Filter:
+    """The filter with a slot in the place of each operand, which is added to `values`."""
+    match node:
+        case Compare(subject, operator, operands, ignore_case):
+            slots: Any = tuple(map(Slot, range(len(values), len(values) + len(operands))))
+            values += map(stored, operands)
+            return Compare(subject, operator, slots, ignore_case)
+        case And(parts) | Or(parts):
+            return type(node)(tuple([shape_of(part, values) for part in parts]))
+        case Not(part) | HasEvent(part) | OfExecution(part):
+            return type(node)(shape_of(part, values))
+        case _:
+            return node
+
+
+class Compiled:
+    def __init__(self, dialect: Dialect, statement: sa.Select[*tuple[Any, ...]]) -> None:
+        driver = dialect.engine.dialect
+        compiled = statement.compile(dialect=driver, compile_kwargs={"render_postcompile": True})
+        given = compiled.params
+        self.sql = str(compiled)
+        self._parameters = [given[name] for name in compiled.positiontup or ()]
+        self._slots = [(at, slot) for at, slot in enumerate(self._parameters) if isinstance(slot, Slot)]
+        types = [column.type.dialect_impl(driver) for column in statement.selected_columns]
+        self._width = len(types)
+        self._readers = [
+            (at, reader)
+            for at, type in enumerate(types)
+            if not dialect.reads_exact_types and (reader := type.result_processor(driver, None))
+        ]
+
+    def parameters(self, values: Sequence[Any]) -> list[Any]:
+        filled = self._parameters.copy()
+        for at, slot in self._slots:
+            filled[at] = slot.change(values[slot.index]) if slot.change else values[slot.index]
+        return filled
+
+    def columns(self, rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+        """The driver's rows, turned on their side so that the work on them stays out of Python loops."""
+        columns: list[Sequence[Any]] = list(zip(*rows, strict=True)) or [()] * self._width
+        for at, reader in self._readers:
+            columns[at] = list(map(reader, columns[at]))
+        return columns

@@ -1,0 +1,30 @@
+"""Works out which members of an execution the selected fields need, so that only those are read."""
+
+from functools import lru_cache
+
+from ..core.model import Execution
+from .context import Info
+from .executor import PlannedInfo
+
+_ATTRIBUTES = ("packed_attributes", "registry_epoch")
+# A field that is not here is a member of its own name. The key and the status are always read.
+_NEEDS: dict[str, tuple[str, ...]] = {
+    "__typename": (),
+    "is_terminal": (),
+    "children": (),
+    "events": (),
+    "workflow": ("workflow_id",),
+    "parent": ("parent_key",),
+    "attribute": _ATTRIBUTES,
+    "attributes": _ATTRIBUTES,
+}
+
+
+def reads_of(info: Info | PlannedInfo) -> frozenset[str] | None:
+    return _members(info.node_fields) if isinstance(info, PlannedInfo) else None
+
+
+@lru_cache(maxsize=1_024)
+def _members(fields: frozenset[str]) -> frozenset[str] | None:
+    members = frozenset(member for field in fields for member in _NEEDS.get(field, (field,)))
+    return members if members.issubset(Execution.__struct_fields__) else None
