@@ -13,7 +13,7 @@ from .compiler import Compiler
 from .drafts import load_drafts, save_drafts
 from .namespaces import Namespace
 from .slots import choose_slot, column_name, in_pool
-from .tables import attribute_definitions, attribute_journal, attribute_keys, executions
+from .tables import POOL, attribute_definitions, attribute_journal, attribute_keys, executions
 from .tally import Tally, unpack_types
 from .transaction import Transaction
 
@@ -62,13 +62,30 @@ async def replay(transaction: Transaction, namespace: Namespace, change: Registr
         others = [
             definition for definition in namespace.registry.definitions.values() if definition.key != key
         ]
-        placed = {"slot": choose_slot(change.type, others, epoch), "epoch": epoch, "reprojecting": True}
+        slot = choose_slot(change.type, others, epoch)
+        placed = {
+            "slot": slot,
+            "epoch": epoch,
+            "reprojecting": await _has_work(transaction, namespace, key, slot),
+        }
         await _UPSERT_DEFINITION.write(transaction, [{**row, **placed, "registered_at": change.at}])
     await transaction.execute(attribute_journal.insert().values(**row, number=change.number, at=change.at))
     stale = 0 if change.type is None else attribute_keys.c.value_count
     counts = attribute_keys.update().where(_of_key(attribute_keys, namespace, key))
     await transaction.execute(counts.values(stale_count=stale, unparseable_count=0))
     await transaction.execute(namespace.update(registry_epoch=epoch, registry_changes=change.number))
+
+
+async def _has_work(transaction: Transaction, namespace: Namespace, key: str, slot: int) -> bool:
+    """Whether any execution holds the key, or holds something left over in the slot's column."""
+    held = sa.select(attribute_keys.c.value_count).where(_of_key(attribute_keys, namespace, key))
+    if await transaction.scalar(held):
+        return True
+    if slot >= len(POOL):
+        return False
+    column = executions.c[POOL[slot]]
+    left_over = sa.select(column).where(namespace.owns(executions), column.is_not(None)).limit(1)
+    return await transaction.scalar(left_over) is not None
 
 
 async def reproject_batch(transaction: Transaction, namespace: Namespace, key: str) -> float:

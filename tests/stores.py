@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from anyio.from_thread import start_blocking_portal
 
 from runglass.backends import registry
-from runglass.backends.dialects import dialect_for
+from runglass.backends.dialects import Dialect, dialect_for
 from runglass.backends.store import open_store
 from runglass.backends.tables import POOL
 from runglass.core.access import Grant, Permission
@@ -72,7 +72,7 @@ def snapshot(workflow_id, sequence, observed_at=0, *, attributes=None, fields=No
 def gateway_that_leaves_values_stale(settings):
     with ExitStack() as running:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(services, "keep_up", lambda _: asyncio.sleep(0))
+            patch.setattr(services, "keep_up", lambda *_: asyncio.sleep(0))
             gateway = running.enter_context(running_gateway(settings))
         yield gateway
 
@@ -103,12 +103,8 @@ def on_connection(database_url, work):
     """Gives `work` a plain SQLAlchemy connection in autocommit, and returns its result."""
 
     async def run():
-        dialect = dialect_for(database_url, 1)
-        try:
-            async with dialect.engine.connect() as connection:
-                return await connection.run_sync(work)
-        finally:
-            await dialect.close()
+        async with dialect_for(database_url).engine.connect() as connection:
+            return await connection.run_sync(work)
 
     return asyncio.run(run())
 
@@ -124,6 +120,14 @@ def _interceptors():
             if replacement := interceptor(statement, parameters):
                 return replacement, ()
         return statement, parameters
+
+    # A read of one round trip goes straight to the driver.
+    for dialect in Dialect.__subclasses__():
+
+        def fetch(self, driver, statement, parameters, original=dialect.fetch):
+            return original(self, driver, *intercept(None, None, statement, parameters, None, False))
+
+        dialect.fetch = fetch
 
     return interceptors
 

@@ -40,7 +40,7 @@ class Database:
             self._ticks += 1
             return 1
 
-        if self.server.kind == "sqlite":
+        if hasattr(connection, "create_function"):
             connection.create_function("tick", 0, tick)
 
     def sessions(self):
@@ -71,7 +71,10 @@ class Database:
 @pytest.fixture(scope="module")
 def database(server):
     with server.database() as url:
-        yield Database(server, url)
+        database = Database(server, url)
+        sa.event.listen(sa.Pool, "connect", database.watch_sqlite)
+        yield database
+        sa.event.remove(sa.Pool, "connect", database.watch_sqlite)
 
 
 @contextmanager
@@ -107,10 +110,8 @@ def slowed(database):
     def slow_down(_, parameters):
         return database.slow_statement() if "make this slow" in repr(parameters) else None
 
-    sa.event.listen(sa.Pool, "checkout", database.watch_sqlite)
     with intercepting(slow_down):
         yield
-    sa.event.remove(sa.Pool, "checkout", database.watch_sqlite)
 
 
 def assert_stopped(database, tenant, words):

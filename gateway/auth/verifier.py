@@ -1,6 +1,7 @@
 """From an `Authorization` header to a grant. No message here repeats any part of a token."""
 
-from typing import Any
+import time
+from typing import Any, NamedTuple
 
 import msgspec
 from joserfc import jws, jwt
@@ -14,6 +15,7 @@ from .claims import grant_from
 from .keys import PUBLIC_KEY_ALGORITHMS, TrustedKey, local_keys
 from .provider_keys import ProviderKeys
 
+_MOST_REMEMBERED = 4_096
 _MALFORMED = "The token is not a well-formed JWT."
 _CLAIM_PROBLEMS = {
     "aud": "The token is meant for another audience: check its 'aud' claim.",
@@ -26,6 +28,13 @@ _CLAIM_PROBLEMS = {
 class _Header(msgspec.Struct):
     alg: str
     kid: str | None = None
+
+
+class _Verified(NamedTuple):
+    grant: Grant
+    expires_at: float
+    key: TrustedKey
+    header: _Header
 
 
 class _Signatures(jws.JWSRegistry):
@@ -43,6 +52,7 @@ _SIGNATURES = _Signatures(strict_check_header=False)
 class TokenVerifier:
     def __init__(self, settings: AuthSettings) -> None:
         self._settings = settings
+        self._verified: dict[str | None, _Verified] = {}
         self._local_keys = local_keys(settings)
         self._provider = ProviderKeys(settings) if settings.oidc_issuer or settings.jwks_url else None
         required: dict[str, jwt.ClaimsOption] = {
@@ -57,25 +67,37 @@ class TokenVerifier:
         self._expiry_rule = jwt.JWTClaimsRegistry(leeway=0)
 
     async def verify(self, authorization: str | None) -> Grant:
-        claims = await self._signed_claims(bearer_token(authorization))
+        known = self._verified.get(authorization)
+        if known is not None and time.time() < known.expires_at and await self._still_trusts(known):
+            return known.grant
+        claims, key, header = await self._signed_claims(bearer_token(authorization))
         self._check(claims)
-        return grant_from(claims, self._settings)
+        grant = grant_from(claims, self._settings)
+        if len(self._verified) >= _MOST_REMEMBERED:
+            del self._verified[next(iter(self._verified))]
+        self._verified[authorization] = _Verified(grant, claims["exp"], key, header)
+        return grant
+
+    async def _still_trusts(self, known: _Verified) -> bool:
+        """Each fetch from the provider makes new keys, so a token is verified again after every one."""
+        keys = self._local_keys
+        if self._provider is not None and not any(key is known.key for key in keys):
+            keys = await self._provider.fitting(known.header.alg, known.header.kid)
+        return any(key is known.key for key in keys)
 
     async def aclose(self) -> None:
         if self._provider is not None:
             await self._provider.aclose()
 
-    async def _signed_claims(self, text: str) -> dict[str, Any]:
+    async def _signed_claims(self, text: str) -> tuple[dict[str, Any], TrustedKey, _Header]:
         token, header = _parse(text)
-        keys = [key for key in self._local_keys if key.fits(header.alg, header.kid)]
-        is_signed = any(_signed_by(key, token) for key in keys)
-        if not is_signed and self._provider is not None and header.alg in PUBLIC_KEY_ALGORITHMS:
-            keys = await self._provider.fitting(header.alg, header.kid)
-            is_signed = any(_signed_by(key, token) for key in keys)
-        if not is_signed:
+        signer = _signer(token, [key for key in self._local_keys if key.fits(header.alg, header.kid)])
+        if signer is None and self._provider is not None and header.alg in PUBLIC_KEY_ALGORITHMS:
+            signer = _signer(token, await self._provider.fitting(header.alg, header.kid))
+        if signer is None:
             raise Unauthenticated("The token is not signed by a key that this server trusts.")
         try:
-            return msgspec.json.decode(token.payload, type=dict[str, Any])
+            return msgspec.json.decode(token.payload, type=dict[str, Any]), signer, header
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise Unauthenticated(_MALFORMED) from None
 
@@ -99,6 +121,10 @@ def _parse(text: str) -> tuple[jws.CompactSignature, _Header]:
         return token, msgspec.convert(token.headers(), _Header)
     except Exception:  # joserfc lets TypeError, RecursionError and more escape on odd headers
         raise Unauthenticated(_MALFORMED) from None
+
+
+def _signer(token: jws.CompactSignature, keys: list[TrustedKey]) -> TrustedKey | None:
+    return next((key for key in keys if _signed_by(key, token)), None)
 
 
 def _signed_by(key: TrustedKey, token: jws.CompactSignature) -> bool:
