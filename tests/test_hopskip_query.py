@@ -62,20 +62,32 @@ def stock(tenant):
     return tenant
 
 
-def test_a_row_has_the_built_in_fields_and_only_the_registered_attributes_named(tenant):
-    stock(tenant)
+@pytest.fixture(scope="module")
+def shops():
+    return {}
+
+
+@pytest.fixture
+def shop(gateway, shops):
+    """Stocked once on each database."""
+    if gateway.url not in shops:
+        shops[gateway.url] = stock(gateway.tenant())
+    return shops[gateway.url]
+
+
+def test_a_row_has_the_built_in_fields_and_only_the_registered_attributes_named(shop):
     filters = [where("workflow", "=", "b"), where("status", "=", "charged"), where("loose", "exists")]
     filters.append(where("physical_ms", "<", str(NEW_YEAR)))
     orders = [
         {"column": name, "order": "ascending"} for name in ("physical_ms", "units", "gift", "price", "due")
     ]
 
-    answer = result(tenant, filters=filters, orders=orders, limit=50)
+    answer = result(shop, filters=filters, orders=orders, limit=50)
 
     (row,) = answer["rows"]
     assert 0 <= int(row.pop("partition_key")) < 2**63
     assert row == {
-        "namespace": tenant.namespace,
+        "namespace": shop.namespace,
         "workflow": "b",
         "execution_id": "b",
         "sequence": "3",
@@ -94,8 +106,7 @@ def test_a_row_has_the_built_in_fields_and_only_the_registered_attributes_named(
     assert answer["degradation"]["workflow"] == {"version": "0", "stale": "0", "unparseable": "0"}
 
 
-def test_each_operator_skips_missing_and_unparseable_values(tenant):
-    stock(tenant)
+def test_each_operator_skips_missing_and_unparseable_values(shop):
     expected = [
         ("status", "=", "charged", "ab"),
         ("status", "=", "Charged", ""),
@@ -125,7 +136,7 @@ def test_each_operator_skips_missing_and_unparseable_values(tenant):
         ("tags", "not-in", ["y"], "d"),
         ("loose", "=", "7", "b"),
         ("loose", "exists", None, "bc"),
-        ("namespace", "=", tenant.namespace, "abcde"),
+        ("namespace", "=", shop.namespace, "abcde"),
         ("event_type", "!=", "checkpoint", "e"),
         ("physical_ms", "exists", None, "abcd"),
         ("physical_ms", "does-not-exist", None, "e"),
@@ -133,24 +144,22 @@ def test_each_operator_skips_missing_and_unparseable_values(tenant):
         ("updated_at", "exists", None, ""),
     ]
 
-    assert [(*test, names(tenant, where(*test))) for *test, _ in expected] == expected
+    assert [(*test, names(shop, where(*test))) for *test, _ in expected] == expected
 
 
-def test_times_compare_by_whole_milliseconds_and_bounds_are_inclusive(tenant):
-    stock(tenant)
+def test_times_compare_by_whole_milliseconds_and_bounds_are_inclusive(shop):
     by_operator = {"=": "d", "!=": "abc", "<": "abc", "<=": "abcd", ">": "", ">=": "d"}
 
-    assert {op: names(tenant, where("physical_ms", op, NEW_YEAR + 1)) for op in by_operator} == by_operator
-    assert names(tenant, where("due", "in", ["6000", 5000])) == "ad"
-    assert names(tenant, where("physical_ms", "<", str(2**64 - 1))) == "abcd"
-    assert names(tenant, start_time=str(NEW_YEAR - 1), end_time=NEW_YEAR + 1) == "bcd"
-    assert names(tenant, time_range=1, end_time=str(NEW_YEAR)) == "bc"
-    assert names(tenant, time_range=str(2**63), end_time=NEW_YEAR) == "abc"
+    assert {op: names(shop, where("physical_ms", op, NEW_YEAR + 1)) for op in by_operator} == by_operator
+    assert names(shop, where("due", "in", ["6000", 5000])) == "ad"
+    assert names(shop, where("physical_ms", "<", str(2**64 - 1))) == "abcd"
+    assert names(shop, start_time=str(NEW_YEAR - 1), end_time=NEW_YEAR + 1) == "bcd"
+    assert names(shop, time_range=1, end_time=str(NEW_YEAR)) == "bc"
+    assert names(shop, time_range=str(2**63), end_time=NEW_YEAR) == "abc"
 
 
-def test_or_widens_neither_the_namespace_nor_the_time_bounds(tenant):
-    stock(tenant)
-    other = tenant.gateway.tenant()
+def test_or_widens_neither_the_namespace_nor_the_time_bounds(shop):
+    other = shop.gateway.tenant()
     other.ingest(event("z", at=NEW_YEAR))
     either = [
         where("namespace", "=", other.namespace),
@@ -158,28 +167,24 @@ def test_or_widens_neither_the_namespace_nor_the_time_bounds(tenant):
         where("units", "<", 0),
     ]
 
-    assert names(tenant, *either, filter_combination="OR") == "abd"
-    assert names(tenant, *either, filter_combination="OR", end_time=NEW_YEAR) == "ab"
-    assert names(tenant, filter_combination="OR") == "abcde"
+    assert names(shop, *either, filter_combination="OR") == "abd"
+    assert names(shop, *either, filter_combination="OR", end_time=NEW_YEAR) == "ab"
+    assert names(shop, filter_combination="OR") == "abcde"
 
 
-def test_nulls_sort_first_ascending_and_last_descending(tenant):
-    stock(tenant)
+def test_nulls_sort_first_ascending_and_last_descending(shop):
 
     def by(order):
-        return names(tenant, orders=[{"column": "namespace"}, {"column": "physical_ms", "order": order}])
+        return names(shop, orders=[{"column": "namespace"}, {"column": "physical_ms", "order": order}])
 
     assert (by("ascending"), by("descending")) == ("eabcd", "dcbae")
 
 
-def test_groups_are_measured_filtered_and_ordered(tenant):
-    stock(tenant)
+def test_groups_are_measured_filtered_and_ordered(shop):
     by_status = {"breakdowns": ["status"], "calculations": [COUNT]}
     orders = [{"calculation": 0, "order": "descending"}, {"column": "status", "order": "descending"}]
 
-    answer = result(
-        tenant, **by_status, orders=orders, havings=[{"calculation": 0, "op": ">=", "value": "2"}]
-    )
+    answer = result(shop, **by_status, orders=orders, havings=[{"calculation": 0, "op": ">=", "value": "2"}])
 
     assert (answer["kind"], answer["cost"]["groups"]) == ("groups", "3")
     assert table(answer) == [["charged", "2"], [None, "2"]]
@@ -188,14 +193,13 @@ def test_groups_are_measured_filtered_and_ordered(tenant):
         "calculations": [{"type": "int", "value": "2"}],
         "estimates": {},
     }
-    by_units = result(tenant, breakdowns=["units"], calculations=[COUNT])
+    by_units = result(shop, breakdowns=["units"], calculations=[COUNT])
     assert table(by_units) == [[None, "1"], ["-4", "1"], ["2", "1"], [str(BIG), "1"]]
-    by_built_ins = result(tenant, breakdowns=["namespace", "event_type"], calculations=[COUNT])
-    assert table(by_built_ins) == [[tenant.namespace, "checkpoint", "4"], [tenant.namespace, "started", "1"]]
+    by_built_ins = result(shop, breakdowns=["namespace", "event_type"], calculations=[COUNT])
+    assert table(by_built_ins) == [[shop.namespace, "checkpoint", "4"], [shop.namespace, "started", "1"]]
 
 
-def test_calculations_leave_out_missing_and_unparseable_values(tenant):
-    stock(tenant)
+def test_calculations_leave_out_missing_and_unparseable_values(shop):
     asked = [
         ("COUNT_DISTINCT", "status"),
         ("MIN", "units"),
@@ -207,22 +211,21 @@ def test_calculations_leave_out_missing_and_unparseable_values(tenant):
 
     def passes(index, op, value):
         havings = [{"calculation": index, "op": op, "value": value}]
-        return bool(result(tenant, calculations=calculations, havings=havings)["groups"])
+        return bool(result(shop, calculations=calculations, havings=havings)["groups"])
 
-    assert table(result(tenant, calculations=calculations)) == [["5", "2", "-4", "6000", str(BIG - 2), 2.0]]
+    assert table(result(shop, calculations=calculations)) == [["5", "2", "-4", "6000", str(BIG - 2), 2.0]]
     assert [passes(3, op, "6000") for op in ("=", "!=", "<=", ">")] == [True, False, True, False]
     assert [passes(0, ">", 4.5), passes(5, "<", "2.5"), passes(4, "=", str(BIG - 1))] == [True, True, False]
 
 
-def test_cursors_walk_rows_and_groups_whatever_the_page_size_and_budget(tenant):
-    stock(tenant)
+def test_cursors_walk_rows_and_groups_whatever_the_page_size_and_budget(shop):
     orders = [{"column": "workflow"}]
 
     for kind, query in (("rows", {}), ("groups", {"breakdowns": ["workflow"], "calculations": [COUNT]})):
-        first = result(tenant, **query, orders=orders, limit=2)
-        rest = result(tenant, **query, orders=orders, cursor=first["next_cursor"], budget={"max_rows": 99})
+        first = result(shop, **query, orders=orders, limit=2)
+        rest = result(shop, **query, orders=orders, cursor=first["next_cursor"], budget={"max_rows": 99})
 
-        assert first[kind] + rest[kind] == result(tenant, **query, orders=orders)[kind]
+        assert first[kind] + rest[kind] == result(shop, **query, orders=orders)[kind]
         assert (len(first[kind]), rest["next_cursor"]) == (2, None)
 
 

@@ -15,21 +15,21 @@ def get(tenant, path, **parameters):
     return response.json()
 
 
-@pytest.mark.parametrize("limit", [1, 2, 1000])
-def test_the_list_pages_over_the_distinct_workflows_of_the_tokens_namespaces(tenant, limit):
+def test_the_list_pages_over_the_distinct_workflows_of_the_tokens_namespaces(tenant):
     second, hidden = tenant.gateway.tenant(f"{tenant.namespace}.2"), tenant.gateway.tenant()
     tenant.ingest(event("b"), event("a", execution_id="1"), event("a", execution_id="2"))
     second.ingest(event("a"))
     hidden.ingest(event("secret"))
     both = replace(tenant, token=tenant.gateway.token(tenant.namespace, second.namespace))
 
-    pages = [get(both, "", limit=limit)]
-    while cursor := pages[-1]["next_cursor"]:
-        pages.append(get(both, "", limit=limit, cursor=cursor))
+    for limit in (1, 2, 1000):
+        pages = [get(both, "", limit=limit)]
+        while cursor := pages[-1]["next_cursor"]:
+            pages.append(get(both, "", limit=limit, cursor=cursor))
 
-    listed = [(each["namespace"], each["workflow"]) for page in pages for each in page["workflows"]]
-    assert listed == [(tenant.namespace, "a"), (tenant.namespace, "b"), (second.namespace, "a")]
-    assert all(0 < len(page["workflows"]) <= limit for page in pages)
+        listed = [(each["namespace"], each["workflow"]) for page in pages for each in page["workflows"]]
+        assert listed == [(tenant.namespace, "a"), (tenant.namespace, "b"), (second.namespace, "a")]
+        assert all(0 < len(page["workflows"]) <= limit for page in pages)
 
 
 def test_state_has_each_keys_latest_value_and_provenance_has_every_write(tenant):
