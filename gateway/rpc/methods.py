@@ -20,7 +20,7 @@ from protobuf.wkt import FileDescriptorSet
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive, Scope, Send
 
-from ...core.errors import RunglassError
+from ...core.errors import InternalError, RunglassError
 from ..hopskip import registry, requests
 from ..hopskip.caller import Caller
 from ..hopskip.responses import Refusal
@@ -83,7 +83,7 @@ _OPERATIONS = {
 }
 
 
-async def _call(connection: HTTPConnection, method: DescMethod, message: object, _: object) -> object:
+async def _call(connection: HTTPConnection, method: DescMethod, message: object, _: object) -> Any:
     try:
         answer = await _OPERATIONS[method.name](await Caller.of(connection), message)
         # The messages have the fields of the HTTP answers, and protobuf's JSON reads decimal strings.
@@ -92,7 +92,7 @@ async def _call(connection: HTTPConnection, method: DescMethod, message: object,
         error = refusal
     except Exception:  # the library would send the exception's own text
         log.exception("An RPC failed")
-        error = RunglassError("Something went wrong in Runglass. The server's log has the details.")
+        error = InternalError()
     detail = _REFUSAL(refusal_json=msgspec.json.encode(Refusal.of(error)))
     raise ConnectError(_CODES.get(error.status, Code.INTERNAL), error.message, [detail])
 
