@@ -12,8 +12,10 @@ from . import durable, explorer, hopskip, noetl, rpc
 from .disconnects import CancelOnDisconnect
 from .graphql_route import graphql_endpoint
 from .ingest_route import ingest_endpoint
+from .operations import monitoring
+from .operations.visits import ID_HEADER
 from .rest import EndpointRoute
-from .services import Services, start_services
+from .services import start_services
 from .settings import Settings, load_settings
 
 
@@ -21,9 +23,9 @@ def create_app(settings: Settings | None = None) -> Starlette:
     chosen = settings or load_settings()
 
     @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncGenerator[dict[str, Services]]:
-        async with start_services(chosen) as services:
-            yield {"services": services}
+    async def lifespan(_: Starlette) -> AsyncGenerator[dict[str, object]]:
+        async with start_services(chosen) as services, monitoring.watching(services) as probes:
+            yield {"services": services, "probes": probes}
 
     middleware = [Middleware(CancelOnDisconnect)]
     if origins := chosen.server.cors_origins:
@@ -32,14 +34,16 @@ def create_app(settings: Settings | None = None) -> Starlette:
             allow_origins=origins,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
-            expose_headers=["WWW-Authenticate", "Retry-After"],
+            expose_headers=["WWW-Authenticate", "Retry-After", ID_HEADER],
         )
         middleware.insert(0, cors)
+    middleware[:0] = monitoring.middleware(chosen.operations)
     routes = [
         Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
         *map(EndpointRoute, (*durable.endpoints, *hopskip.endpoints, *noetl.endpoints)),
         *rpc.routes,
         *explorer.routes,
+        *monitoring.routes(chosen.operations),
     ]
     return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)

@@ -11,6 +11,7 @@ from ..core.errors import BadRequest, Forbidden, InvalidQuery, RunglassError
 from ..schema import operations
 from ..schema.context import Context
 from .http import error_headers, json_response, read_body
+from .operations.visits import note_errors
 from .quota_policy import BudgetOverrides
 from .quotas import NotAdmitted
 from .services import services_of
@@ -57,6 +58,8 @@ async def graphql_endpoint(request: Request) -> Response:
         # Clients of plain JSON read GraphQL errors only from a 200.
         if media_type == _JSON and isinstance(error, InvalidQuery | Forbidden):
             status = 200
+    if "errors" in answer:
+        note_errors(each["extensions"]["code"] for each in answer["errors"])
     return json_response(answer, status, headers, f"{media_type or _JSON}; charset=utf-8")
 
 

@@ -9,6 +9,8 @@ from starlette.responses import Response
 from ..core.errors import InternalError, InvalidRecord, RunglassError
 from ..sources.ingest import Ingest, Problem
 from .http import body_chunks, error_headers, json_response
+from .operations.metrics import count_ingest
+from .operations.visits import note_errors
 from .services import services_of
 
 log = logging.getLogger(__name__)
@@ -41,5 +43,9 @@ async def ingest_endpoint(request: Request) -> Response:
     except Exception:  # the caller must still learn what was stored
         log.exception("An ingest failed")
         error = InternalError()
+    finally:
+        if ingest:
+            count_ingest(ingest.report)
+    note_errors([error.code])
     failure = {"error": {"code": error.code, "message": error.message}}
     return json_response(failure | (account(ingest) if ingest else {}), error.status, error_headers(error))

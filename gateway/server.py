@@ -1,19 +1,23 @@
 """Runs the application under uvicorn."""
 
 import asyncio
+import os
+import signal
 import socket
+import tempfile
 from contextlib import suppress
 
 import uvicorn
+from prometheus_client.multiprocess import mark_process_dead
 from uvicorn.supervisors import Multiprocess
 
 from ..core.errors import Misconfigured
 from . import rpc
 from .app import create_app
+from .operations.logs import log_config, without_warnings
+from .operations.metrics import SHARED_FOLDER_VARIABLE
 from .services import start_services
 from .settings import Settings
-
-_SHUTDOWN_SECONDS = 20
 
 
 def check_before_start(settings: Settings) -> None:
@@ -23,7 +27,9 @@ def check_before_start(settings: Settings) -> None:
         async with start_services(settings):
             pass
 
-    asyncio.run(check())
+    create_app(settings)
+    with without_warnings():  # the real start says the same, in the log's own format
+        asyncio.run(check())
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -50,13 +56,35 @@ def run(
         workers=workers,
         http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else "auto",
         lifespan="on",
+        log_config=log_config(settings.operations),
         log_level="warning",
         access_log=False,
         server_header=False,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_lame_duck=settings.operations.drain_seconds,
+        timeout_graceful_shutdown=settings.operations.shutdown_seconds,
     )
     if workers == 1:
-        with suppress(KeyboardInterrupt):  # uvicorn raises Ctrl+C again once it has stopped cleanly
+        # uvicorn raises the signal again once it has stopped cleanly, which would read as a crash.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run(sockets)
     else:
-        Multiprocess(config, sockets=sockets).run()
+        with tempfile.TemporaryDirectory(prefix="runglass-metrics-") as folder:
+            os.environ[SHARED_FOLDER_VARIABLE] = folder
+            _Workers(config, sockets=sockets).run()
+
+
+class _Workers(Multiprocess):
+    """Takes the gauges of a worker that has gone out of the sums."""
+
+    _known: frozenset[int] = frozenset()
+
+    def keep_subprocess_alive(self) -> None:
+        known = self._known | self._living()
+        super().keep_subprocess_alive()
+        self._known = self._living()
+        for pid in known - self._known:
+            mark_process_dead(pid)
+
+    def _living(self) -> frozenset[int]:
+        return frozenset(process.pid for process in self.processes if process.pid)

@@ -1,0 +1,86 @@
+"""Looks at stores for the operator, and changes nothing."""
+
+import asyncio
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
+
+from ..core.budget import Budget
+from ..core.errors import RunglassError
+from .allowance import Allowance
+from .backend import Backend
+from .cluster import Cluster
+from .namespaces import Namespace, State
+from .runner import DatabaseUnavailable
+from .tables import attribute_definitions, namespaces
+from .transaction import Transaction
+from .versions import unusable
+
+
+class Holding(NamedTuple):
+    """A store's share of a namespace. `stale` names the attributes that are being reprojected."""
+
+    namespace: str
+    state: State
+    stale: list[str]
+
+
+async def answers(backend: Backend, seconds: int) -> bool:
+    glance = sa.select(namespaces.c.id).limit(1)
+    try:
+        async with asyncio.timeout(seconds):  # the first use also checks the schema, which has its own limit
+            allowance = Allowance(Budget(max_time_ms=seconds * 1_000))
+            await backend.query(lambda transaction: transaction.fetch(glance), allowance)
+    except (RunglassError, TimeoutError, DBAPIError):
+        return False
+    return True
+
+
+def is_yet_to_be_made(backend: Backend) -> bool:
+    """Whether using the backend would make its file. Raises if that could not be done."""
+    dialect = backend.runner.dialect
+    if not dialect.creates_itself:
+        return False
+    file = Path(dialect.url.database or "").expanduser()
+    if not file.parent.is_dir():
+        raise unusable(backend.name, f"there is no folder {file.parent}")
+    return not file.exists()
+
+
+async def holdings(backend: Backend) -> list[Holding]:
+    """Raises `Misconfigured`, with the database's own reason, if the backend cannot be used."""
+    unfinished = sa.select(attribute_definitions.c.namespace_id, attribute_definitions.c.attribute_key).where(
+        attribute_definitions.c.reprojecting
+    )
+
+    async def read(transaction: Transaction) -> list[Holding]:
+        stale = await transaction.fetch(unfinished)
+        return [
+            Holding(row.name, State(row.state), [key for owner, key in stale if owner == row.id])
+            for row in await transaction.fetch(namespaces.select())
+        ]
+
+    try:
+        await backend.verify()
+        return await backend.query(read, Allowance(backend.own_budget))
+    except DatabaseUnavailable as error:
+        raise unusable(backend.name, error.reason) from None
+
+
+async def shard_problems(cluster: Cluster, name: str, left_out: Collection[str]) -> list[str]:
+    """What a gateway would say of the namespace's shards, other than those on the backends left out."""
+
+    async def nothing(_transaction: Transaction, _share: Namespace) -> None:
+        pass
+
+    shards = [shard for shard in cluster.shards(name) if shard.backend not in left_out]
+    allowance = cluster.own_allowance()
+    allowance.given_up_on.update(left_out)
+    try:
+        states = (await cluster.read(shards, nothing, allowance)).freshness.shards if shards else ()
+    except RunglassError as error:
+        return [error.message]
+    return [f"Shard {state.backend}: {state.problem}" for state in states if state.problem]

@@ -1,0 +1,1 @@
+"""What an operator watches: health, metrics, logs, traces, and the checks of `runglass check`."""

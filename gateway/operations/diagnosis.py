@@ -1,0 +1,151 @@
+"""Finds what is wrong with a deployment. It changes nothing, and goes on after each fault."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ...backends.backend import Backend
+from ...backends.cluster import Cluster
+from ...backends.inspection import Holding, holdings, is_yet_to_be_made, shard_problems
+from ...backends.namespaces import State
+from ...backends.source_states import Phase, SourceReport
+from ...backends.store import Store
+from ...core.errors import RunglassError, quoted
+from ...sources.following.registry import configured_sources
+from ...sources.following.runner import reports_of
+from ..auth.discovery import FetchFailed, fetch_keys
+from ..auth.keys import local_keys
+from ..deployment import cluster_of
+from ..quota_policy import read_quota_file
+from ..settings import AuthSettings, Settings, load_settings
+from . import monitoring
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "problem"]
+    subject: str
+    message: str
+
+
+# For each backend that could be read, its shares of namespaces.
+_Held = Mapping[str, list[Holding]]
+
+
+async def diagnose() -> AsyncIterator[Finding]:
+    try:
+        settings = load_settings()
+        cluster = cluster_of(settings)
+    except RunglassError as error:
+        yield Finding("problem", "settings", error.message)
+        return
+    try:
+        yield _settings(settings)
+        yield await _keys(settings.auth)
+        held: dict[str, list[Holding]] = {}
+        for finding in await asyncio.gather(*(_backend(each, held) for each in cluster.backends.values())):
+            yield finding
+        recorded = {holding.namespace for some in held.values() for holding in some}
+        for name in sorted(recorded | cluster.placements.keys()):
+            for finding in await _namespace(cluster, name, held):
+                yield finding
+        async for finding in _sources(settings, cluster, held):
+            yield finding
+    finally:
+        await cluster.close()
+
+
+def _settings(settings: Settings) -> Finding:
+    try:
+        if settings.server.quota_file:
+            read_quota_file(settings.server.quota_file)
+        monitoring.middleware(settings.operations)
+    except RunglassError as error:
+        return Finding("problem", "settings", error.message)
+    return Finding("ok", "settings", "They are valid.")
+
+
+async def _keys(auth: AuthSettings) -> Finding:
+    if auth.uses_generated_key and not await asyncio.to_thread(Path(auth.generated_key_file or "").exists):
+        return Finding("note", "keys", "A signing key will be generated, for this machine alone.")
+    try:
+        keys = local_keys(auth)
+        if auth.oidc_issuer or auth.jwks_url:
+            if not (published := await fetch_keys(auth)):
+                return Finding("problem", "keys", "The identity provider publishes no usable signing key.")
+            keys += published
+    except RunglassError as error:
+        return Finding("problem", "keys", error.message)
+    except FetchFailed as error:
+        return Finding("problem", "keys", f"Cannot fetch the identity provider's keys: {error}.")
+    if auth.uses_generated_key:
+        return Finding("note", "keys", "The generated key is in use, which other machines do not share.")
+    return Finding("ok", "keys", f"Trusted keys: {len(keys)}.")
+
+
+async def _backend(backend: Backend, held: dict[str, list[Holding]]) -> Finding:
+    subject = f"backend {backend.name}"
+    try:
+        if is_yet_to_be_made(backend):
+            return Finding("note", subject, "Its file does not exist, and will be made empty on first use.")
+        held[backend.name] = await holdings(backend)
+    except RunglassError as error:
+        return Finding("problem", subject, error.message)
+    return Finding("ok", subject, "It answers, and its schema is current.")
+
+
+async def _namespace(cluster: Cluster, name: str, held: _Held) -> list[Finding]:
+    subject = f"namespace {name}"
+    shares = [(backend, share) for backend, some in held.items() for share in some if share.namespace == name]
+    try:
+        placed = [shard.backend for shard in cluster.shards(name)]
+    except RunglassError as error:
+        return [Finding("problem", subject, error.message)]
+    if not shares:
+        if held.keys() >= set(placed):
+            return [Finding("ok", subject, f"It will live on {', '.join(placed)}, and is still empty.")]
+        return [Finding("note", subject, "No backend that could be read holds any of it.")]
+
+    problems = await shard_problems(cluster, name, left_out=cluster.backends.keys() - held.keys())
+    problems += [
+        f"Its shard on {backend} is missing: see that backend." for backend in placed if backend not in held
+    ]
+    if any(share.state in (State.LEAVING, State.ARRIVING) for _, share in shares):
+        problems.append("A move is running or was cut short. Finish it with `runglass move`, or add --abort.")
+    problems += [
+        f"Backend {backend} holds a share of it that the settings leave out."
+        for backend, share in shares
+        if share.state is State.ACTIVE and backend not in placed
+    ]
+    findings = [Finding("problem", subject, problem) for problem in problems]
+    if keys := sorted({key for _, share in shares if share.state is State.ACTIVE for key in share.stale}):
+        advice = "A running server finishes this, as does `runglass attributes reproject`."
+        findings.append(Finding("note", subject, f"Reprojecting {', '.join(map(quoted, keys))}. {advice}"))
+    return findings or [Finding("ok", subject, f"It lives on {', '.join(placed)}, as the stores record.")]
+
+
+async def _sources(settings: Settings, cluster: Cluster, held: _Held) -> AsyncIterator[Finding]:
+    try:
+        sources = configured_sources(settings.sources)
+        homes = [cluster.shards(source.settings.namespace) for source in sources]
+    except RunglassError as error:
+        yield Finding("problem", "sources", error.message)
+        return
+    for source, shards in zip(sources, homes, strict=True):
+        is_stored = any(
+            share.namespace == source.settings.namespace for share in held.get(shards[0].backend, ())
+        )
+        reports = await reports_of(Store(cluster), [source]) if is_stored else []
+        yield _source(source.name, next((each for each in reports if each.name == source.name), None))
+
+
+def _source(name: str, report: SourceReport | None) -> Finding:
+    subject = f"source {name}"
+    if report and report.is_failing:
+        return Finding("problem", subject, f"Its last try failed: {report.last_error}")
+    if report is None or report.phase is Phase.NOT_STARTED:
+        return Finding("note", subject, "No progress is on record. Try it with `runglass follow --once`.")
+    lag = f"Its copy is {report.lag_ms / 1_000:,.0f} s behind"
+    if not report.is_followed:
+        return Finding("note", subject, f"{lag}, and nothing is following it.")
+    return Finding("ok", subject, f"{lag}.")
