@@ -40,6 +40,7 @@ def placed(*backends):
 @pytest.fixture
 def sharded(command):
     lines = "\n".join(json.dumps(event(f"order-{n}")) for n in range(20))
+    command(placed("a", "b"), "migrate")
     assert command(placed("a", "b"), "ingest", "-", "--namespace", "orders", input=lines).exit_code == 0
 
 
