@@ -87,7 +87,7 @@ def test_settings_that_cannot_be_read_are_a_problem(problems):
     ("toml", "expected"),
     [
         (placed("a", "b"), ""),
-        (placed("b", "a"), "was placed on a, b, in that order"),
+        (placed("b", "a"), "on a, b, in that order"),
         (placed("a"), "Backend b holds a share of it that the settings leave out"),
         (placed("a", "b").replace("b.db", "typo.db"), "Its shard on b is missing"),
         (TWO, 'give the namespace "orders" no backend'),
@@ -121,3 +121,11 @@ def test_an_unfinished_reprojection_is_only_a_note(command, tmp_path):
     result = command(placed("a", "b"), "check")
     assert result.exit_code == 0
     assert 'note    namespace orders: Reprojecting "Region"' in result.stdout
+
+
+def test_a_source_is_a_note_until_it_has_failed(command, problems):
+    closed = f"127.0.0.1:{servers.free_port()}"
+    toml = f'[sources.shop]\nkind = "temporal"\nnamespace = "orders"\naddress = "{closed}"'
+    assert "note    source shop" in command(toml, "check").stdout
+    assert command(toml, "follow", "--once").exit_code == 1
+    assert "source shop: Its last try failed" in problems(toml)

@@ -41,7 +41,8 @@ def test_one_dead_backend_leaves_a_gateway_ready_and_shows_in_its_metrics(enviro
     config, token = tmp_path / "runglass.toml", "m" * 32
     config.write_text(
         f'[backends.dead]\nurl = "postgresql://u@127.0.0.1:{servers.free_port()}/d"\n'
-        f'[backends.main]\nurl = "sqlite:///main.db"\n[operations]\nmetrics_token = "{token}"'
+        f'[backends.main]\nurl = "sqlite:///main.db"\n[operations]\nmetrics_token = "{token}"\n'
+        '[sources.shop]\nkind = "temporal"\nnamespace = "orders"\nin_server = false'
     )
     with (
         serving(environment | {"RUNGLASS_CONFIG": str(config)}) as (_, url),
@@ -52,6 +53,8 @@ def test_one_dead_backend_leaves_a_gateway_ready_and_shows_in_its_metrics(enviro
 
     assert 'runglass_backend_up{backend="dead"} 0.0' in metrics
     assert 'runglass_backend_up{backend="main"} 1.0' in metrics
+    assert 'runglass_source_followed{source="shop"} 0.0' in metrics
+    assert 'runglass_source_lag_seconds{source="shop"}' in metrics
 
 
 def is_refused(address):

@@ -95,6 +95,16 @@ def test_nothing_that_a_caller_writes_becomes_a_label(watched):
     assert "marker" not in watched.http.get("/metrics", headers=SCRAPER).text
 
 
+def test_tier_relays_are_counted_by_tier_and_outcome(watched):
+    def relay():
+        for tier in ("KV", "marker"):
+            watched.tenant().request("GET", f"/api/ehdb/tiers/{tier}")
+
+    grown = growth(watched, relay)
+
+    assert grown("tier_relays_total", tier="kv", outcome="not_configured") == grown("tier_relays_total") == 1
+
+
 def test_pools_and_permits_are_shown(watched):
     watched.tenant().workflow_ids()
     now = scrape(watched.http)

@@ -111,7 +111,12 @@ def test_a_certificate_for_another_host_is_refused(secured, certificates, migrat
 
 @pytest.mark.parametrize(
     "kind",
-    ["postgresql", pytest.param("mariadb", marks=pytest.mark.xfail(reason="aiomysql falls back to plain text", strict=True))],
+    [
+        "postgresql",
+        pytest.param(
+            "mariadb", marks=pytest.mark.xfail(reason="aiomysql falls back to plain text", strict=True)
+        ),
+    ],
 )
 def test_a_server_without_tls_is_refused_when_tls_is_required(kind, server_of, migrate):
     server = server_of(kind)

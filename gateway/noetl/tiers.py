@@ -15,6 +15,7 @@ from starlette.responses import Response
 from ...core.access import Permission
 from ...core.errors import RunglassError, quoted
 from ..http import error_headers, json_response
+from ..operations.metrics import TIER_RELAYS
 from ..services import services_of
 from .admission import Call
 from .tier_shapes import TierAnswer, TierResult, WorkerReply
@@ -87,7 +88,7 @@ def refuse(request: Request, error: RunglassError) -> Response:
 
 def record_relay(tier: str, outcome: str) -> None:
     """Both come from closed sets, never from the caller's or the worker's own text."""
-    log.debug("Relayed a read of the %s tier: %s", tier, outcome)
+    TIER_RELAYS.labels(tier, outcome).inc()
 
 
 async def _fetch(url: str, parameters: dict[str, str], seconds: float) -> tuple[int, bytes]:

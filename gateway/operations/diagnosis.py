@@ -28,6 +28,7 @@ class Finding(NamedTuple):
     message: str
 
 
+_MOVING = (State.LEAVING, State.ARRIVING, State.RETIRED)
 # For each backend that could be read, its shares of namespaces.
 _Held = Mapping[str, list[Holding]]
 
@@ -110,8 +111,8 @@ async def _namespace(cluster: Cluster, name: str, held: _Held) -> list[Finding]:
     problems += [
         f"Its shard on {backend} is missing: see that backend." for backend in placed if backend not in held
     ]
-    if any(share.state in (State.LEAVING, State.ARRIVING) for _, share in shares):
-        problems.append("A move is running or was cut short. Finish it with `runglass move`, or add --abort.")
+    if any(share.state in _MOVING for _, share in shares):
+        problems.append("A move is running or was cut short. To finish it, run `runglass move` again.")
     problems += [
         f"Backend {backend} holds a share of it that the settings leave out."
         for backend, share in shares
