@@ -20,7 +20,6 @@ from .backend import Backend, NamespaceWork
 from .batches import Mark, after, key_columns, last_mark, mark_of
 from .bulk import BulkInsert, upsert_into
 from .cluster import share_of
-from .compiler import Condition
 from .drafts import Draft, load_drafts, save_drafts
 from .namespaces import Namespace, State
 from .tables import (
@@ -38,21 +37,18 @@ from .transaction import Row, Transaction
 
 Result = TypeVar("Result")
 Report = Callable[[str, float], None]  # takes a stage, and the share of it that is done
+KeyRange = tuple[bytes, bytes]  # both ends included
 
 ROWS_AT_ONCE = 500
 _PER_EXECUTION = (executions, events, tombstones)
 _INSERTS = {table: BulkInsert(table) for table in (events, tombstones)}
 _UPSERT_KEYS, _UPSERT_SOURCES = upsert_into(attribute_keys), upsert_into(sources)
 # Columns whose values each store chooses for itself.
-_LOCAL = {
-    "namespace_id",
-    "position",
-    "ranked_at",
-    "registry_epoch",
-    *POOL,
-    *(f"{name}_folded" for name in POOL),
-}
-_LOCAL |= {"slot", "epoch", "reprojecting", "reprojected_through"}
+_LOCAL = (
+    {"namespace_id", "position", "ranked_at", "registry_epoch"}
+    | {"slot", "epoch", "reprojecting", "reprojected_through"}
+    | {*POOL, *(f"{name}_folded" for name in POOL)}
+)
 
 
 class Overtaken(RunglassError):
@@ -89,14 +85,17 @@ class Site:
             raise Unavailable(f"Backend {quoted(backend.name)}: {error.message}") from None
 
     async def batches(
-        self, table: sa.Table, where: Condition | None = None, mark: Mark | None = None
+        self, table: sa.Table, keys: KeyRange | None = None, mark: Mark | None = None
     ) -> AsyncIterator[Sequence[Row]]:
         """The columns that mean the same in every store, in order of key."""
         rows = sa.select(*(column for column in table.columns if column.name not in _LOCAL))
-        rows = rows.where(sa.true() if where is None else where).order_by(*key_columns(table))
+        rows = rows.order_by(*key_columns(table))
 
         async def fetch(transaction: Transaction, share: Namespace) -> Sequence[Row]:
             ahead = rows.where(share.owns(table), after(transaction, table, mark))
+            if keys:  # given two lower bounds, a planner may seek to the wrong one
+                key = table.c.execution_key
+                ahead = ahead.where(key <= keys[1] if mark else key.between(*keys))
             return await transaction.fetch(ahead.limit(ROWS_AT_ONCE))
 
         while batch := await self.read(fetch):
@@ -121,8 +120,8 @@ async def copy(origins: Sequence[Site], targets: Sequence[Site], report: Report)
             for target in targets:
                 await target.write(partial(_store_natural_types, rows))
     for table in _PER_EXECUTION:
-        for low, high, origin, target in sorted(_stretches(origins, targets), key=lambda each: each[0]):
-            async for key in _copy_stretch(table, table.c.execution_key.between(low, high), origin, target):
+        for keys, origin, target in sorted(_stretches(origins, targets), key=lambda each: each[0]):
+            async for key in _copy_stretch(table, keys, origin, target):
                 report(f"Copying {table.name}", int.from_bytes(key[:4]) / 2**32)
 
 
@@ -156,7 +155,7 @@ async def _checksum(table: sa.Table, sites: Sequence[Site]) -> tuple[int, int]:
     return count, total
 
 
-def _stretches(origins: Sequence[Site], targets: Sequence[Site]) -> Iterator[tuple[bytes, bytes, Site, Site]]:
+def _stretches(origins: Sequence[Site], targets: Sequence[Site]) -> Iterator[tuple[KeyRange, Site, Site]]:
     """Each range of keys that goes from one store to one other. Negative hashes make the higher keys."""
     for origin in origins:
         for target in targets:
@@ -165,16 +164,14 @@ def _stretches(origins: Sequence[Site], targets: Sequence[Site]) -> Iterator[tup
             for low, high in ((first, min(last, -1)), (max(first, 0), last)):
                 if low <= high:
                     low_key = low.to_bytes(4, signed=True) + bytes(12)
-                    yield low_key, high.to_bytes(4, signed=True) + b"\xff" * 12, origin, target
+                    yield (low_key, high.to_bytes(4, signed=True) + b"\xff" * 12), origin, target
 
 
-async def _copy_stretch(
-    table: sa.Table, within: Condition, origin: Site, target: Site
-) -> AsyncIterator[bytes]:
+async def _copy_stretch(table: sa.Table, keys: KeyRange, origin: Site, target: Site) -> AsyncIterator[bytes]:
     """Yields the key reached by each batch."""
 
     async def reached(transaction: Transaction, share: Namespace) -> Mark | None:
-        return await last_mark(transaction, table, share.owns(table) & within)
+        return await last_mark(transaction, table, share.owns(table) & table.c.execution_key.between(*keys))
 
     async def store(
         rows: Sequence[Row], drafts: Sequence[Draft], transaction: Transaction, share: Namespace
@@ -186,7 +183,7 @@ async def _copy_stretch(
         else:
             await _store_rows(table, rows, transaction, share)
 
-    async for rows in origin.batches(table, within, await target.read(reached)):
+    async for rows in origin.batches(table, keys, await target.read(reached)):
         first, last = rows[0].execution_key, rows[-1].execution_key
         drafts: list[Draft] = []
         if table is executions:

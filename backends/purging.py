@@ -89,7 +89,7 @@ class Purge:
     async def remove_some(self, transaction: Transaction, share: Namespace) -> int | None:
         """How many executions went, or None when none was left."""
         columns = executions.c["execution_key", "event_count", "registry_epoch", "packed_attributes"]
-        matching = sa.select(columns).where(share.owns(executions), self.condition)
+        matching = sa.select(*columns).where(share.owns(executions), self.condition)
         rows = await transaction.fetch(
             matching.order_by(executions.c[self.indexed_by]).limit(_EXECUTIONS_AT_ONCE)
         )

@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -14,7 +16,7 @@ from runglass.core.query import ExecutionQuery
 from tests.commands import started
 from tests.conftest import BACKENDS
 from tests.deployments import ORDERS, Crash, before_each_write, crash_after, deployment_on, lines_of, post
-from tests.gateways import event
+from tests.gateways import event, wait_until
 
 EVERYTHING = """{
   executions(first: 1000) {
@@ -239,22 +241,43 @@ def test_a_mover_that_another_process_abandons_switches_nothing(deployment, afte
 
 
 @pytest.mark.usefixtures("small_batches")
-@pytest.mark.parametrize("rival", [("east", "main"), ("east",)])
-def test_two_movers_at_once_do_no_harm(tmp_path, server, rival):
-    async def race(cluster):
-        movers = [move_to(cluster, "east", "main"), move_to(cluster, *rival)]
+def test_two_movers_at_once_do_no_harm(tmp_path, server, server_of):
+    async def race(cluster, destinations):
+        movers = (move_to(cluster, *backends) for backends in destinations)
         outcomes = await asyncio.gather(*movers, return_exceptions=True)
         assert None in outcomes
         assert all(isinstance(outcome, RunglassError | None) for outcome in outcomes)
-        return (await cluster.shares(ORDERS, cluster.own_allowance()))["east"]
+        shares = (await cluster.shares(ORDERS, cluster.own_allowance())).values()
+        return next(share.layout for share in shares if share.state is State.ACTIVE)
 
-    with deployment_on(tmp_path, main=server, east=server) as deployment:
+    with deployment_on(tmp_path, main=server_of("sqlite"), east=server) as deployment:
         deployment.place("main").load(history(20))
-        share = deployment.with_cluster(race)
+        for destinations in ([("east", "main"), ("east", "main")], [("east",), ("main",)]):
+            layout = deployment.with_cluster(partial(race, destinations=destinations))
 
-        assert share.state is State.ACTIVE
-        assert count(deployment.place(*share.layout)) == 20
-        assert sum(deployment.rows(name).get("events", 0) for name in deployment.urls) == 50
+            assert layout in destinations
+            assert count(deployment.place(*layout)) == 20
+            assert sum(deployment.rows(name).get("events", 0) for name in deployment.urls) == 50
+
+
+def test_no_write_that_races_a_move_is_acknowledged_and_then_lost(deployment):
+    acknowledged = []
+
+    def write_until_moved():
+        for number in range(5_000):
+            response = post(tenant, event(f"late-{number}"))
+            if response.status_code == 200:
+                acknowledged.append(number)
+            elif "has moved" in response.text:
+                return
+
+    with deployment.serving() as tenant, ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(write_until_moved)
+        wait_until(lambda: acknowledged)
+        deployment.succeed("move", ORDERS, "--to", "west")
+        writing.result()
+
+    assert count(deployment.place("west")) == 12 + len(acknowledged)
 
 
 @pytest.mark.parametrize(
