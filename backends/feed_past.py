@@ -16,6 +16,7 @@ from .transaction import Transaction
 # In positions, so that the table's size is bounded however fast a namespace changes.
 REMEMBERED = 100_000
 
+_MOST_LISTED = 1_000
 _KEPT = [column for column in executions.columns if column.name in past_executions.columns]
 
 
@@ -41,7 +42,7 @@ class PastCompiler(Compiler):
     """Compiles "this row may have matched at some time after the position `since`".
 
     A checked filter negates only leaves, so a leaf that errs towards true makes the whole do so.
-    The side table keeps no past: `rewritten` gives, by attribute, the executions whose value there is newer.
+    The side table keeps no past: `rewritten` gives, by attribute, the positions of states with another value.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class PastCompiler(Compiler):
         namespace: Namespace,
         table: sa.Table,
         since: int,
-        rewritten: Mapping[str, Collection[bytes]],
+        rewritten: Mapping[str, Collection[int]],
     ) -> None:
         super().__init__(dialect, namespace, table)
         self._since = since
@@ -59,7 +60,7 @@ class PastCompiler(Compiler):
     def condition(self, node: Filter, negated: bool = False) -> Condition:
         match node:
             case Flag.IS_LATEST:
-                return self.was_outranked() if negated else self.was_latest()
+                return self._was_outranked() if negated else self._was_latest()
             case HasEvent(where):
                 earlier = Compiler(self.dialect, self.namespace, alias(events, "earlier"))
                 had = sa.exists().where(
@@ -72,23 +73,35 @@ class PastCompiler(Compiler):
                 test = super().condition(node, negated)
                 if definition := self.namespace.registry.definitions.get(key):
                     test |= ~self.is_fresh(definition)
-                    if not in_pool(definition) and key in self._rewritten:
-                        test |= self.table.c.execution_key.in_(self._rewritten[key])
+                    if not in_pool(definition) and (positions := self._rewritten.get(key)):
+                        test |= self._is_at(positions)
                 return self.has_raw(key) & test
             case _:
                 return super().condition(node, negated)
 
-    def was_latest(self) -> Condition:
+    def changed_standing(self, sent_through: int) -> Condition:
+        """The row itself has been sent, but a sibling that has not may have changed whether it is latest."""
+        sibling = alias(executions, "settled")
+        known = (sibling.c.ranked_at <= self._since) | (sibling.c.position <= sent_through)
+        changed = self._was_outranked() if is_remembered(self.namespace, self._since) else sa.true()
+        return (self.table.c.position <= sent_through) & ~self._outranked_by(sibling, known) & changed
+
+    def _is_at(self, positions: Collection[int]) -> Condition:
+        if len(positions) > _MOST_LISTED:
+            return self.table.c.position <= max(positions)
+        # Written out, as every test would otherwise repeat them as parameters.
+        written = sa.bindparam(None, list(positions), sa.BigInteger, expanding=True, literal_execute=True)
+        return self.table.c.position.in_(written)
+
+    def _was_latest(self) -> Condition:
         sibling = alias(executions, "settled")
         all_along = (sibling.c.ranked_at <= self._since) | (sibling.c.ranked_at <= self.table.c.position)
         return ~self._outranked_by(sibling, all_along)
 
-    def was_outranked(self) -> Condition:
-        return super().condition(Flag.IS_LATEST, negated=True) | self.was_outranked_before()
-
-    def was_outranked_before(self) -> Condition:
-        sibling = alias(past_executions, "sibling")
-        return self._outranked_by(sibling, sibling.c.replaced_at > self._since)
+    def _was_outranked(self) -> Condition:
+        present, past = alias(executions, "sibling"), alias(past_executions, "sibling")
+        in_the_past = self._outranked_by(past, past.c.replaced_at > self._since)
+        return self._outranked_by(present, sa.true()) | in_the_past
 
     def _outranked_by(self, sibling: sa.FromClause, when: Condition) -> Condition:
         this = self.table

@@ -13,6 +13,7 @@ from ..core.records import Record
 from .allowance import Allowance
 from .catalogue import Catalogue
 from .cluster import Cluster
+from .feed import Feeds
 from .projector import Outcome, project
 from .reader import Reader
 
@@ -20,6 +21,7 @@ from .reader import Reader
 class Store:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster  # for the operator's commands and the server's upkeep, which have no tenant
+        self.feeds = Feeds(cluster)
 
     async def namespaces(self, grant: Grant, allowance: Allowance) -> list[str]:
         """Those that the grant covers, and that the settings list or that have been written to."""

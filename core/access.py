@@ -1,7 +1,7 @@
 """Who may do what, and where. A store opens only for a `Scope`, and only a `Grant` makes one."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from .errors import Forbidden, InvalidQuery, quoted
@@ -35,6 +35,7 @@ class Grant:
     namespaces: frozenset[str]
     permissions: frozenset[Permission]
     default_namespace: str | None = None
+    expires_at: float | None = field(default=None, compare=False)  # in seconds since the epoch
 
     @classmethod
     def for_operator(cls, subject: str) -> "Grant":

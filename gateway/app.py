@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Route
+from starlette.routing import Route, WebSocketRoute
 
 from . import durable, explorer, hopskip, noetl, rpc
 from .disconnects import CancelOnDisconnect
+from .event_streams import noticing_shutdown
 from .graphql_route import graphql_endpoint
+from .graphql_socket import graphql_socket
 from .ingest_route import ingest_endpoint
 from .operations import monitoring
 from .operations.visits import ID_HEADER
@@ -25,7 +27,8 @@ def create_app(settings: Settings | None = None) -> Starlette:
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncGenerator[dict[str, object]]:
         async with start_services(chosen) as services, monitoring.watching(services) as probes:
-            yield {"services": services, "probes": probes}
+            with noticing_shutdown() as stopping:
+                yield {"services": services, "probes": probes, "stopping": stopping}
 
     middleware = [Middleware(CancelOnDisconnect)]
     if origins := chosen.server.cors_origins:
@@ -40,6 +43,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
     middleware[:0] = monitoring.middleware(chosen.operations)
     routes = [
         Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
+        WebSocketRoute("/graphql", graphql_socket),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
         *map(EndpointRoute, (*durable.endpoints, *hopskip.endpoints, *noetl.endpoints)),
         *rpc.routes,

@@ -4,23 +4,29 @@ from codecs import BOM_UTF8
 from typing import Any
 
 import msgspec
+from graphql import OperationType
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from ..core.errors import BadRequest, Forbidden, InvalidQuery, RunglassError
 from ..schema import operations
 from ..schema.context import Context
+from .event_streams import EVENT_STREAM, EventStream, single_event
 from .http import error_headers, json_response, read_body
 from .operations.visits import note_errors
 from .quota_policy import BudgetOverrides
 from .quotas import NotAdmitted
 from .services import services_of
+from .subscriptions import Subscription, subscribe
 
 MAX_BODY_BYTES = 1024 * 1024
 
 _JSON = "application/json"
 _GRAPHQL_JSON = "application/graphql-response+json"
-_SERVED_AS = {_GRAPHQL_JSON: _GRAPHQL_JSON, _JSON: _JSON, "application/*": _JSON, "*/*": _JSON}
+_SERVED_AS = {name: name for name in (_GRAPHQL_JSON, _JSON, EVENT_STREAM)} | {
+    "application/*": _JSON,
+    "*/*": _JSON,
+}
 
 
 class MethodNotAllowed(BadRequest):
@@ -41,47 +47,59 @@ class Parameters(msgspec.Struct, rename="camel"):
     variables: dict[str, Any] | None = None
     extensions: dict[str, Any] | None = None
 
+    def operation(self) -> operations.Operation:
+        return operations.prepare(self.query, self.operation_name, self.variables)
+
+    def budget(self) -> BudgetOverrides:
+        try:
+            return msgspec.convert((self.extensions or {}).get("budget", {}), BudgetOverrides, strict=False)
+        except msgspec.ValidationError as error:
+            raise InvalidQuery(f"extensions.budget is not valid. {error}.", field="budget") from None
+
 
 async def graphql_endpoint(request: Request) -> Response:
     accept = request.headers.get("accept") or _JSON
     if request.method == "GET" and "text/html" in accept and "query" not in request.query_params:
         return RedirectResponse("graphiql")
-    media_type = _negotiate(accept)
+    accepted = _negotiate(accept)
+    media_type = next(iter(accepted), _JSON)
     try:
-        answer, status, headers = await _answer(request, media_type), 200, {}
+        answer, status, headers = await _answer(request, accepted), 200, {}
     except RunglassError as error:
         answer, status, headers = operations.refusal(error), error.status, error_headers(error)
         if isinstance(error, NotAdmitted):
             answer["extensions"] = {"cost": error.meter.report()}
         if isinstance(error, MethodNotAllowed):
             headers["Allow"] = "POST"
-        # Clients of plain JSON read GraphQL errors only from a 200.
-        if media_type == _JSON and isinstance(error, InvalidQuery | Forbidden):
+        # Clients of plain JSON and of event streams read GraphQL errors only from a 200.
+        if media_type != _GRAPHQL_JSON and isinstance(error, InvalidQuery | Forbidden):
             status = 200
+    if isinstance(answer, Subscription):
+        return EventStream(answer, request.state.stopping)
     if "errors" in answer:
         note_errors(each["extensions"]["code"] for each in answer["errors"])
-    return json_response(answer, status, headers, f"{media_type or _JSON}; charset=utf-8")
+    if media_type == EVENT_STREAM:
+        if status == 200:
+            return single_event(answer)
+        media_type = _JSON
+    return json_response(answer, status, headers, f"{media_type}; charset=utf-8")
 
 
-async def _answer(request: Request, media_type: str | None) -> operations.Json:
+async def _answer(request: Request, accepted: list[str]) -> operations.Json | Subscription:
     services = services_of(request)
     grant = await services.authenticate(request)
-    if media_type is None:
+    if not accepted:
         raise NotAcceptable(f"Accept {_GRAPHQL_JSON} or {_JSON}.")
     parameters = await _parameters(request)
-    operation = operations.prepare(parameters.query, parameters.operation_name, parameters.variables)
+    operation = parameters.operation()
+    if operation.kind is OperationType.SUBSCRIPTION:
+        if EVENT_STREAM not in accepted:
+            raise InvalidQuery(f"Send a subscription over a WebSocket, or with 'Accept: {EVENT_STREAM}'.")
+        return await subscribe(services, grant, operation, parameters.budget().over)
     if request.method != "POST" and not operation.is_query:
         raise MethodNotAllowed("Send a mutation with POST.")
-    namespaces = operation.authorise(grant)
-    with services.quotas.admit(namespaces, _budget(parameters).over) as allowance:
+    with services.quotas.admit(operation.authorise(grant), parameters.budget().over) as allowance:
         return await operation.run(Context(services.store, grant, allowance))
-
-
-def _budget(parameters: Parameters) -> BudgetOverrides:
-    try:
-        return msgspec.convert((parameters.extensions or {}).get("budget", {}), BudgetOverrides, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidQuery(f"extensions.budget is not valid. {error}.", field="budget") from None
 
 
 async def _parameters(request: Request) -> Parameters:
@@ -105,8 +123,8 @@ async def _parameters(request: Request) -> Parameters:
         raise BadRequest("The request's JSON nests too deeply.") from None
 
 
-def _negotiate(accept: str) -> str | None:
-    """The caller's favourite among the types that we serve; of equals, the first named outright."""
+def _negotiate(accept: str) -> list[str]:
+    """The types that we serve, the caller's favourite first; of equals, the first named outright."""
     offers: list[tuple[float, bool, str]] = []
     for media_type, options in map(_media_type, accept.split(",")):
         try:
@@ -115,7 +133,7 @@ def _negotiate(accept: str) -> str | None:
             continue
         if media_type in _SERVED_AS and quality > 0:
             offers.append((quality, "*" not in media_type, _SERVED_AS[media_type]))
-    return max(offers, key=lambda offer: offer[:2])[2] if offers else None
+    return [offer[2] for offer in sorted(offers, key=lambda offer: offer[:2], reverse=True)]
 
 
 def _media_type(header: str) -> tuple[str, dict[str, str]]:

@@ -14,6 +14,7 @@ from ..backends.store import Store
 from ..core.access import Grant
 from ..core.attributes import KeyReport
 from ..core.errors import InvalidQuery
+from ..core.freshness import Freshness
 from ..core.model import Event, Execution
 from ..core.paging import Page
 from ..core.query import EventQuery, ExecutionQuery
@@ -26,10 +27,14 @@ _MOST_OWNERS = 10_000
 
 
 class Context:
-    def __init__(self, store: Store, grant: Grant, allowance: Allowance) -> None:
+    def __init__(
+        self, store: Store, grant: Grant, allowance: Allowance, at_hand: Execution | None = None
+    ) -> None:
+        """`at_hand` is an execution that has just been read, and need not be read again."""
         self.store = store
         self.grant = grant
         self.allowance = allowance
+        self._at_hand = at_hand
         self._loaders: dict[Hashable, DataLoader[Any, Any]] = {}
 
     def reader(self, namespace: str | None) -> Reader:
@@ -58,8 +63,21 @@ class Context:
 
         return self._load(scope.namespace, "sources", scope.namespace, answer)
 
-    def execution(self, namespace: str, key: bytes) -> Awaitable[Execution | None]:
-        return self._load(namespace, "execution", key, Reader.executions_by_key)
+    async def execution(self, namespace: str, key: bytes) -> Execution | None:
+        if self._at_hand and (self._at_hand.namespace, self._at_hand.key) == (namespace, key):
+            return self._at_hand
+        return await self._load(namespace, "execution", key, Reader.executions_by_key)
+
+    async def changes_cursor(self, page: Page[Execution]) -> str | None:
+        names = {shard.namespace for shard in page.freshness.shards}
+        if len(names) != 1 or not page.freshness.complete:
+            return None
+        scope = self.grant.scope(*names)
+
+        async def answer(_: Reader, asked: list[tuple[Freshness, int]]) -> list[str]:
+            return [await self.store.feeds.cursor_at(scope, *each, self.allowance) for each in asked]
+
+        return await self._load(scope.namespace, "changes cursor", (page.freshness, page.now), answer)
 
     def executions(
         self, namespace: str, relation: Relation, owner: str | bytes, query: ExecutionQuery

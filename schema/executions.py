@@ -184,6 +184,14 @@ class ExecutionConnection(QueryConnection):
     async def total_count(listed: Parent[Listed[model.Execution]]) -> int | None:
         return None if listed.count is None else await listed.count()
 
+    @strawberry.field(
+        description="Subscribe with this as `after` to get every change that this page does not show. "
+        "Null when the page is incomplete, or spans namespaces."
+    )
+    @staticmethod
+    async def changes_cursor(listed: Parent[Listed[model.Execution]], info: Info) -> str | None:
+        return await info.context.changes_cursor(listed.page_info)
+
 
 @strawberry.type(description="A page of events.")
 class EventConnection(Connection):

@@ -24,6 +24,7 @@ from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
 from .reads import reads_of
 from .scalars import SCALARS
 from .sources import Source
+from .subscriptions import Subscription
 
 
 @strawberry.type(description="A tenant's own set of workflows and attributes.")
@@ -235,4 +236,4 @@ class Mutation:
         return await info.context.catalogue(namespace).unregister(key)
 
 
-schema = strawberry.Schema(Query, Mutation, config=StrawberryConfig(scalar_map=SCALARS))
+schema = strawberry.Schema(Query, Mutation, Subscription, config=StrawberryConfig(scalar_map=SCALARS))

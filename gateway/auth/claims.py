@@ -35,6 +35,7 @@ def grant_from(claims: Mapping[str, object], settings: AuthSettings) -> Grant:
         frozenset(filter(_is_grantable, namespaces)),
         frozenset(_PERMISSIONS[scope] for scope in scopes if scope in _PERMISSIONS),
         default_namespace or None,
+        cast("float | None", claims.get("exp")),
     )
 
 

@@ -1,0 +1,131 @@
+"""A namespace's changes in commit order on each shard. A subscriber pulls, so nothing queues up for it."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from ..core import instants
+from ..core.access import Permission, Scope
+from ..core.feed import Change, Mark, expired, feed_cursor, parse_feed_cursor
+from ..core.freshness import Freshness
+from ..core.placement import Shard
+from ..core.query import EventQuery, ExecutionQuery
+from .allowance import Allowance
+from .cluster import Cluster
+from .feed_batches import read_changes, read_events
+from .feed_polls import Poll
+from .feed_reads import Interest, Lane, SharedReads
+from .namespaces import Namespace
+from .transaction import Transaction
+
+
+class Feeds:
+    """What the subscribers of one process share."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._polls = {name: Poll(backend) for name, backend in cluster.backends.items()}
+        self._reads = SharedReads(cluster)
+
+    async def open(self, scope: Scope, query: ExecutionQuery | EventQuery, allowance: Allowance) -> "Feed":
+        """Starts after the query's cursor, or else now. Every later read gets a budget like this one's."""
+        scope.grant.require(Permission.READ)
+        shards = self._cluster.shards(scope.namespace)
+        now, marks = instants.now(), None
+        if query.after is not None:
+            now, marks = parse_feed_cursor(scope.namespace, query.after)
+            if len(marks) != len(shards):
+                raise expired()
+        if isinstance(query, EventQuery):
+            interest = Interest(read_events, query.where, None, now)
+        else:
+            interest = Interest(read_changes, query.where, query.text, now)
+
+        async def check(_: Transaction, share: Namespace) -> None:
+            at = next(index for index, shard in enumerate(shards) if shard.owns(share.first_hash))
+            # A store with no share has no hashes either. Its mark is checked at the first read.
+            interest.check(share, marks[at] if marks and share.id else Mark(0, 0, 0))
+
+        freshness = (await self._cluster.read(shards, check, allowance)).freshness
+        freshness.require_complete()
+        heads = [Mark.at(shard) for shard in freshness.shards]
+        lanes = [
+            Lane(shard, allowance.tenant, allowance.meter.budget, is_behind=mark != head)
+            for shard, mark, head in zip(shards, marks or heads, heads, strict=True)
+        ]
+        polls = [self._polls[shard.backend] for shard in shards]
+        return Feed(self._reads, polls, lanes, interest, marks or heads)
+
+    async def cursor_at(self, scope: Scope, freshness: Freshness, now: int, allowance: Allowance) -> str:
+        """Where a complete answer was read. A shard that could hold none of it is taken as it is now."""
+
+        async def nothing(_: Transaction, __: Namespace) -> None:
+            pass
+
+        shards: Sequence[Shard] = self._cluster.shards(scope.namespace)
+        states = {state.backend: state for state in freshness.shards}
+        if unasked := [shard for shard in shards if shard.backend not in states]:
+            rest = (await self._cluster.read(unasked, nothing, allowance)).freshness
+            rest.require_complete()
+            states |= {state.backend: state for state in rest.shards}
+        return feed_cursor(scope.namespace, now, [Mark.at(states[shard.backend]) for shard in shards])
+
+
+class Feed:
+    """One subscriber's place."""
+
+    def __init__(
+        self,
+        reads: SharedReads,
+        polls: Sequence[Poll],
+        lanes: list[Lane],
+        interest: Interest,
+        marks: list[Mark],
+    ) -> None:
+        self._reads = reads
+        self._polls = polls
+        self._lanes = lanes
+        self._interests = [replace(interest) for _ in lanes]  # each shard has a registry of its own
+        self._marks = marks
+        self._namespace = lanes[0].shard.namespace
+        self._now = interest.now
+        self._unread = set(range(len(lanes)))
+        self._has_unread = asyncio.Event()
+
+    @property
+    def cursor(self) -> str:
+        """Follows every change that the consumer has finished with, and all that the filter passed over."""
+        return feed_cursor(self._namespace, self._now, self._marks)
+
+    async def changes(self) -> AsyncGenerator[Change]:
+        """Ends only by raising, as it does when any shard cannot be read."""
+        with ExitStack() as listening:
+            for at, poll in enumerate(self._polls):
+                listening.enter_context(poll.listening(self._namespace, partial(self._notice, at)))
+            while True:
+                while not self._unread:
+                    self._has_unread.clear()
+                    await self._has_unread.wait()
+                unread, self._unread = list(self._unread), set[int]()
+                reads = [
+                    self._reads.read(self._lanes[at], self._interests[at], self._marks[at]) for at in unread
+                ]
+                for at, batch in zip(unread, await asyncio.gather(*reads), strict=True):
+                    for entry in batch.entries:
+                        marks = self._marks.copy()
+                        within = Mark(batch.end.epoch, marks[at].base, entry.position)
+                        marks[at] = batch.end if entry is batch.entries[-1] else within
+                        cursor = feed_cursor(self._namespace, self._now, marks)
+                        yield Change(cursor, entry.node, entry.execution, entry.matches)
+                        self._marks = marks
+                        await asyncio.sleep(0)  # sending need not wait, and others must get their turn
+                    self._marks[at] = batch.end
+                    self._lanes[at] = self._lanes[at]._replace(is_behind=batch.has_more)
+                    if batch.has_more:
+                        self._unread.add(at)
+
+    def _notice(self, at: int) -> None:
+        self._unread.add(at)
+        self._has_unread.set()

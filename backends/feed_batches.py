@@ -1,0 +1,277 @@
+"""Reads what follows a mark on one shard: the rows once, and then every subscriber's filter over them."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from ..core.attributes import unpack_writes
+from ..core.feed import Mark
+from ..core.limits import MAX_FILTER_VALUES
+from ..core.model import Event, Execution
+from ..core.query import (
+    EVERYTHING,
+    And,
+    Compare,
+    Field,
+    Filter,
+    Flag,
+    HasEvent,
+    Key,
+    Not,
+    OfExecution,
+    Operator,
+    Or,
+    conjuncts,
+)
+from .compiler import Compiler, Condition
+from .feed_past import PastCompiler, is_remembered
+from .listings import EVENT_COLUMNS, EXECUTION_COLUMNS, build_executions
+from .namespaces import Namespace
+from .slots import in_pool
+from .tables import events, executions, past_executions
+from .transaction import Row, Transaction
+
+# The most that a subscriber holds of one shard while its client is slow.
+BATCH_SIZE = 500
+_MOST_FILTERS_AT_ONCE = 64
+_YES, _NO = sa.literal_column("1", sa.Integer), sa.literal_column("0", sa.Integer)
+
+
+class Entry(NamedTuple):
+    position: int  # everything up to here has been sent, once this has
+    node: Execution | Event
+    execution: Execution | None
+    matches: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    entries: Sequence[Entry]
+    end: Mark
+
+    @property
+    def has_more(self) -> bool:
+        return self.end.base < self.end.position
+
+
+BatchReader = Callable[[Transaction, Namespace, Mark, Collection[Filter]], Awaitable[dict[Filter, Batch]]]
+
+
+async def read_events(
+    transaction: Transaction, namespace: Namespace, mark: Mark, filters: Collection[Filter]
+) -> dict[Filter, Batch]:
+    rows, end = await _rows_after(transaction, namespace, mark, events, EVENT_COLUMNS)
+    if not rows:
+        return dict.fromkeys(filters, Batch((), end))
+    # Nearly every subscriber selects something of the event's execution, so those are read once for all.
+    keys = {row.execution_key for row in rows}
+    of_these = namespace.owns(executions) & executions.c.execution_key.in_(keys)
+    found = await transaction.fetch(sa.select(*EXECUTION_COLUMNS).where(of_these))
+    owners = {execution.key: execution for execution in _executions(namespace, found)}
+    entries = [
+        Entry(row.position, Event(namespace.name, *row[1:]), owners.get(row.execution_key)) for row in rows
+    ]
+    matching = await _passing(
+        transaction,
+        Compiler(transaction.dialect, namespace, events),
+        events.c.position,
+        events.c.position.between(mark.position + 1, end.position),
+        [where for where in filters if where != EVERYTHING and _among(where, owners.values())],
+    )
+    batches = {
+        where: Batch([entry for entry in entries if entry.position in positions], end)
+        for where, positions in matching.items()
+    }
+    return dict.fromkeys(filters, Batch((), end)) | batches | {EVERYTHING: Batch(entries, end)}
+
+
+async def read_changes(
+    transaction: Transaction, namespace: Namespace, mark: Mark, filters: Collection[Filter]
+) -> dict[Filter, Batch]:
+    columns = [executions.c.ranked_at, *EXECUTION_COLUMNS]
+    rows, end = await _rows_after(transaction, namespace, mark, executions, columns)
+    changed = list(zip((row.position for row in rows), _executions(namespace, rows), strict=True))
+    by_rank = {where for where in filters if Flag.IS_LATEST in _leaves(where)}
+    plain = [where for where in filters if where not in by_rank]
+    entries = await _judge(transaction, namespace, mark, changed, plain)
+    if by_rank:
+        # A sibling has no new position. It goes just before the run that changed its standing.
+        reranked = {row.workflow_id: row.position - 1 for row in reversed(rows) if row.ranked_at > mark.base}
+        siblings = await _siblings(transaction, namespace, mark, list(reranked))
+        changed += [(reranked[sibling.workflow_id], sibling) for sibling in siblings]
+        changed.sort(key=lambda each: each[0])
+        entries |= await _judge(transaction, namespace, mark, changed, by_rank, by_rank=True)
+    return {where: Batch(entries.get(where, ()), end) for where in filters}
+
+
+async def _rows_after(
+    transaction: Transaction,
+    namespace: Namespace,
+    mark: Mark,
+    table: sa.Table,
+    columns: Sequence[sa.ColumnElement[Any]],
+) -> tuple[Sequence[Row], Mark]:
+    """Each row starts with its position."""
+    head, meter = namespace.last_position, transaction.allowance.meter
+    size, rows = min(BATCH_SIZE, meter.budget.max_rows), ()
+    if mark.position < head:
+        later = sa.select(table.c.position, *columns).where(
+            namespace.owns(table), table.c.position > mark.position
+        )
+        rows = await transaction.scan(later.order_by(table.c.position).limit(size), unfiltered=True)
+        meter.add_rows(len(rows))
+    if len(rows) == size and rows[-1].position < head:
+        return rows, Mark(namespace.placement_epoch, mark.base, rows[-1].position)
+    return rows, Mark(namespace.placement_epoch, head, head)
+
+
+async def _siblings(
+    transaction: Transaction, namespace: Namespace, mark: Mark, workflow_ids: Sequence[str]
+) -> list[Execution]:
+    """Runs that have not changed, but may have become or ceased to be their workflow's latest."""
+    if not workflow_ids:
+        return []
+    past = PastCompiler(transaction.dialect, namespace, executions, mark.base, {})
+    unsettled = sa.select(*EXECUTION_COLUMNS).where(
+        namespace.owns(executions),
+        executions.c.workflow_id.in_(workflow_ids),
+        past.changed_standing(mark.position),
+    )
+    return _executions(namespace, await transaction.scan(unsettled))
+
+
+def _executions(namespace: Namespace, rows: Sequence[Row]) -> list[Execution]:
+    """Each row ends with the execution's columns."""
+    columns = list(zip(*rows, strict=True))[-len(EXECUTION_COLUMNS) :]
+    return build_executions(namespace, columns) if rows else []
+
+
+async def _judge(
+    transaction: Transaction,
+    namespace: Namespace,
+    mark: Mark,
+    changed: Sequence[tuple[int, Execution]],
+    filters: Collection[Filter],
+    by_rank: bool = False,
+) -> dict[Filter, list[Entry]]:
+    """For each filter, an entry for every execution that matches it or has left it."""
+    held = {execution.key: execution for _, execution in changed}
+
+    async def passing(compiler: Compiler, some: Sequence[Filter], *also: Condition) -> dict[Filter, set[Any]]:
+        key = compiler.table.c.execution_key
+        return await _passing(transaction, compiler, key, sa.and_(key.in_(list(held)), *also), some)
+
+    concerned = [where for where in filters if held and where != EVERYTHING and _among(where, held.values())]
+    matching = await passing(Compiler(transaction.dialect, namespace, executions), concerned)
+    doubtful = [where for where in concerned if len(matching[where]) < len(held)]
+    if is_remembered(namespace, mark.base):
+        rewritten = await _rewritten(transaction, namespace, mark, held, doubtful)
+        past = PastCompiler(transaction.dialect, namespace, past_executions, mark.base, rewritten)
+        matched = await passing(past, doubtful, past_executions.c.replaced_at > mark.base)
+        if by_rank:  # the present state may have matched too, among other siblings
+            present = PastCompiler(transaction.dialect, namespace, executions, mark.base, {})
+            for where, keys in (await passing(present, doubtful)).items():
+                matched[where] |= keys
+    else:
+        matched = {where: {key for key in held if _among(where, [held[key]])} for where in doubtful}
+    matching[EVERYTHING] = set(held)
+    return {
+        where: [
+            Entry(position, execution, execution, execution.key in keys)
+            for position, execution in changed
+            if execution.key in keys or execution.key in matched.get(where, ())
+        ]
+        for where, keys in matching.items()
+        if where in filters
+    }
+
+
+async def _rewritten(
+    transaction: Transaction,
+    namespace: Namespace,
+    mark: Mark,
+    held: Mapping[bytes, Execution],
+    filters: Sequence[Filter],
+) -> dict[str, set[int]]:
+    """For each side-table attribute in the filters, the positions of earlier states with another value."""
+    subjects = {leaf.subject for where in filters for leaf in _leaves(where) if isinstance(leaf, Compare)}
+    rewritten = {
+        key: set[int]()
+        for key, definition in namespace.registry.definitions.items()
+        if Key(key) in subjects and not in_pool(definition)
+    }
+
+    def values(packed: str) -> set[tuple[str, object]]:
+        return {(write.key, write.raw) for write in unpack_writes(packed) if write.key in rewritten}
+
+    def compare(rows: Sequence[Row]) -> None:
+        for key, position, packed in rows:
+            for attribute, _ in values(packed) - values(held[key].packed_attributes):
+                rewritten[attribute].add(position)
+
+    if rewritten:
+        past = past_executions.c
+        earlier = sa.select(past.execution_key, past.position, past.packed_attributes).where(
+            namespace.owns(past_executions), past.replaced_at > mark.base, past.execution_key.in_(list(held))
+        )
+        await transaction.stream(earlier, compare)
+    return rewritten
+
+
+async def _passing(
+    transaction: Transaction,
+    compiler: Compiler,
+    name: sa.ColumnElement[Any],
+    chosen: Condition,
+    filters: Sequence[Filter],
+) -> dict[Filter, set[Any]]:
+    """For each filter, the names of the chosen rows that pass it. A filter is a column of one statement."""
+    passing: dict[Filter, set[Any]] = {}
+    for some in _statementfuls(filters):
+        tests = [sa.func.max(sa.case((compiler.condition(where), _YES), else_=_NO)) for where in some]
+        statement = sa.select(name, *tests).where(compiler.namespace.owns(compiler.table), chosen)
+        rows = await transaction.scan(statement.group_by(name))
+        passing |= {where: {row[0] for row in rows if row[at]} for at, where in enumerate(some, start=1)}
+    return passing
+
+
+def _statementfuls(filters: Sequence[Filter]) -> Iterator[list[Filter]]:
+    some: list[Filter] = []
+    values = 0
+    for where in filters:
+        own = sum(1 + len(leaf.operands) if isinstance(leaf, Compare) else 1 for leaf in _leaves(where))
+        if some and (len(some) == _MOST_FILTERS_AT_ONCE or values + own > MAX_FILTER_VALUES // 2):
+            yield some
+            some, values = [], 0
+        some.append(where)
+        values += own
+    if some:
+        yield some
+
+
+def _leaves(where: Filter) -> Iterator[Filter]:
+    match where:
+        case And(parts) | Or(parts):
+            for part in parts:
+                yield from _leaves(part)
+        case Not(inner) | HasEvent(inner) | OfExecution(inner):
+            yield from _leaves(inner)
+        case _:
+            yield where
+
+
+def _among(where: Filter, candidates: Collection[Execution]) -> bool:
+    """False if the filter is confined to other ids. That spares the SQL when many each watch one run."""
+    for part in conjuncts(where):
+        match part:
+            case Compare(Field.WORKFLOW_ID, Operator.IN, ids, ignore_case=False):
+                candidates = [each for each in candidates if each.workflow_id in ids]
+            case Compare(Field.ID, Operator.IN, ids, ignore_case=False):
+                candidates = [each for each in candidates if each.id in ids]
+            case OfExecution(inner) if not _among(inner, candidates):
+                return False
+            case _:
+                pass
+    return bool(candidates)

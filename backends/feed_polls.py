@@ -1,0 +1,78 @@
+"""Notices writes, by any process. One statement for each backend serves all of this process's subscribers."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from ..core.budget import Budget
+from ..core.errors import RunglassError
+from .allowance import Allowance
+from .backend import Backend
+from .bulk import in_lists
+from .tables import namespaces
+from .transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+_INTERVAL_SECONDS = 0.025
+_BUDGET = Budget(max_time_ms=5_000)
+_SIGNS = [namespaces.c[name] for name in ("placement_epoch", "state", "registry_epoch", "last_position")]
+
+Listener = Callable[[], None]
+
+
+class Poll:
+    """Runs only while somebody listens."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._listeners: dict[str, set[Listener]] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def listening(self, namespace: str, listener: Listener) -> Generator[None]:
+        """The listener is called when the namespace may have changed, or the backend may be down."""
+        listeners = self._listeners.setdefault(namespace, set())
+        listeners.add(listener)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[namespace]
+
+    async def _run(self) -> None:
+        seen: dict[str, set[object]] = {}
+        while self._listeners:
+            signs = await self._signs(list(self._listeners))
+            for name, listeners in self._listeners.items():
+                if name not in signs or signs[name] != seen.get(name):
+                    for listener in listeners:
+                        listener()
+            seen = signs
+            await asyncio.sleep(_INTERVAL_SECONDS)
+
+    async def _signs(self, names: list[str]) -> dict[str, set[object]]:
+        """Empty on a failure. Subscribers then read for themselves, and so are told what is wrong."""
+
+        async def work(transaction: Transaction) -> dict[str, set[object]]:
+            signs = {name: set[object]() for name in names}
+            for some in in_lists(names):
+                shares = sa.select(namespaces.c.name, *_SIGNS).where(namespaces.c.name.in_(some))
+                for row in await transaction.fetch(shares):
+                    signs[row.name].add(tuple(row))
+            return signs
+
+        try:
+            with Allowance(_BUDGET) as allowance:
+                return await self._backend.query(work, allowance)
+        except RunglassError:
+            return {}
+        except Exception:
+            log.exception("Polling for changes failed")
+            return {}

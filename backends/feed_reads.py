@@ -1,0 +1,129 @@
+"""Serves the subscribers that are waiting on a shard together, from one snapshot.
+
+That leaves them all at the same mark, so that their next read is shared in full.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..core.attributes import Registry
+from ..core.budget import Budget
+from ..core.check import Checker
+from ..core.errors import DeadlineExceeded, InvalidQuery, ResourceExhausted, Unavailable
+from ..core.feed import Mark, expired
+from ..core.placement import Shard
+from ..core.query import Filter, QueryText
+from .allowance import Allowance
+from .cluster import Cluster
+from .feed_batches import Batch, BatchReader
+from .namespaces import Namespace
+from .transaction import Transaction
+
+
+@dataclass(slots=True)
+class Interest:
+    """What one subscriber wants of one shard."""
+
+    reader: BatchReader
+    where: Filter
+    text: QueryText | None
+    now: int
+    _checked: tuple[Registry, Filter] | None = field(default=None, init=False)
+
+    def check(self, namespace: Namespace, mark: Mark) -> Filter:
+        """The checked filter, provided that the shard can carry on from the mark."""
+        if mark.epoch not in (0, namespace.placement_epoch) or mark.position > namespace.last_position:
+            raise expired()
+        if self._checked is None or self._checked[0] is not namespace.registry:
+            where, _ = Checker(namespace.registry).selection(self.where, self.text, self.now)
+            self._checked = namespace.registry, where
+        return self._checked[1]
+
+
+class Lane(NamedTuple):
+    """Those who share reads. Subscribers that are catching up go apart, so as not to delay the others."""
+
+    shard: Shard
+    tenant: str
+    budget: Budget
+    is_behind: bool
+
+
+class _Request(NamedTuple):
+    interest: Interest
+    mark: Mark
+    answer: asyncio.Future[Batch]
+
+    def settle(self, outcome: Batch | Exception) -> None:
+        if self.answer.done():  # the subscriber has gone
+            return
+        if isinstance(outcome, Batch):
+            self.answer.set_result(outcome)
+        else:
+            self.answer.set_exception(outcome)
+
+
+class SharedReads:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._waiting: dict[Lane, list[_Request]] = {}
+        self._tasks: dict[Lane, asyncio.Task[None]] = {}
+
+    def read(self, lane: Lane, interest: Interest, mark: Mark) -> asyncio.Future[Batch]:
+        request = _Request(interest, mark, asyncio.get_running_loop().create_future())
+        self._waiting.setdefault(lane, []).append(request)
+        if lane not in self._tasks:
+            self._tasks[lane] = asyncio.create_task(self._drain(lane))
+        return request.answer
+
+    async def _drain(self, lane: Lane) -> None:
+        try:
+            while requests := self._waiting.pop(lane, None):
+                serving = asyncio.create_task(self._serve(lane, requests))
+                try:
+                    await asyncio.wait([request.answer for request in requests])
+                finally:
+                    serving.cancel()  # for when they have all gone
+        finally:
+            del self._tasks[lane]
+
+    async def _serve(self, lane: Lane, requests: Sequence[_Request]) -> None:
+        outcomes: Sequence[tuple[_Request, Batch | Exception]]
+        try:
+            with Allowance(lane.budget, lane.tenant) as allowance:
+                answers = await self._cluster.read(
+                    [lane.shard], lambda transaction, share: _answer(transaction, share, requests), allowance
+                )
+            (outcomes,) = answers.results
+        except Exception as error:
+            if isinstance(error, ResourceExhausted | DeadlineExceeded) and len(requests) > 1:
+                # The budget is each subscriber's own, so one costly filter must not end the others.
+                half = len(requests) // 2
+                await asyncio.gather(self._serve(lane, requests[:half]), self._serve(lane, requests[half:]))
+                return
+            if isinstance(error, Unavailable):
+                backend = lane.shard.backend
+                error = Unavailable(f"Shard {backend}: {error.message}", missingShards=[backend])
+            outcomes = [(request, error) for request in requests]
+        for request, outcome in outcomes:
+            request.settle(outcome)
+
+
+async def _answer(
+    transaction: Transaction, namespace: Namespace, requests: Sequence[_Request]
+) -> list[tuple[_Request, Batch | Exception]]:
+    outcomes: list[tuple[_Request, Batch | Exception]] = []
+    alike = defaultdict[tuple[BatchReader, Mark], dict[Filter, list[_Request]]](dict)
+    for request in requests:
+        try:
+            where = request.interest.check(namespace, request.mark)
+            alike[request.interest.reader, request.mark].setdefault(where, []).append(request)
+        except InvalidQuery as error:
+            outcomes.append((request, error))
+    for (reader, mark), by_filter in alike.items():
+        batches = await reader(transaction, namespace, mark, by_filter.keys())
+        outcomes += [(request, batches[where]) for where, those in by_filter.items() for request in those]
+    return outcomes

@@ -1,0 +1,93 @@
+"""One subscription, whatever carries it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from ..backends.allowance import Allowance
+from ..backends.feed import Feed
+from ..core.access import Grant
+from ..core.budget import Budget
+from ..core.errors import InternalError, RunglassError, Unauthenticated
+from ..schema.context import Context
+from ..schema.operations import Json, Operation, refusal
+from ..schema.subscriptions import feed_query
+from .services import Services
+
+log = logging.getLogger(__name__)
+
+TOKEN_EXPIRED = "The token has expired."
+# How long a client that does not read is given to take its last message.
+FAREWELL_SECONDS = 1
+_LONGEST_SECONDS = 10 * 365 * 86_400
+
+
+def until_expiry(grant: Grant) -> asyncio.Timeout:
+    now = time.time()
+    return asyncio.timeout(grant.expires_at and min(grant.expires_at, now + _LONGEST_SECONDS) - now)
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    """Holds one of its tenant's places until `close` is called."""
+
+    services: Services
+    grant: Grant
+    operation: Operation
+    feed: Feed
+    allow: Callable[[], Allowance]
+    close: Callable[[], None]
+
+    async def deliver(self, send: Callable[[Json], Awaitable[None]]) -> RunglassError:
+        """Sends an answer for each change until something ends the subscription, and returns that."""
+        try:
+            async with until_expiry(self.grant), aclosing(self.feed.changes()) as changes:
+                while True:
+                    change = await anext(changes)
+                    with self.allow() as allowance:
+                        context = Context(self.services.store, self.grant, allowance, change.execution)
+                        answer = await self.operation.run(context, change)
+                    await send({name: part for name, part in answer.items() if name != "extensions"})
+        except TimeoutError:
+            return Unauthenticated(TOKEN_EXPIRED)
+        except Exception as error:
+            return masked(error)
+
+    def ending(self, error: RunglassError) -> Json:
+        """The last answer. Its cursor serves even a client that has had no message."""
+        answer = refusal(error)
+        answer["errors"][0]["extensions"]["cursor"] = self.feed.cursor
+        return answer
+
+
+async def subscribe(
+    services: Services, grant: Grant, operation: Operation, wanted: Callable[[Budget], Budget]
+) -> Subscription:
+    (namespace,) = operation.authorise(grant)
+    query = feed_query(*operation.arguments())
+    # A subscription counts against `max_subscriptions`. Were its reads to take permits too, one change
+    # would have hundreds of subscribers refused at once.
+    with services.quotas.admit([namespace], wanted) as admitted:
+        budget, tenant = admitted.meter.budget, admitted.tenant
+
+    def allow() -> Allowance:
+        return Allowance(budget, tenant)
+
+    close = services.quotas.admit_subscription([namespace])
+    try:
+        with allow() as allowance:
+            feed = await services.store.feeds.open(grant.scope(namespace), query, allowance)
+    except BaseException:
+        close()
+        raise
+    return Subscription(services, grant, operation, feed, allow, close)
+
+
+def masked(error: Exception) -> RunglassError:
+    if isinstance(error, RunglassError):
+        return error
+    log.error("An operation failed", exc_info=error)
+    return InternalError()
