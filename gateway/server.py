@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 
 import uvicorn
-from prometheus_client.multiprocess import mark_process_dead
+from prometheus_client import multiprocess
 from uvicorn.supervisors import Multiprocess
 
 from ..core.errors import Misconfigured
@@ -84,7 +84,7 @@ class _Workers(Multiprocess):
         super().keep_subprocess_alive()
         self._known = self._living()
         for pid in known - self._known:
-            mark_process_dead(pid)
+            multiprocess.mark_process_dead(pid)  # pyright: ignore[reportUnknownMemberType]
 
     def _living(self) -> frozenset[int]:
         return frozenset(process.pid for process in self.processes if process.pid)

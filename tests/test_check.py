@@ -109,6 +109,13 @@ def test_an_empty_store_in_a_shards_place_is_a_problem(command, problems):
 
 
 @pytest.mark.usefixtures("sharded")
+def test_after_a_move_only_the_new_placement_passes(command, problems):
+    assert command(placed("a", "b"), "move", "orders", "--to", "b").exit_code == 0
+    assert problems(placed("b")) == ""
+    assert "orders" in problems(placed("a", "b"))
+
+
+@pytest.mark.usefixtures("sharded")
 def test_an_unfinished_move_is_a_problem(problems, tmp_path):
     change(tmp_path / "a.db", "UPDATE namespaces SET state = 'leaving'")
     assert "runglass move" in problems(placed("a", "b"))

@@ -1,6 +1,5 @@
 """TLS to real databases, with certificates made here."""
 
-import gc
 import ipaddress
 import os
 import pwd
@@ -85,8 +84,7 @@ def secured(request, certificates):
 
 @pytest.fixture
 def migrate(environment):
-    yield lambda url: run(environment | {"RUNGLASS_DATABASE_URL": url}, "migrate")
-    gc.collect()
+    return lambda url: run(environment | {"RUNGLASS_DATABASE_URL": url}, "migrate")
 
 
 def test_a_certificate_from_our_authority_is_accepted(secured, certificates, migrate):

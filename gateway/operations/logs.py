@@ -60,7 +60,7 @@ class TextLines(logging.Formatter):
         return "\n  ".join(map(inert, (" ".join(parts), *_failure(record).splitlines())))
 
 
-def _fields(record: logging.LogRecord) -> dict[str, object]:
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
     visit = current_visit.get()
     ids = {"request_id": visit.id, "trace_id": visit.trace_id} if visit else {}
     return {name: value for name, value in ids.items() if value} | getattr(record, "fields", {})
