@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -12,8 +12,11 @@ from ...core.access import EVERY_NAMESPACE, Permission
 from ...core.errors import InvalidQuery, Unauthenticated, quoted
 from ...core.limits import MAX_PAGE_SIZE
 from ..settings import DEFAULT_PORT, is_loopback, load_auth_settings
-from .failures import Exit, Failure, Mistake, mistake_in
+from .failures import Exit, Failure, Interrupted, Mistake, mistake_in
 from .terminal import inert
+
+if TYPE_CHECKING:
+    import httpx2
 
 Json = dict[str, Any]
 
@@ -23,6 +26,7 @@ DEGRADED_FIELDS = "degraded { key staleCount unparseableCount }"
 
 _MINTED_SECONDS = 60
 _CONNECT_SECONDS = 10
+_SILENT_SECONDS = 45  # an event stream has missed three keep-alives by then
 _BEARER_TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
 _TRY_QUERY = """query ($namespace: String, $namespaces: [String!], $query: String) {
   executions(namespace: $namespace, namespaces: $namespaces, query: $query, first: 0) { __typename }
@@ -98,6 +102,26 @@ class Client:
                 return
             paging["after"] = cursor
 
+    def stream(self, document: str, variables: Json) -> Iterator[Json]:
+        """A subscription's answers, errors and all."""
+        import httpx2
+
+        request = self._request(document, variables)
+        request["headers"]["Accept"] = "text/event-stream"
+        timeout = httpx2.Timeout(_SILENT_SECONDS, connect=_CONNECT_SECONDS)
+        try:
+            with self._http.stream("POST", self.endpoint, timeout=timeout, **request) as response:
+                if response.is_server_error:
+                    raise Interrupted(f"{self.endpoint} gave HTTP {response.status_code}.")
+                if response.headers.get("content-type", "").startswith("text/event-stream"):
+                    events = httpx2.EventSource(response, max_event_size=None)
+                    yield from (json.loads(event.data) for event in events if event.event == "next")
+                else:
+                    response.read()
+                    yield self._answer_in(response)
+        except httpx2.RequestError:
+            raise Interrupted(f"No answer from the gateway at {self.endpoint}.") from None
+
     def read(self, page: Json) -> list[Json]:
         self.heed(page)
         for node in page["nodes"]:
@@ -168,20 +192,26 @@ class Client:
                 shown = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
                 raise Mistake(f"Choose a namespace with --namespace: {inert(shown)}.")
 
-    def _post(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
-        import httpx2
-
+    def _request(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
         where = {"namespaces": self.namespaces} if len(self.namespaces) > 1 else {}
         where = {"namespace": self.namespaces[0]} if len(self.namespaces) == 1 else where
         request = {"query": document, "variables": where | variables, "operationName": operation_name}
         headers = {"Authorization": f"Bearer {self.token()}", "Content-Type": "application/json"}
+        # Escaped to ASCII, since an argument may hold bytes that are not text.
+        return {"content": json.dumps(request), "headers": headers}
+
+    def _post(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
+        import httpx2
+
         try:
-            # Escaped to ASCII, since an argument may hold bytes that are not text.
-            response = self._http.post(self.endpoint, content=json.dumps(request), headers=headers)
+            response = self._http.post(self.endpoint, **self._request(document, variables, operation_name))
         except httpx2.RequestError as error:
             hint = " Start one with `runglass serve`, or give --url." * self.endpoint.startswith(LOCAL_URL)
             reason = inert(str(error).rstrip(".") or type(error).__name__)
             raise Failure(f"No answer from a gateway at {self.endpoint}: {reason}.{hint}") from None
+        return self._answer_in(response)
+
+    def _answer_in(self, response: "httpx2.Response") -> Json:
         try:
             answer: Any = response.json()
         except ValueError:

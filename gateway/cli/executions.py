@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import click
 
 from ...core.query import Field
-from .cells import Cell, kind_of
+from .cells import Cell, Kind, kind_of
 from .client import DEGRADED_FIELDS, PAGE_FIELDS, Client, Json, connected, namespace_option
+from .live import changes, changes_cursor, follow_option
 from .output import Column, Output, View, listing, member_column
 
 _HEADINGS = {
@@ -24,6 +25,7 @@ EXECUTION_FIELDS = " ".join(field.label for field in Field)
 ATTRIBUTE_FIELDS = "key raw value { type text }"
 
 _AT_A_GLANCE = (Field.WORKFLOW_ID, Field.WORKFLOW_TYPE, Field.STATUS, Field.STARTED_AT, Field.DURATION_MS)
+_NODE = f"{{ {EXECUTION_FIELDS} attributes(keys: $keys) @include(if: $hasKeys) {{ {ATTRIBUTE_FIELDS} }} }}"
 _LIST = f"""query (
   $namespace: String, $namespaces: [String!], $query: String, $first: Int, $after: String,
   $keys: [String!], $hasKeys: Boolean!
@@ -31,10 +33,18 @@ _LIST = f"""query (
   page: executions(
     namespace: $namespace, namespaces: $namespaces, query: $query, first: $first, after: $after
   ) {{
-    nodes {{ {EXECUTION_FIELDS} attributes(keys: $keys) @include(if: $hasKeys) {{ {ATTRIBUTE_FIELDS} }} }}
+    nodes {_NODE}
     {PAGE_FIELDS} {DEGRADED_FIELDS}
   }}
 }}"""
+_CHANGES = f"""subscription (
+  $namespace: String, $query: String, $after: String, $keys: [String!], $hasKeys: Boolean!
+) {{
+  change: executionChanges(namespace: $namespace, query: $query, after: $after) {{
+    cursor matches node {_NODE}
+  }}
+}}"""
+_MATCHES = Column("matches", "Matches", lambda node: Cell(str(node.get("matches", True)).lower(), Kind.BOOL))
 
 
 @click.command()
@@ -49,11 +59,12 @@ _LIST = f"""query (
     help="Add a field to the table, such as LastEventAt. JSON and CSV have them all.",
 )
 @click.option("-a", "--attribute", "keys", metavar="KEY", multiple=True, help="Add an attribute as a column.")
+@follow_option
 @namespace_option(several=True)
 @listing(default_limit=50)
 @connected
 def executions(
-    client: Client, output: Output, query: str, fields: Sequence[str], keys: Sequence[str]
+    client: Client, output: Output, query: str, fields: Sequence[str], keys: Sequence[str], follow: bool
 ) -> None:
     """List the executions that match QUERY, newest first.
 
@@ -63,10 +74,17 @@ def executions(
       runglass executions 'NOT IsTerminal ORDER BY StartedAt' --limit 5
       runglass executions 'NOT IsTerminal AND LastEventAt < now - 1h' -c LastEventAt
       runglass executions 'Region = eu' -a Customer -a OrderTotal --all --csv > eu.csv
+      runglass executions 'Status = timed_out' --follow
     """
     variables = {"query": query, "keys": keys, "hasKeys": bool(keys)}
     view = execution_view([_BY_NAME[name] for name in fields], keys, len(client.namespaces) > 1)
-    output.show(view, client.nodes(_LIST, variables, output.limit, [query]))
+    nodes = client.nodes(_LIST, variables, output.limit, [query])
+    if follow:
+        live = changes(client, _CHANGES, variables, changes_cursor(client), [query])
+        view = view._replace(table=[*view.table, _MATCHES], export=[*view.export, _MATCHES])
+        output.follow(view, nodes, (change["node"] | {"matches": change["matches"]} for change in live))
+    else:
+        output.show(view, nodes)
 
 
 def execution_view(fields: Sequence[Field], keys: Sequence[str], is_merged: bool) -> View:

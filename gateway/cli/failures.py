@@ -20,6 +20,10 @@ class Failure(click.ClickException):
     exit_code = Exit.FAILED
 
 
+class Interrupted(Failure):
+    """A subscription broke off, and may be resumed."""
+
+
 class Mistake(Failure):
     """The same command will never work."""
 

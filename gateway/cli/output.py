@@ -7,7 +7,8 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -85,6 +86,22 @@ class Output:
             click.echo(
                 f"More {view.noun} follow these {self.limit:,}. Raise --limit, or use --all.", err=True
             )
+
+    def follow(self, view: View, nodes: Iterable[Json], later: Iterable[Json]) -> None:
+        """The first rows, and then a line for each later one, until Ctrl+C. An array would never end."""
+        with suppress(KeyboardInterrupt):
+            (replace(self, format=Format.JSON_LINES) if self.format is Format.JSON else self).show(
+                view, nodes
+            )
+            for node in later:
+                match self.format:
+                    case Format.TABLE:
+                        cells = (column.read(node) for column in view.table)
+                        _write("  ".join(inert(c.for_table()) if c else "-" for c in cells).rstrip() + "\n")
+                    case Format.CSV:
+                        _print_csv(column.read(node) for column in view.export)
+                    case _:
+                        print_json(record(view.export, node))
 
 
 def record(columns: Sequence[Column], node: Json) -> Json:
