@@ -1,0 +1,70 @@
+"""What a gateway remembers between requests never outlives the facts behind it."""
+
+import hashlib
+import time
+
+from tests import stores
+from tests.gateways import event, wait_until
+from tests.listing import having
+
+NAMES = "{ namespaces { name } }"
+
+
+def test_a_registry_change_by_another_process_shows_in_the_next_page(tenant):
+    tenant.register(Amount="int")
+    tenant.ingest(event("run", attributes={"Amount": 10, "Age": 3}))
+    for _ in range(2):  # the second is read with what the first remembered
+        assert having(tenant, "Amount", int={"gt": 1}) == {"run"}
+
+    with stores.opened(tenant.gateway.settings, tenant.namespace) as other:
+        other.declare("Amount", "keyword")
+        other.declare("Age", "int")  # takes the column that Amount had
+        for key in ("Amount", "Age"):
+            wait_until(lambda key=key: other.reproject_batch(key))
+
+    where = {"attribute": {"key": "Amount", "int": {"gt": 1}}}
+    refusal = tenant.error("query ($where: Filter) { executions(where: $where) { nodes { id } } }", where=where)
+    assert "keyword" in refusal["message"]
+    assert having(tenant, "Age", int={"eq": 3}) == {"run"}
+
+
+def test_answers_are_never_remembered(tenant):
+    for count in range(1, 4):
+        tenant.ingest(event(f"run-{count}"))
+
+        assert len(tenant.workflow_ids()) == count
+
+
+def test_a_token_that_was_accepted_is_refused_once_it_expires(sqlite_gateway):
+    tenant = sqlite_gateway.tenant()
+    tenant.token = sqlite_gateway.token(tenant.namespace, ttl_seconds=2)
+    last_moment = time.time() + 3
+    tenant.query(NAMES)
+
+    time.sleep(last_moment - time.time())
+
+    assert tenant.error(NAMES)["code"] == "UNAUTHENTICATED"
+
+
+def persisted(tenant, text, **members):
+    extensions = {"persistedQuery": {"version": 1, "sha256Hash": hashlib.sha256(text.encode()).hexdigest()}}
+    return tenant.request("POST", "/graphql", json={"extensions": extensions, **members}).json()
+
+
+def test_a_persisted_query_is_sent_once_and_then_named_by_its_hash(sqlite_tenant):
+    (miss,) = persisted(sqlite_tenant, NAMES)["errors"]
+    assert (miss["message"], miss["extensions"]["code"]) == ("PersistedQueryNotFound", "PERSISTED_QUERY_NOT_FOUND")
+
+    assert persisted(sqlite_tenant, NAMES, query=NAMES)["data"] == {"namespaces": []}
+    assert persisted(sqlite_tenant, NAMES)["data"] == {"namespaces": []}
+
+
+def test_a_persisted_query_is_not_shared_with_another_tenant(sqlite_gateway):
+    persisted(sqlite_gateway.tenant(), NAMES, query=NAMES)
+
+    assert "data" not in persisted(sqlite_gateway.tenant(), NAMES)
+
+
+def test_a_query_cannot_be_stored_under_the_hash_of_another(sqlite_tenant):
+    assert "data" not in persisted(sqlite_tenant, NAMES, query="{ __typename }")
+    assert "data" not in persisted(sqlite_tenant, NAMES)
