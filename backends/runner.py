@@ -124,9 +124,9 @@ class Runner:
             try:
                 result = await work(transaction)
             except (RunglassError, NeedsSnapshot):
-                is_reusable = await transaction.end("ROLLBACK")
+                is_reusable = await transaction.end(commit=False)
                 raise
-            is_reusable = await transaction.end("COMMIT")
+            is_reusable = await transaction.end(commit=True)
             return result
         finally:
             if is_reusable and not transaction.caller_left:

@@ -60,11 +60,14 @@ class Transaction:
             raise NeedsSnapshot
         return self._connection_in_time()
 
-    async def end(self, statement: str) -> bool:
+    async def end(self, commit: bool) -> bool:
         """Whether the connection can be used again."""
         if self.mode is Mode.GLANCE:
             return not self._has_glance_failed
-        await self._connection_in_time().exec_driver_sql(statement)
+        if commit:
+            await self.dialect.commit(self._connection_in_time(), self.mode is Mode.WRITE)
+        else:
+            await self._connection_in_time().exec_driver_sql("ROLLBACK")
         return True
 
     async def columns(

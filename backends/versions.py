@@ -46,19 +46,18 @@ async def migrate(runner: Runner, name: str) -> str | None:
     """The revision reached, or None when there was nothing to do."""
 
     async def upgrade(transaction: Transaction) -> str | None:
-        if await _revision(transaction) == _revisions()[0]:
-            return None
-        await transaction.live_connection().run_sync(
-            lambda sync: command.upgrade(alembic_config(sync), "head")
-        )
-        return _revisions()[0]
+        connection, is_behind = transaction.live_connection(), await _revision(transaction) != _revisions()[0]
+        if is_behind:
+            await connection.run_sync(lambda sync: command.upgrade(alembic_config(sync), "head"))
+        await transaction.dialect.arrange(connection)
+        return _revisions()[0] if is_behind else None
 
     return await _operate(runner, name, upgrade, _MIGRATION_MS, Mode.WRITE)
 
 
 async def _revision(transaction: Transaction) -> str | None:
     connection = transaction.live_connection()
-    if fault := await transaction.dialect.fault(connection):
+    if fault := await transaction.dialect.examine(connection):
         raise Misconfigured(fault)
     revision = await connection.run_sync(lambda sync: MigrationContext.configure(sync).get_current_revision())
     if revision is not None and revision not in _revisions():

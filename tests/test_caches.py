@@ -23,7 +23,9 @@ def test_a_registry_change_by_another_process_shows_in_the_next_page(tenant):
             wait_until(lambda key=key: other.reproject_batch(key))
 
     where = {"attribute": {"key": "Amount", "int": {"gt": 1}}}
-    refusal = tenant.error("query ($where: Filter) { executions(where: $where) { nodes { id } } }", where=where)
+    refusal = tenant.error(
+        "query ($where: Filter) { executions(where: $where) { nodes { id } } }", where=where
+    )
     assert "keyword" in refusal["message"]
     assert having(tenant, "Age", int={"eq": 3}) == {"run"}
 
@@ -53,7 +55,10 @@ def persisted(tenant, text, **members):
 
 def test_a_persisted_query_is_sent_once_and_then_named_by_its_hash(sqlite_tenant):
     (miss,) = persisted(sqlite_tenant, NAMES)["errors"]
-    assert (miss["message"], miss["extensions"]["code"]) == ("PersistedQueryNotFound", "PERSISTED_QUERY_NOT_FOUND")
+    assert (miss["message"], miss["extensions"]["code"]) == (
+        "PersistedQueryNotFound",
+        "PERSISTED_QUERY_NOT_FOUND",
+    )
 
     assert persisted(sqlite_tenant, NAMES, query=NAMES)["data"] == {"namespaces": []}
     assert persisted(sqlite_tenant, NAMES)["data"] == {"namespaces": []}

@@ -91,7 +91,9 @@ def both_answers(sqlite_gateway):
         attributes = {"Size": [1, "big", None][number], "Tags": ["a", "b"], "Due": "2026-11-14", "Loose": 1.5}
         tenant.ingest(
             event(parent, at=1_000 * number, attributes=attributes),
-            event(parent, 2, "ended", at=9_000, status="failed", node_name="step", attributes={"Size": number}),
+            event(
+                parent, 2, "ended", at=9_000, status="failed", node_name="step", attributes={"Size": number}
+            ),
             *(event(f"child-{number}-{child}", parent_workflow_id=parent) for child in range(number + 2)),
         )
     with stores.opened(sqlite_gateway.settings, tenant.namespace) as store:

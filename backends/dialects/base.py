@@ -34,6 +34,7 @@ class Dialect(ABC):
 
     def __init__(self, url: sa.URL) -> None:
         self.url = url
+        self.is_spread_out = False  # if so, a read has no one snapshot
         self.engine = self.create_engine()
         self.statements: dict[Hashable, Any] = {}  # compiled for this database, by shape
 
@@ -56,9 +57,18 @@ class Dialect(ABC):
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         """Ends the statement that the task is waiting for. The connection is not used again."""
 
-    async def fault(self, connection: AsyncConnection) -> str | None:
-        """Why this database cannot give exact answers, if there is a reason."""
+    async def examine(self, connection: AsyncConnection) -> str | None:
+        """Learns what kind of server this is, and returns any reason why it cannot give exact answers."""
         return None
+
+    async def arrange(self, connection: AsyncConnection) -> None:  # noqa: B027
+        """Whatever the tables need after a migration."""
+
+    async def await_commits(self, connection: AsyncConnection) -> None:  # noqa: B027
+        """For a database that is spread out: returns once all of it shows the commits seen so far."""
+
+    async def commit(self, connection: AsyncConnection, writing: bool) -> None:
+        await connection.exec_driver_sql("COMMIT")
 
     def on_conflict(self, key: Sequence[str], updated: Sequence[str]) -> str:
         """The clause that turns an INSERT into an upsert."""

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
+from . import citus
 from .base import CONNECT_SECONDS, Dialect, Watcher, engine_for
 
 # Options of libpq that hosted databases put in their URLs, and that asyncpg would send on as settings.
@@ -45,7 +46,20 @@ class PostgreSQL(Dialect):
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         task.cancel()  # asyncpg passes it on to the server, unless a second cancellation interrupts that
 
-    async def fault(self, connection: AsyncConnection) -> str | None:
+    async def arrange(self, connection: AsyncConnection) -> None:
+        await citus.distribute(connection)
+
+    async def await_commits(self, connection: AsyncConnection) -> None:
+        if self.is_spread_out:
+            await connection.exec_driver_sql(citus.AWAIT_COMMITS)
+
+    async def commit(self, connection: AsyncConnection, writing: bool) -> None:
+        if writing and self.is_spread_out:
+            await connection.exec_driver_sql(citus.ANNOUNCE_COMMIT)
+        await super().commit(connection, writing)
+
+    async def examine(self, connection: AsyncConnection) -> str | None:
+        self.is_spread_out = await citus.distributed_tables(connection) is not None
         encoding = await connection.scalar(sa.text("SHOW server_encoding"))
         return None if encoding == "UTF8" else f"its encoding is {encoding}; create it with ENCODING 'UTF8'"
 
