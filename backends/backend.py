@@ -63,6 +63,8 @@ class Backend:
                 self._last_seen[name] = share
             return await work(transaction, share)
 
+        if self.runner.dialect.is_spread_out:
+            return await self._read_under_one_registry(name, work, allowance, epoch)
         if glance and (seen := self._last_seen.get(name)):
             try:
                 return await self.query(lambda each: work(each, replace(seen)), allowance, Mode.GLANCE)
@@ -71,6 +73,23 @@ class Backend:
             except (NeedsSnapshot, InvalidQuery, Unavailable):
                 pass  # a refusal may only mean that what we remember is out of date
         return await self.query(opened, allowance)
+
+    async def _read_under_one_registry(
+        self, name: str, work: NamespaceWork[Result], allowance: Allowance, epoch: int | None
+    ) -> Result:
+        """With no snapshot, rows may be newer than the registry, so a change to that means reading again."""
+
+        async def registry_changes(transaction: Transaction) -> int:
+            return (await self._directory.open(transaction, name, False, epoch)).registry_changes
+
+        async def opened(transaction: Transaction) -> tuple[int, Result]:
+            share = await self._directory.open(transaction, name, False, epoch)
+            return share.registry_changes, await work(transaction, share)
+
+        while True:
+            changes, result = await self.query(opened, allowance)
+            if changes == await self.query(registry_changes, allowance):
+                return result
 
     async def query(self, work: Work[Result], allowance: Allowance, mode: Mode = Mode.READ) -> Result:
         # However slow a tenant's queries are, half of the connections are left for the others.

@@ -90,6 +90,7 @@ class Directory:
         """The share at the given placement epoch; by default the one that is served, or else the newest."""
         statement = shares_named(name)
         rows = await transaction.fetch(statement.with_for_update() if lock else statement)
+        await transaction.dialect.await_commits(transaction.live_connection())
         if epoch is None:
             rows = [row for row in rows if row.state != State.ABANDONED]
         else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -143,5 +144,7 @@ class Runner:
 def _unavailable(error: Exception) -> DatabaseUnavailable:
     cause = error.orig if isinstance(error, DBAPIError) else error
     reason = str(cause) or type(cause).__name__
+    if cause and isinstance(cause.__cause__, ssl.SSLError):  # aiomysql hides why TLS failed
+        reason += f": {cause.__cause__}"
     log.warning("The database is unavailable: %r", reason)
     return DatabaseUnavailable(reason)

@@ -1,5 +1,7 @@
 """Compares a database's schema with this release's, and brings it up to date."""
 
+import asyncio
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from .allowance import Allowance
 from .runner import DatabaseUnavailable, Runner, Work
 from .transaction import Mode, Transaction
 
+_ALEMBIC = threading.Lock()  # it keeps the migration in progress in module globals
 _CHECK_MS = 10_000
 _MIGRATION_MS = 24 * 60 * 60 * 1_000
 
@@ -48,7 +51,12 @@ async def migrate(runner: Runner, name: str) -> str | None:
     async def upgrade(transaction: Transaction) -> str | None:
         connection, is_behind = transaction.live_connection(), await _revision(transaction) != _revisions()[0]
         if is_behind:
-            await connection.run_sync(lambda sync: command.upgrade(alembic_config(sync), "head"))
+            while not _ALEMBIC.acquire(blocking=False):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            try:
+                await connection.run_sync(lambda sync: command.upgrade(alembic_config(sync), "head"))
+            finally:
+                _ALEMBIC.release()
         await transaction.dialect.arrange(connection)
         return _revisions()[0] if is_behind else None
 

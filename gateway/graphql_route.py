@@ -8,6 +8,7 @@ from graphql import OperationType
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from ..core.access import Grant
 from ..core.errors import BadRequest, Forbidden, InvalidQuery, RunglassError
 from ..schema import operations
 from ..schema.context import Context
@@ -16,7 +17,7 @@ from .http import error_headers, json_response, read_body
 from .operations.visits import note_errors
 from .quota_policy import BudgetOverrides
 from .quotas import NotAdmitted
-from .services import services_of
+from .services import Services, services_of
 from .subscriptions import Subscription, subscribe
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -42,13 +43,15 @@ class UnsupportedMediaType(BadRequest):
 
 
 class Parameters(msgspec.Struct, rename="camel"):
-    query: str
+    query: str | None = None
     operation_name: str | None = None
     variables: dict[str, Any] | None = None
     extensions: dict[str, Any] | None = None
 
-    def operation(self) -> operations.Operation:
-        return operations.prepare(self.query, self.operation_name, self.variables)
+    def operation(self, services: Services, grant: Grant) -> operations.Operation:
+        reference = (self.extensions or {}).get("persistedQuery")
+        query = services.persisted_queries.text_of(grant, self.query, reference)
+        return operations.prepare(query, self.operation_name, self.variables)
 
     def budget(self) -> BudgetOverrides:
         try:
@@ -91,7 +94,7 @@ async def _answer(request: Request, accepted: list[str]) -> operations.Json | Su
     if not accepted:
         raise NotAcceptable(f"Accept {_GRAPHQL_JSON} or {_JSON}.")
     parameters = await _parameters(request)
-    operation = parameters.operation()
+    operation = parameters.operation(services, grant)
     if operation.kind is OperationType.SUBSCRIPTION:
         if EVENT_STREAM not in accepted:
             raise InvalidQuery(f"Send a subscription over a WebSocket, or with 'Accept: {EVENT_STREAM}'.")

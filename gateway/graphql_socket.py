@@ -154,7 +154,8 @@ class _Connection:
                     await self._fail(id, operations.refusal(masked(error)))
 
     async def _begin(self, id: str, parameters: Parameters, grant: Grant) -> None:
-        operation, services = parameters.operation(), self._services
+        services = self._services
+        operation = parameters.operation(services, grant)
         if operation.kind is OperationType.SUBSCRIPTION:
             subscription = await subscribe(services, grant, operation, parameters.budget().over)
             self._start(id, self._stream(id, subscription), subscription.close)

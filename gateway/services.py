@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection
 
@@ -15,6 +15,7 @@ from ..sources.following.registry import Source, configured_sources
 from ..sources.following.runner import following
 from .auth import TokenVerifier
 from .deployment import cluster_of
+from .persisted_queries import PersistedQueries
 from .quota_policy import read_quota_file
 from .quotas import Quotas
 from .settings import Settings
@@ -27,6 +28,7 @@ class Services:
     verifier: TokenVerifier
     quotas: Quotas
     sources: list[Source]
+    persisted_queries: PersistedQueries = field(default_factory=PersistedQueries)
 
     async def authenticate(self, request: HTTPConnection) -> Grant:
         return await self.verifier.verify(request.headers.get("authorization"))

@@ -21,7 +21,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -84,6 +84,31 @@ class PostgresServer(NetworkServer):
         # The caller's thread may be running an event loop already.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, fetch()).result()
+
+    @contextmanager
+    def database(self):
+        """RUNGLASS_TEST_CITUS_WORKER_URLS makes the server named for PostgreSQL a Citus coordinator."""
+        is_named = self.url == _named_url(self.kind)
+        worker_urls = os.environ.get("RUNGLASS_TEST_CITUS_WORKER_URLS", "").split() if is_named else []
+        with ExitStack() as made:
+            url = made.enter_context(super().database())
+            if worker_urls:
+                name, coordinator, address = (
+                    urlsplit(url).path[1:],
+                    PostgresServer(self.kind, url),
+                    urlsplit(url),
+                )
+                coordinator.query("CREATE EXTENSION citus")
+                coordinator.query(f"SELECT citus_set_coordinator_host('{address.hostname}', {address.port})")
+                for worker_url in worker_urls:
+                    worker, address = PostgresServer(self.kind, worker_url), urlsplit(worker_url)
+                    worker.query(f"CREATE DATABASE {name}")
+                    made.callback(worker._drop, name)
+                    PostgresServer(self.kind, address._replace(path=f"/{name}").geturl()).query(
+                        "CREATE EXTENSION citus"
+                    )
+                    coordinator.query(f"SELECT citus_add_node('{address.hostname}', {address.port})")
+            yield url
 
     def _drop(self, name):
         self.query(f"DROP DATABASE {name} WITH (FORCE)")

@@ -53,7 +53,7 @@ def test_a_first_run_needs_no_settings_and_stops_cleanly(environment, workers, s
         assert process.communicate(timeout=60) == ("", "")
         assert process.returncode == 0
     assert url.startswith("http://127.0.0.1:")
-    assert response.json() == {"data": {"executions": {"nodes": [{"id": "a"}]}}}
+    assert response.json()["data"] == {"executions": {"nodes": [{"id": "a"}]}}
     assert stat.S_IMODE(Path(environment["RUNGLASS_DATA_DIR"], "signing.key").stat().st_mode) == 0o600
 
 

@@ -104,3 +104,10 @@ def test_several_processes_can_open_one_new_sqlite_file_at_once(tmp_path):
     for url in urls:
         with stores.opened(settings_for(url)) as store:
             assert store.project(*(stores.snapshot(name, 1) for name in "abc")) == ["REPEATED"] * 3
+
+
+def test_several_new_sqlite_backends_are_set_up_together(tmp_path):
+    settings = settings_for(*(f"sqlite:///{tmp_path / name}.db" for name in "abc"))
+
+    with stores.opened(settings) as store:
+        assert store.project(stores.snapshot("run", 1)) == ["STORED"]

@@ -111,9 +111,7 @@ def test_a_certificate_for_another_host_is_refused(secured, certificates, migrat
     "kind",
     [
         "postgresql",
-        pytest.param(
-            "mariadb", marks=pytest.mark.xfail(reason="aiomysql falls back to plain text", strict=True)
-        ),
+        "mariadb",
     ],
 )
 def test_a_server_without_tls_is_refused_when_tls_is_required(kind, server_of, migrate):

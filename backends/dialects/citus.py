@@ -32,9 +32,6 @@ async def distribute(connection: AsyncConnection) -> None:
     ]
     for table in (executions, *others):
         if table.name not in done:
-            await connection.execute(
-                sa.text(
-                    "SELECT create_distributed_table(CAST(:name AS text), 'workflow_hash', colocate_with => :beside)"
-                ),
-                {"name": table.name, "beside": "none" if table is executions else executions.name},
-            )
+            beside = "none" if table is executions else executions.name
+            arguments = f"'{table.name}', 'workflow_hash', colocate_with => '{beside}'"
+            await connection.exec_driver_sql(f"SELECT create_distributed_table({arguments})")

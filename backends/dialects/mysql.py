@@ -5,6 +5,8 @@ import ssl
 from collections.abc import Sequence
 from typing import Any
 
+import aiomysql  # pyright: ignore[reportMissingTypeStubs]
+from pymysql.constants import CLIENT
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...core.errors import Misconfigured, quoted
@@ -20,6 +22,21 @@ _SESSION_SETTINGS = (
 _SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 
 
+class _Connection(aiomysql.Connection):
+    async def _request_authentication(self) -> None:
+        # aiomysql would go on in plain text, whatever the URL demands.
+        driver: Any = self
+        if driver._ssl_context and not driver.server_capabilities & CLIENT.SSL:
+            raise ssl.SSLError("the URL requires TLS, and the server does not offer it")
+        await super()._request_authentication()
+
+
+async def _connect(**arguments: Any) -> _Connection:
+    connection: Any = _Connection(**arguments)
+    await connection._connect()
+    return connection
+
+
 class MySQL(Dialect):
     seeks_by_row_value = False
 
@@ -32,6 +49,7 @@ class MySQL(Dialect):
             "init_command": "SET SESSION " + ", ".join(_SESSION_SETTINGS),
             "unix_socket": options.pop("unix-socket", None),
             "ssl": _tls(options.pop("ssl-mode", None), options.pop("ssl-ca", None)),
+            "async_creator_fn": _connect,
         }
         if options:
             raise Misconfigured(
