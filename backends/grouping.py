@@ -11,7 +11,6 @@ from ..core.aggregates.buckets import ERA, ORIGIN, Calendar, Piece
 from ..core.aggregates.check import CheckedAggregate, CheckedMeasure
 from ..core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, state_bytes
 from ..core.aggregates.tree import Measure, MeasureOp
-from ..core.errors import InvalidQuery
 from ..core.query import EVERYTHING, Field, Key
 from ..core.values import AttributeType
 from .compiler import Compiler, Condition, Expression
@@ -19,11 +18,10 @@ from .namespaces import Namespace
 from .tables import executions
 from .transaction import Row, Transaction
 
-_MOST_ERAS = 200
 _FLAT_CASE = 8
-# Adding this and taking it away again rounds a double below 2^41 to a multiple of 2^-10.
-_GRID = 1.5 * 2.0**42
-_HUGE, _HUGE_SCALE = 2.0**41, 2**64
+# Adding one of these and taking it away again rounds a smaller double to a multiple of 2^20, or of 2^-10.
+_COARSE_GRID, _FINE_GRID = 1.5 * 2.0**72, 1.5 * 2.0**42
+_HUGE, _HUGE_SCALE = 2.0**71, 2**64
 
 
 class Grouping:
@@ -99,7 +97,7 @@ class Grouping:
 
     async def _pieces_for(self, calendar: Calendar, subject: Field | Key) -> list[Piece]:
         if calendar.is_uniform:
-            return list(calendar.pieces(0))
+            return calendar.pieces([0])
         compiler = Compiler(self._transaction.dialect, self._namespace, executions)
         since_origin = compiler.value(subject) - _number(ORIGIN)
         starts = (
@@ -108,12 +106,7 @@ class Grouping:
             .where(self._namespace.owns(executions), compiler.condition(self._query.where))
         )
         found = await self._transaction.scan(starts.distinct())
-        eras = sorted(start // ERA for (start,) in found if start is not None) or [0]
-        if len(eras) > _MOST_ERAS:
-            raise InvalidQuery(
-                "The times to bucket span more than two centuries. Bound them.", field="bucket"
-            )
-        return [piece for era in eras for piece in calendar.pieces(era)]
+        return calendar.pieces(sorted(start // ERA for (start,) in found if start is not None) or [0])
 
     async def _plain_measures(self) -> None:
         plain = {index: each for index, each in enumerate(self._query.measures) if self._is_plain(each)}
@@ -253,14 +246,15 @@ def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
 def _double_terms(value: Expression) -> list[tuple[Expression, int]]:
     """Splits doubles so that the order of adding, which differs by database, does not show in the result.
 
-    Multiples of 2^-10 add exactly up to 2^43, and what they leave over is too small for its rounding to
-    matter. Huge values are scaled down, since databases differ in what they do on overflow.
+    Multiples of 2^20 add exactly up to 2^73, and those of 2^-10 up to 2^43. What they leave over is too small
+    for its rounding to matter. Huge values are scaled down, since databases treat overflow differently.
     """
     is_huge = sa.func.abs(value) >= _HUGE
-    coarse = (value + _GRID).self_group() - _GRID
+    coarse = (value + _COARSE_GRID).self_group() - _COARSE_GRID
+    rest = value - coarse
+    fine = (rest + _FINE_GRID).self_group() - _FINE_GRID
     return [
-        (sa.case((~is_huge, coarse)), 1),
-        (sa.case((~is_huge, value - coarse)), 1),
+        *((sa.case((~is_huge, term)), 1) for term in (coarse, fine, rest - fine)),
         (sa.case((is_huge, value * (1 / _HUGE_SCALE))), _HUGE_SCALE),
     ]
 

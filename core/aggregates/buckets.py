@@ -5,10 +5,10 @@ changes, and within a piece the label of a bucket is either a constant or a roun
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -29,6 +29,8 @@ _WIDTHS = {
 ERA = 400 * _DAY
 # A Monday before every instant, so that a remainder is never taken of a negative number.
 ORIGIN = EARLIEST - 7 * _DAY
+_MOST_ERAS = 200
+_CALENDAR_CYCLE = 146_097 * _DAY  # 400 years
 
 
 class Piece(NamedTuple):
@@ -68,13 +70,18 @@ class Calendar:
         """Whether one piece serves for all time."""
         return self.zone == "UTC" and self.bucket is not TimeBucket.MONTH
 
-    def pieces(self, era: int) -> tuple[Piece, ...]:
-        return _pieces(self, era)
+    def pieces(self, eras: Sequence[int]) -> list[Piece]:
+        if self.is_uniform:
+            return list(_pieces(self, 0))
+        if len(eras) > _MOST_ERAS:
+            raise InvalidQuery(
+                "The times to bucket span more than two centuries. Bound them.", field="bucket"
+            )
+        return [piece for era in eras for piece in _pieces(self, era)]
 
     def start_of(self, label: int) -> int:
         if _WIDTHS[self.bucket] >= _DAY:
-            midnight = to_datetime(_readable(label)).replace(tzinfo=ZoneInfo(self.zone))
-            label -= (midnight.utcoffset() or timedelta()) // timedelta(microseconds=1)
+            label = _first_reaching(ZoneInfo(self.zone), label)
         return min(max(label, EARLIEST), LATEST)
 
     def least_buckets(self, earliest: int, latest: int) -> int:
@@ -82,13 +89,16 @@ class Calendar:
 
     def starts_between(self, earliest: int, latest: int) -> set[int]:
         """The start of every bucket that holds one of these instants or any between them."""
-        # A change of offset can cut a bucket down to half its width.
-        probes = [*range(earliest, latest, _WIDTHS[self.bucket] // 2), latest] if earliest <= latest else []
-        return {self.start_of(label) for label in {self._label(instant) for instant in probes}}
-
-    def _label(self, instant: int) -> int:
-        pieces = self.pieces((instant - ORIGIN) // ERA)
-        return pieces[bisect_right(pieces, instant, key=lambda piece: piece.start) - 1].label(instant)
+        if earliest > latest:
+            return set()
+        pieces = self.pieces(range((earliest - ORIGIN) // ERA, (latest - ORIGIN) // ERA + 1))
+        ends = [*(piece.start - 1 for piece in pieces[1:]), latest]
+        labels: set[int] = set()
+        for piece, end in zip(pieces, ends, strict=True):
+            first, last = max(piece.start, earliest), min(end, latest)
+            if first <= last:
+                labels.update(range(piece.label(first), piece.label(last) + 1, piece.width or 1))
+        return set(map(self.start_of, labels))
 
 
 @lru_cache(maxsize=1_024)
@@ -116,11 +126,7 @@ def _pieces(calendar: Calendar, era: int) -> tuple[Piece, ...]:
 
 def _steady_spans(zone: ZoneInfo, start: int, length: int) -> Iterator[tuple[int, int, int]]:
     """The start, end and offset of each stretch over which the zone's offset holds."""
-
-    def offset_at(instant: int) -> int:
-        offset = to_datetime(_readable(instant)).astimezone(zone).utcoffset() or timedelta()
-        return offset // timedelta(microseconds=1)
-
+    offset_at = partial(_offset_at, zone)
     end, offset = start + length, offset_at(start)
     for day in range(start, end, _DAY):
         if offset_at(day + _DAY) != offset:
@@ -130,11 +136,28 @@ def _steady_spans(zone: ZoneInfo, start: int, length: int) -> Iterator[tuple[int
     yield start, end, offset
 
 
+def _offset_at(zone: ZoneInfo, instant: int) -> int:
+    return _offset_of(to_datetime(_readable(instant)).astimezone(zone))
+
+
+def _offset_of(local: datetime) -> int:
+    return (local.utcoffset() or timedelta()) // timedelta(microseconds=1)
+
+
+def _first_reaching(zone: ZoneInfo, local: int) -> int:
+    """The first instant at which the zone's clocks show a local time, or leap over it."""
+    shown = to_datetime(_readable(local))
+    before, after = (_offset_of(shown.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
+    leap = range(local - max(before, after), local - before)
+    return leap.start + bisect_right(leap, False, key=lambda at: _offset_at(zone, at) == after)
+
+
 def _months(earliest: int, end: int) -> Iterator[int]:
-    """The local start of each month that overlaps the span."""
-    first, last = to_datetime(_readable(earliest)), to_datetime(_readable(end - 1))
+    """The local start of each month that overlaps the span, which may reach into the years 0 and 10000."""
+    cycles = earliest - earliest % _CALENDAR_CYCLE
+    first, last = to_datetime(earliest - cycles), to_datetime(end - 1 - cycles)
     for months in range(first.year * 12 + first.month - 1, last.year * 12 + last.month):
-        yield from_datetime(datetime(months // 12, months % 12 + 1, 1, tzinfo=UTC))
+        yield cycles + from_datetime(datetime(months // 12, months % 12 + 1, 1, tzinfo=UTC))
 
 
 def _readable(instant: int) -> int:
