@@ -12,6 +12,7 @@ from ..core.access import Permission, Scope
 from ..core.attributes import KeyReport, RegistryChange, check_key, merge_reports
 from ..core.check import check_page_size
 from ..core.errors import DeadlineExceeded, InvalidQuery, Unavailable, did_you_mean, quoted
+from ..core.freshness import Freshness
 from ..core.placement import Shard
 from ..core.values import AttributeType
 from . import registry
@@ -43,8 +44,14 @@ class Catalogue:
         )
 
     async def reports(self, keys: Sequence[str]) -> list[KeyReport]:
+        reports, freshness = await self.partial_reports(keys)
+        freshness.require_complete()
+        return reports
+
+    async def partial_reports(self, keys: Sequence[str]) -> tuple[list[KeyReport], Freshness]:
+        """From whichever shards answer, for counts that go with an answer that can say it is partial."""
         checked = list(map(check_key, keys))
-        return await self._reports(
+        return await self._gather(
             lambda transaction, share: registry.key_reports(transaction, share, checked)
         )
 
@@ -132,10 +139,15 @@ class Catalogue:
         return changed
 
     async def _reports(self, work: NamespaceWork[list[KeyReport]]) -> list[KeyReport]:
+        reports, freshness = await self._gather(work)
+        freshness.require_complete()
+        return reports
+
+    async def _gather(self, work: NamespaceWork[list[KeyReport]]) -> tuple[list[KeyReport], Freshness]:
         answers = await self._cluster.read(
             self._shards, work, self._allowance or self._cluster.own_allowance()
         )
-        return merge_reports(report for reports in answers.complete() for report in reports)
+        return merge_reports(report for reports in answers.results for report in reports), answers.freshness
 
 
 async def reproject_more(cluster: Cluster, shard: Shard, key: str) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..core.attributes import Definition, value_marker, write_marker
+from ..core.instants import EARLIEST
 from ..core.limits import MAX_VALUE_BYTES
 from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
 from ..core.query import (
@@ -51,6 +52,16 @@ def same_execution(one: sa.FromClause, other: sa.FromClause) -> Condition:
     )
 
 
+def number(value: int) -> Expression:
+    """Written into the statement, which has room for only so many parameters."""
+    return sa.literal_column(f"({value:d})", sa.BigInteger)
+
+
+def whole_milliseconds(instant: Expression) -> Expression:
+    """Rounds down, before 1970 too: the remainder is never taken of a negative number."""
+    return instant - (instant - number(EARLIEST)) % number(1_000)
+
+
 class Compiler:
     """Compiles against one table of executions or events. A subquery gets a compiler of its own."""
 
@@ -86,8 +97,8 @@ class Compiler:
 
         A list gives a row for each member. `apart` gives it those rows again, even if it already has them.
         """
-        if subject is Field.NAMESPACE:
-            return sa.literal(self.namespace.name, self.table.c.status.type)
+        if subject is Field.NAMESPACE:  # cast, so that MySQL sends it back as bytes, like any stored text
+            return sa.cast(self.namespace.name, self.table.c.status.type)
         if not isinstance(subject, Key):
             return self.table.c[subject.name.lower()]
         definition = self.namespace.registry.definitions[subject.label]
@@ -153,6 +164,8 @@ class Compiler:
         """Never true of a null value."""
         if node.ignore_case:
             value = _folded(value)
+        if node.by_millisecond:
+            value = whole_milliseconds(value)
         operands = [parameter(operand, value) for operand in node.operands]
         match node.operator:
             case Operator.EXISTS:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow,
 from ..core.aggregates.tree import Measure, MeasureOp
 from ..core.query import EVERYTHING, Field, Key
 from ..core.values import AttributeType
-from .compiler import Compiler, Condition, Expression
+from .compiler import Compiler, Condition, Expression, number, whole_milliseconds
 from .namespaces import Namespace
 from .tables import executions
 from .transaction import Row, Transaction
@@ -56,9 +57,7 @@ class Grouping:
         percentiles: defaultdict[Measure, list[int]] = defaultdict(list)
         for index, checked in enumerate(self._query.measures):
             if checked.measure.op is MeasureOp.PERCENTILE:  # those of one input share a sort
-                percentiles[
-                    Measure(MeasureOp.PERCENTILE, checked.measure.subject, None, checked.measure.where)
-                ].append(index)
+                percentiles[replace(checked.measure, percentile=None)].append(index)
             elif not self._is_plain(checked):
                 await self._distinct_values(index, checked.measure)
         for measure, indexes in percentiles.items():
@@ -82,15 +81,19 @@ class Grouping:
         for index, checked in enumerate(self._query.dimensions):
             subject = checked.dimension.subject
             value = compiler.value(subject)
+            if checked.dimension.by_millisecond:
+                value = whole_milliseconds(value)
             if isinstance(subject, Key) and subject.label in self._degraded:
                 conditions.append(compiler.is_sound(subject.label))
             columns.append(_labelled(value, self._pieces[index]) if checked.calendar else value)
         for measure in measures:
-            value = _number(1) if measure.subject is None else compiler.value(measure.subject, apart=True)
+            value = number(1) if measure.subject is None else compiler.value(measure.subject, apart=True)
+            if measure.by_millisecond:
+                value = whole_milliseconds(value)
             columns.append(
                 value if measure.where is None else sa.case((compiler.condition(measure.where), value))
             )
-        labelled = [column.label(f"column_{index}") for index, column in enumerate(columns or [_number(1)])]
+        labelled = [column.label(f"column_{index}") for index, column in enumerate(columns or [number(1)])]
         rows = sa.select(*labelled).select_from(compiler.source).where(*conditions).subquery()
         outputs: list[Expression] = list(rows.columns)[: len(columns)]
         return rows, outputs[: len(self._query.dimensions)], outputs[len(self._query.dimensions) :]
@@ -99,9 +102,9 @@ class Grouping:
         if calendar.is_uniform:
             return calendar.pieces([0])
         compiler = Compiler(self._transaction.dialect, self._namespace, executions)
-        since_origin = compiler.value(subject) - _number(ORIGIN)
+        since_origin = compiler.value(subject) - number(ORIGIN)
         starts = (
-            sa.select(since_origin - since_origin % _number(ERA))
+            sa.select(since_origin - since_origin % number(ERA))
             .select_from(compiler.source)
             .where(self._namespace.owns(executions), compiler.condition(self._query.where))
         )
@@ -221,26 +224,17 @@ class Grouping:
         )
 
 
-def _number(value: int) -> Expression:
-    """Written into the statement, which has room for only so many parameters."""
-    return sa.literal_column(f"({value:d})", sa.BigInteger)
-
-
 def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
     """A search tree of CASEs over the pieces."""
     if len(pieces) > 1:
         size = -(-len(pieces) // _FLAT_CASE)
         branches = [pieces[start : start + size] for start in range(0, len(pieces), size)]
         later = [
-            (instant >= _number(branch[0].start), _labelled(instant, branch)) for branch in branches[:0:-1]
+            (instant >= number(branch[0].start), _labelled(instant, branch)) for branch in branches[:0:-1]
         ]
         return sa.case(*later, (instant.is_not(None), _labelled(instant, branches[0])))
     _, add, width, shift = pieces[0]
-    return (
-        _number(add)
-        if width is None
-        else instant - (instant + _number(shift)) % _number(width) + _number(add)
-    )
+    return number(add) if width is None else instant - (instant + number(shift)) % number(width) + number(add)
 
 
 def _double_terms(value: Expression) -> list[tuple[Expression, int]]:

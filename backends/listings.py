@@ -28,7 +28,7 @@ from ..core.query import (
     conjuncts,
 )
 from ..core.values import STORED_CLASS
-from .compiler import Compiler, Condition, alias, same_execution
+from .compiler import Compiler, Condition, alias, same_execution, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
 from .namespaces import Namespace
 from .slots import column_name, in_pool
@@ -129,8 +129,13 @@ async def list_executions(
 
 def _can_seek(part: Filter) -> bool:
     if isinstance(part, Compare):
-        return not part.ignore_case and (part.operator in _EQUALITIES or part.operator in ORDERINGS)
+        return _is_exact(part) and (part.operator in _EQUALITIES or part.operator in ORDERINGS)
     return isinstance(part, Flag)
+
+
+def _is_exact(part: Compare) -> bool:
+    """Whether it tests the stored value itself, as an index needs."""
+    return not (part.ignore_case or part.by_millisecond)
 
 
 def _sort_keys(
@@ -145,6 +150,8 @@ def _sort_keys(
         value = indexed.c.start_order if order.subject is Field.STARTED_AT else compiler.value(order.subject)
         kind = STORED_CLASS[checker.registered_type(order.subject, "sort by")]
         nullable = isinstance(order.subject, Key) or getattr(value, "nullable", False)
+        if order.by_millisecond:
+            value = whole_milliseconds(value)
         keys.append(SortKey(value, Step(kind, order.descending, nullable)))
     return [*keys, SortKey(indexed.c.execution_key, Step(bytes, descending))]
 
@@ -156,7 +163,7 @@ async def _leading_part(
     equalities = [
         index
         for index, part in enumerate(parts)
-        if isinstance(part, Compare) and part.operator in _EQUALITIES and not part.ignore_case
+        if isinstance(part, Compare) and part.operator in _EQUALITIES and _is_exact(part)
     ]
     for index in equalities:
         if _side_definition(namespace, parts[index]):

@@ -34,10 +34,10 @@ def parameter(
 def shape_of(node: Filter, values: list[Any]) -> Filter:
     """The filter with a slot in the place of each operand, which is added to `values`."""
     match node:
-        case Compare(subject, operator, operands, ignore_case):
+        case Compare(subject, operator, operands, ignore_case, by_millisecond):
             slots: Any = tuple(map(Slot, range(len(values), len(values) + len(operands))))
             values += map(stored, operands)
-            return Compare(subject, operator, slots, ignore_case)
+            return Compare(subject, operator, slots, ignore_case, by_millisecond)
         case And(parts) | Or(parts):
             return type(node)(tuple([shape_of(part, values) for part in parts]))
         case Not(part) | HasEvent(part) | OfExecution(part):

@@ -105,6 +105,7 @@ class Compare:
     operator: Operator
     operands: tuple[Operand, ...] = ()
     ignore_case: bool = False
+    by_millisecond: bool = False  # a time counts as the start of its millisecond
     position: int | None = field(default=None, compare=False, repr=False)  # in a query's text
 
 
@@ -180,6 +181,7 @@ class Order:
 
     subject: Field | Key
     descending: bool = False
+    by_millisecond: bool = False
 
 
 NEWEST_FIRST = (Order(Field.STARTED_AT, descending=True),)

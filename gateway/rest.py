@@ -1,5 +1,6 @@
 """Describes REST routes once, for both the router and the OpenAPI document."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -38,6 +39,7 @@ class Endpoint:
 class EndpointRoute(Route):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint.path, endpoint.handler, methods=[endpoint.method])
+        self.path_regex = re.compile(self.path_regex.pattern, re.DOTALL)  # an id may hold a newline
         self.described = endpoint
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:

@@ -49,9 +49,11 @@ class Context:
     def catalogue(self, namespace: str | None) -> Catalogue:
         return self.store.catalogue(self.grant.scope(namespace), self.allowance)
 
-    def key_reports(self, namespace: str, keys: tuple[str, ...]) -> Awaitable[list[KeyReport]]:
-        async def answer(_: Reader, asked: list[tuple[str, ...]]) -> list[list[KeyReport]]:
-            return [await self.catalogue(namespace).reports(each) for each in asked]
+    def key_reports(
+        self, namespace: str, keys: tuple[str, ...]
+    ) -> Awaitable[tuple[list[KeyReport], Freshness]]:
+        async def answer(_: Reader, asked: list[tuple[str, ...]]) -> list[tuple[list[KeyReport], Freshness]]:
+            return [await self.catalogue(namespace).partial_reports(each) for each in asked]
 
         return self._load(namespace, "key reports", keys, answer)
 

@@ -74,5 +74,12 @@ class QueryConnection(Connection):
     async def degraded(listed: Parent[Listed[Any]], info: Info) -> list[KeyReport]:
         keys = tuple(listed.page_info.attributes_used)
         names = {shard.namespace for shard in listed.freshness.shards} if keys else ()
-        reports = [report for name in names for report in await info.context.key_reports(name, keys)]
+        admitted = {(shard.namespace, shard.backend) for shard in listed.freshness.shards if shard.problem}
+        reports: list[KeyReport] = []
+        for name in names:
+            found, counted = await info.context.key_reports(name, keys)
+            # The counts may lack only those shards that the answer's own freshness says are missing.
+            if any((name, backend) not in admitted for backend in counted.missing_shards):
+                counted.require_complete()
+            reports += found
         return [report for report in merge_reports(reports) if report.stale_count or report.unparseable_count]

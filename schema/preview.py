@@ -6,16 +6,15 @@ from enum import Enum
 
 import strawberry
 
-from ..backends import registry
 from ..backends.allowance import Allowance
 from ..backends.store import Store
 from ..core import freshness as shards
 from ..core import instants, model
 from ..core.access import Scope
-from ..core.attributes import check_key, merge_reports
+from ..core.attributes import check_key
 from ..core.errors import InvalidQuery, quoted
 from ..core.limits import MAX_LIST_BYTES, MAX_PAGE_SIZE
-from ..core.query import And, Compare, ExecutionQuery, Field, Filter, Instant, Key, Operand, Operator, Or
+from ..core.query import And, Compare, ExecutionQuery, Field, Filter, Instant, Key, Operand, Operator, stored
 from ..core.values import Raw, Value, text_fault
 from . import attributes
 from .describe import member
@@ -47,13 +46,18 @@ class Column:
     def subject(self) -> Field | Key:
         return BUILT_INS.get(self.name) or Key(self.name)
 
+    @property
+    def is_time(self) -> bool:
+        """Stores keep microseconds, and here every instant within a millisecond counts as its start."""
+        return self.type is AttributeType.DATETIME
+
     def refusal(self, complaint: str) -> InvalidQuery:
         standing = f"is of type {self.type}" if self.type else "is not registered"
         return InvalidQuery(f"{quoted(self.name)} {standing}: {complaint}", field=self.name)
 
     def operand(self, raw: Raw) -> Operand:
         """A time is the start of a millisecond."""
-        if self.type is AttributeType.DATETIME:
+        if self.is_time:
             if (instant := start_of_millisecond(raw.text)) is None:
                 raise self.refusal(f"compare it with epoch milliseconds, not with {quoted(raw.text)}.")
             return instant
@@ -67,7 +71,7 @@ class Column:
     def comparison(self, operator: Operator, values: Sequence[Raw]) -> Filter:
         operands = tuple(map(self.operand, values))
         if times := [operand for operand in operands if isinstance(operand, Instant)]:
-            return Or(tuple(compare_by_millisecond(self.subject, operator, time) for time in times))
+            return compare_by_millisecond(self.subject, operator, *times)
         if self.type is AttributeType.KEYWORD_LIST and operator is Operator.IN:
             operator = Operator.CONTAINS_ANY
         if self.type is None:  # what cannot be stored equals nothing
@@ -82,15 +86,19 @@ def start_of_millisecond(digits: str) -> Instant | None:
     return Instant(min(int(digits) * 1_000, instants.LATEST + 1))
 
 
-def millisecond_bound(operator: Operator, start: Instant) -> Instant:
-    """Stores keep microseconds, and every instant within a millisecond counts as that millisecond."""
-    return Instant(start.microseconds + 999) if operator in (Operator.LTE, Operator.GT) else start
-
-
-def compare_by_millisecond(subject: Field | Key, operator: Operator, start: Instant) -> Filter:
-    if operator is Operator.IN:
-        return And(tuple(compare_by_millisecond(subject, end, start) for end in (Operator.GTE, Operator.LTE)))
-    return Compare(subject, operator, (millisecond_bound(operator, start),))
+def compare_by_millisecond(subject: Field | Key, operator: Operator, *starts: Instant) -> Filter:
+    """As bounds on the stored value wherever that will do, since an index can serve those."""
+    if operator is not Operator.IN:
+        reach = 999 if operator in (Operator.LTE, Operator.GT) else 0
+        return Compare(subject, operator, tuple(Instant(start.microseconds + reach) for start in starts))
+    earliest, latest = min(starts, key=stored), max(starts, key=stored)
+    span = (
+        compare_by_millisecond(subject, Operator.GTE, earliest),
+        compare_by_millisecond(subject, Operator.LTE, latest),
+    )
+    return And(
+        span if earliest == latest else (*span, Compare(subject, operator, starts, by_millisecond=True))
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,17 +117,13 @@ async def read_columns(store: Store, scope: Scope, allowance: Allowance, names: 
     keys = sorted({check_key(name) for name in names if name not in BUILT_INS})
     if not keys:
         return Columns(columns, shards.Freshness())
-    answers = await store.cluster.read(
-        store.cluster.shards(scope.namespace),
-        lambda transaction, share: registry.key_reports(transaction, share, keys),
-        allowance,
-    )
-    for report in merge_reports(report for reports in answers.results for report in reports):
+    reports, freshness = await store.catalogue(scope, allowance).partial_reports(keys)
+    for report in reports:
         column = Column(report.key, None, 0, report.stale_count, report.unparseable_count)
         if definition := report.definition:
             column = replace(column, type=definition.type, version=definition.version)
         columns[report.key] = column
-    return Columns(columns, answers.freshness)
+    return Columns(columns, freshness)
 
 
 @strawberry.enum(

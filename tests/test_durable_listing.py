@@ -63,8 +63,7 @@ def parcels(sqlite_gateway):
     return with_parcels(sqlite_gateway.tenant())
 
 
-def test_each_kind_of_query_finds_its_runs(tenant):
-    with_parcels(tenant)
+def test_each_kind_of_query_finds_its_runs(parcels):
     expected = {
         'Status = failed AND CloseTime >= "2027-03-02T00:00:00Z" AND CloseTime < "2027-03-03T00:00:00Z"': "2",
         "Status = failed": "42",
@@ -89,7 +88,7 @@ def test_each_kind_of_query_finds_its_runs(tenant):
         "Signed": "",
         "": "4321",
     }
-    assert {query: listed(tenant, query=query) for query in expected} == expected
+    assert {query: listed(parcels, query=query) for query in expected} == expected
 
 
 def test_filters_combine_with_the_query(parcels):
@@ -118,6 +117,9 @@ def test_filters_combine_with_the_query(parcels):
         "(Tries = 2)",
         "Tries = 2.5",
         "nul \0",
+        r'Depot = "\0"',
+        "Weight > 1e999",
+        pytest.param(f'Depot = "{"x" * 6_145}"', id="over-long text"),
     ],
 )
 def test_an_invalid_query_is_a_422_that_names_the_parameter(parcels, query):

@@ -36,16 +36,16 @@ async def test_it_lists_and_pages(sqlite_tenant, client):
     assert second.next_page_token is None
 
 
-async def test_it_describes_runs_and_reads_history_whatever_the_ids_hold(tenant):
+async def test_it_describes_runs_and_reads_history_whatever_the_ids_hold(sqlite_tenant):
     id = "eu/west/año"
-    tenant.ingest(
+    sqlite_tenant.ingest(
         event(id, execution_id="z/1", run_number=1, at="2027-01-01T00:00:00Z", status="continued"),
         *(
             event(id, n, f"Step{n}", execution_id="a/2", run_number=2, at=f"2027-01-02T00:00:0{n}.5Z")
             for n in range(3)
         ),
     )
-    async with client_of(tenant) as client:
+    async with client_of(sqlite_tenant) as client:
         current = await client.describe_workflow(id)
         runs = await client.list_workflow_runs(id)
         earlier = await client.describe_workflow_run(id, "z/1")
@@ -53,7 +53,7 @@ async def test_it_describes_runs_and_reads_history_whatever_the_ids_hold(tenant)
         rest = await client.get_history(id, "a/2", page_size=2, next_page_token=first["next_page_token"])
         restarted = await client.get_history(id, "a/2", page_size=2, next_page_token="é")
 
-    assert (current.run_id, current.status, current.namespace) == ("a/2", "running", tenant.namespace)
+    assert (current.run_id, current.status, current.namespace) == ("a/2", "running", sqlite_tenant.namespace)
     assert [(run.run_id, run.is_current_run) for run in runs.runs] == [("z/1", False), ("a/2", True)]
     assert (earlier.status, earlier.closed_reason, earlier.is_current_run) == (
         "completed",
@@ -72,11 +72,13 @@ async def test_it_describes_runs_and_reads_history_whatever_the_ids_hold(tenant)
             "payload": {},
         }
     ]
-    described = call(tenant, f"/api/workflows/{id}").json()
+    described = call(sqlite_tenant, f"/api/workflows/{id}").json()
     assert (described["run_count"], described["last_progress_at"]) == (2, "2027-01-02T00:00:02+00:00")
 
 
-@pytest.mark.parametrize("id", ["jobs/runs", "jobs/runs/7/history", "a/b/state", "query", "50%?#"])
+@pytest.mark.parametrize(
+    "id", ["jobs/runs", "jobs/runs/7/history", "a/b/state", "query", "50%?#", "two\nlines\n"]
+)
 async def test_an_escaped_id_is_never_taken_for_a_route(sqlite_tenant, client, id):
     sqlite_tenant.ingest(event(id))
     escaped = quote(id, safe="")
@@ -121,10 +123,10 @@ async def test_a_withheld_result_is_never_none(sqlite_tenant, client, status, cl
     ]
 
 
-async def test_it_manages_search_attributes(tenant):
-    async with client_of(tenant) as client:
+async def test_it_manages_search_attributes(sqlite_tenant):
+    async with client_of(sqlite_tenant) as client:
         created = await client.create_search_attribute("Remark", "string")
-        tenant.ingest(event("parcel", attributes={"Weight": 3}))
+        sqlite_tenant.ingest(event("parcel", attributes={"Weight": 3}))
         await client.create_search_attribute("Weight", "double")
         known = await client.list_search_attributes()
         found = await client.list_workflows(query="Weight > 2.5")

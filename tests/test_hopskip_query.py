@@ -7,6 +7,7 @@ from tests.gateways import event
 NEW_YEAR = 1_735_689_600_000
 COUNT = {"op": "COUNT"}
 BIG = 2**53 + 1
+SHOPS = {}
 
 
 def ask(tenant, **query):
@@ -62,17 +63,16 @@ def stock(tenant):
     return tenant
 
 
-@pytest.fixture(scope="module")
-def shops():
-    return {}
+def shop_on(gateway):
+    """Stocked once on each of the session's gateways, for tests that change nothing."""
+    if gateway.url not in SHOPS:
+        SHOPS[gateway.url] = stock(gateway.tenant())
+    return SHOPS[gateway.url]
 
 
 @pytest.fixture
-def shop(gateway, shops):
-    """Stocked once on each database."""
-    if gateway.url not in shops:
-        shops[gateway.url] = stock(gateway.tenant())
-    return shops[gateway.url]
+def shop(gateway):
+    return shop_on(gateway)
 
 
 def test_a_row_has_the_built_in_fields_and_only_the_registered_attributes_named(shop):
@@ -158,6 +158,29 @@ def test_times_compare_by_whole_milliseconds_and_bounds_are_inclusive(shop):
     assert names(shop, time_range=str(2**63), end_time=NEW_YEAR) == "abc"
 
 
+def test_times_within_one_millisecond_are_one_value(tenant):
+    tenant.register(due="datetime")
+    times = {
+        "a": "1970-01-01T00:00:07.000900Z",
+        "b": "1970-01-01T00:00:07.000100Z",
+        "c": "1970-01-01T00:00:07.001000Z",
+        "d": "1970-01-01T00:00:07.002999Z",
+    }
+    tenant.ingest(*(event(name, at=at, attributes={"due": at}) for name, at in times.items()), event("e"))
+    evens = list(range(7000, 7512, 2))
+
+    for column in ("physical_ms", "due"):
+        groups = result(tenant, breakdowns=[column], calculations=[COUNT])
+        distinct = result(tenant, calculations=[{"op": "COUNT_DISTINCT", "column": column}])
+        by_time = {"orders": [{"column": column}, {"column": "workflow"}]}
+        cursor = result(tenant, **by_time, limit=2)["next_cursor"]
+
+        assert table(groups) == [[None, "1"], ["7000", "2"], ["7001", "1"], ["7002", "1"]]
+        assert table(distinct) == [["3"]]
+        assert (names(tenant, **by_time), names(tenant, **by_time, cursor=cursor)) == ("eabcd", "bcd")
+        assert [names(tenant, where(column, op, evens)) for op in ("in", "not-in")] == ["abd", "c"]
+
+
 def test_or_widens_neither_the_namespace_nor_the_time_bounds(shop):
     other = shop.gateway.tenant()
     other.ingest(event("z", at=NEW_YEAR))
@@ -230,7 +253,7 @@ def test_cursors_walk_rows_and_groups_whatever_the_page_size_and_budget(shop):
 
 
 def test_a_cursor_is_refused_by_another_query_namespace_or_type(sqlite_tenant):
-    tenant, other = stock(sqlite_tenant), stock(sqlite_tenant.gateway.tenant())
+    tenant, other = stock(sqlite_tenant), shop_on(sqlite_tenant.gateway)
     query = {"filters": [where("status", "exists")], "limit": 1}
     query["cursor"] = result(tenant, **query)["next_cursor"]
 

@@ -10,7 +10,7 @@ import pytest
 
 from runglass.gateway.quota_policy import QuotaPolicy
 from tests.gateways import event, running_gateway, settings_for, wait_until
-from tests.test_hopskip_query import COUNT, ask, result, stock, where
+from tests.test_hopskip_query import COUNT, ask, result, shop_on, where
 
 EXISTS = where("status", "exists")
 HAVING = {"calculation": 0, "op": ">", "value": 0}
@@ -23,9 +23,9 @@ LARGEST = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def shop(sqlite_gateway):
-    return stock(sqlite_gateway.tenant())
+    return shop_on(sqlite_gateway)
 
 
 def filtered(*test):
@@ -112,6 +112,7 @@ def test_an_invalid_query_is_refused_with_its_reason(shop, query, complaint):
 
 def test_a_query_at_every_shape_limit_is_answered(shop):
     assert result(shop, **LARGEST, limit=1000)["groups"] == []
+    assert len(result(shop, filters=[where("due", "not-in", list(range(256)))] * 32)["rows"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -205,15 +206,23 @@ def test_an_answer_without_a_shard_names_it_and_has_no_cursor(tmp_path):
     paths = [tmp_path / name for name in ("one.db", "two.db")]
     with running_gateway(settings_for(*(f"sqlite:///{path}" for path in paths))) as gateway:
         tenant = gateway.tenant()
-        tenant.register(status="keyword")
-        tenant.ingest(*(event(f"w{n}", attributes={"status": "open"}) for n in range(20)))
+        tenant.register(status="keyword", size="int")
+        tenant.ingest(*(event(f"w{n}", attributes={"status": "open", "size": "large"}) for n in range(20)))
         with closing(sqlite3.connect(paths[1])) as database, database:
             database.execute("UPDATE namespaces SET first_hash = first_hash + 1")
 
         rows = ask(tenant, filters=[EXISTS], limit=1).json()
         groups = ask(tenant, breakdowns=["status", "workflow"], calculations=[COUNT], limit=1).json()
         listing = tenant.request("GET", "/api/workflows?limit=1").json()
+        document = """query ($where: Filter) { executions(where: $where, orderBy: {attribute: "size"}) {
+          degraded { unparseableCount } freshness { complete } nodes { id } } }"""
+        partial = tenant.query(document)["executions"]
+        # A page from one sound shard is complete, so counts that lack the other must not pass with it.
+        on_main = {"workflowId": {"eq": partial["nodes"][0]["id"]}}
+        assert tenant.error(document, where=on_main)["code"] == "UNAVAILABLE"
 
+    assert partial["freshness"] == {"complete": False}
+    assert partial["degraded"] == [{"unparseableCount": str(len(partial["nodes"]))}]
     for answer in (rows, groups, listing):
         assert (answer["freshness"]["complete"], answer["freshness"]["missing_shards"]) == (
             False,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.gateways import event
-from tests.test_hopskip_query import BIG, NEW_YEAR, stock
+from tests.test_hopskip_query import BIG, NEW_YEAR, shop_on
 
 
 def post(tenant, operation, **members):
@@ -17,13 +17,13 @@ def listing(tenant):
     return tenant.request("GET", "/api/attribute-types", params={"namespace": tenant.namespace})
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def shop(sqlite_gateway):
-    return stock(sqlite_gateway.tenant())
+    return shop_on(sqlite_gateway)
 
 
-def test_a_new_type_makes_a_version_and_reads_the_stored_values_again(tenant):
-    tenant.ingest(event("a", attributes={"size": "12"}), event("b", attributes={"size": "large"}))
+def test_a_new_type_makes_a_version_and_reads_the_stored_values_again(sqlite_tenant):
+    sqlite_tenant.ingest(event("a", attributes={"size": "12"}), event("b", attributes={"size": "large"}))
     as_int = {
         "key": "size",
         "type": "int",
@@ -33,16 +33,16 @@ def test_a_new_type_makes_a_version_and_reads_the_stored_values_again(tenant):
         "unparseable": "1",
     }
 
-    assert post(tenant, "register", key="size", type="int").json() == as_int
-    assert post(tenant, "register", key="size", type="int").json() == as_int
-    assert post(tenant, "reproject", key="size").json() == as_int
-    assert len(post(tenant, "query", key="size", op="exists").json()["matches"]) == 1
+    assert post(sqlite_tenant, "register", key="size", type="int").json() == as_int
+    assert post(sqlite_tenant, "register", key="size", type="int").json() == as_int
+    assert post(sqlite_tenant, "reproject", key="size").json() == as_int
+    assert len(post(sqlite_tenant, "query", key="size", op="exists").json()["matches"]) == 1
 
-    post(tenant, "register", key="size", type="keyword")
+    post(sqlite_tenant, "register", key="size", type="keyword")
 
     as_keyword = as_int | {"type": "keyword", "version": "2", "unparseable": "0"}
-    assert listing(tenant).json() == {"declarations": [as_keyword]}
-    assert len(post(tenant, "query", key="size", op="exists").json()["matches"]) == 2
+    assert listing(sqlite_tenant).json() == {"declarations": [as_keyword]}
+    assert len(post(sqlite_tenant, "query", key="size", op="exists").json()["matches"]) == 2
 
 
 @pytest.mark.parametrize("key", ["namespace", "workflow", "event_type", "physical_ms"])
@@ -111,16 +111,16 @@ def test_an_invalid_request_is_refused(shop, operation, members):
     assert post(shop, operation, **members).status_code == 400
 
 
-def test_a_preview_says_when_it_is_truncated_and_keeps_the_sequence_of_the_write(tenant):
-    tenant.ingest(
+def test_a_preview_says_when_it_is_truncated_and_keeps_the_sequence_of_the_write(sqlite_tenant):
+    sqlite_tenant.ingest(
         *(event(name, 4, attributes={"tier": "gold"}) for name in "ab"), event("a", 9), event("b", 9)
     )
     document = """query ($first: Int) { previewAttribute(key: "tier", op: EQ, value: "gold", first: $first) {
         type version truncated freshness { complete } matches { raw sequence execution { workflowId } } } }"""
 
     for limit, truncated in ((1, True), (2, False)):
-        over_http = post(tenant, "query", key="tier", op="=", value="gold", limit=limit).json()
-        over_graphql = tenant.query(document, first=limit)["previewAttribute"]
+        over_http = post(sqlite_tenant, "query", key="tier", op="=", value="gold", limit=limit).json()
+        over_graphql = sqlite_tenant.query(document, first=limit)["previewAttribute"]
 
         for found in (over_http, over_graphql):
             assert (found["type"], found["truncated"]) == (None, truncated)
@@ -128,4 +128,4 @@ def test_a_preview_says_when_it_is_truncated_and_keeps_the_sequence_of_the_write
         assert [match["workflow"] for match in over_http["matches"]] == [
             match["execution"]["workflowId"] for match in over_graphql["matches"]
         ]
-    assert tenant.error(document, first=0)["code"] == "INVALID_QUERY"
+    assert sqlite_tenant.error(document, first=0)["code"] == "INVALID_QUERY"

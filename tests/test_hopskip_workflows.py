@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from urllib.parse import quote
 
 import pytest
 
@@ -15,12 +16,17 @@ def get(tenant, path, **parameters):
     return response.json()
 
 
-def test_the_list_pages_over_the_distinct_workflows_of_the_tokens_namespaces(tenant):
-    second, hidden = tenant.gateway.tenant(f"{tenant.namespace}.2"), tenant.gateway.tenant()
-    tenant.ingest(event("b"), event("a", execution_id="1"), event("a", execution_id="2"))
+def test_the_list_pages_over_the_distinct_workflows_of_the_tokens_namespaces(sqlite_tenant):
+    second, hidden = (
+        sqlite_tenant.gateway.tenant(f"{sqlite_tenant.namespace}.2"),
+        sqlite_tenant.gateway.tenant(),
+    )
+    sqlite_tenant.ingest(event("b"), event("a", execution_id="1"), event("a", execution_id="2"))
     second.ingest(event("a"))
     hidden.ingest(event("secret"))
-    both = replace(tenant, token=tenant.gateway.token(tenant.namespace, second.namespace))
+    both = replace(
+        sqlite_tenant, token=sqlite_tenant.gateway.token(sqlite_tenant.namespace, second.namespace)
+    )
 
     for limit in (1, 2, 1000):
         pages = [get(both, "", limit=limit)]
@@ -28,23 +34,27 @@ def test_the_list_pages_over_the_distinct_workflows_of_the_tokens_namespaces(ten
             pages.append(get(both, "", limit=limit, cursor=cursor))
 
         listed = [(each["namespace"], each["workflow"]) for page in pages for each in page["workflows"]]
-        assert listed == [(tenant.namespace, "a"), (tenant.namespace, "b"), (second.namespace, "a")]
+        assert listed == [
+            (sqlite_tenant.namespace, "a"),
+            (sqlite_tenant.namespace, "b"),
+            (second.namespace, "a"),
+        ]
         assert all(0 < len(page["workflows"]) <= limit for page in pages)
 
 
-def test_state_has_each_keys_latest_value_and_provenance_has_every_write(tenant):
-    tenant.register(status="keyword")
-    name = "eu/orders/state"
-    tenant.ingest(
+def test_state_has_each_keys_latest_value_and_provenance_has_every_write(sqlite_tenant):
+    sqlite_tenant.register(status="keyword")
+    name = "eu/new\norders/state"
+    sqlite_tenant.ingest(
         event(name, 3, "paid", at=3000, attributes={"status": "done", "coupon": None}),
         event(name, 1, at=1000, attributes={"status": "new", "tier": "gold", "coupon": "x"}),
         event(name, 2, "waited"),
     )
-    path = f"/{tenant.namespace}/{name}"
+    path = f"/{sqlite_tenant.namespace}/{quote(name)}"
 
-    state = get(tenant, f"{path}/state")
-    first = get(tenant, f"{path}/provenance", key="coupon", limit=1)
-    second = get(tenant, f"{path}/provenance", key="coupon", cursor=first["next_cursor"])
+    state = get(sqlite_tenant, f"{path}/state")
+    first = get(sqlite_tenant, f"{path}/provenance", key="coupon", limit=1)
+    second = get(sqlite_tenant, f"{path}/provenance", key="coupon", cursor=first["next_cursor"])
 
     assert (state["workflow"], state["event_type"], state["physical_ms"]) == (name, "paid", "3000")
     assert state["attributes"] == {
@@ -60,7 +70,7 @@ def test_state_has_each_keys_latest_value_and_provenance_has_every_write(tenant)
         {"key": "coupon", "raw": "x", "sequence": "1", "event_type": "started", "physical_ms": "1000"},
         {"key": "coupon", "raw": None, "sequence": "3", "event_type": "paid", "physical_ms": "3000"},
     ]
-    assert len(get(tenant, f"{path}/provenance")["writes"]) == 5
+    assert len(get(sqlite_tenant, f"{path}/provenance")["writes"]) == 5
 
 
 def test_state_is_of_the_latest_execution_unless_another_is_named(sqlite_tenant):

@@ -147,13 +147,14 @@ def test_the_manifest_lists_routes_that_answer_alike_under_both_prefixes(playboo
         assert playbooks.request("POST", path).status_code == 405
 
 
-def test_filters_apply_before_paging(tenant):
-    with_playbooks(tenant)
+def test_filters_apply_before_paging(playbooks):
 
-    assert ids(tenant) == ids(tenant, path="COAST/") == ids(tenant, path="") == ["7", RUN]
-    assert ids(tenant, path="tid", limit=1) == ids(tenant, catalog_id=31) == [RUN]
-    assert ids(tenant, status="COMPLETED", limit=1) == [RUN]
-    assert ids(tenant, status="running") == ids(tenant, path="%") == ids(tenant, offset=2**31 - 1) == []
+    assert ids(playbooks) == ids(playbooks, path="COAST/") == ids(playbooks, path="") == ["7", RUN]
+    assert ids(playbooks, path="tid", limit=1) == ids(playbooks, catalog_id=31) == [RUN]
+    assert ids(playbooks, status="COMPLETED", limit=1) == [RUN]
+    assert (
+        ids(playbooks, status="running") == ids(playbooks, path="%") == ids(playbooks, offset=2**31 - 1) == []
+    )
 
 
 def test_every_status_is_one_of_noetls_four(sqlite_tenant):
@@ -247,6 +248,7 @@ def test_offsets_and_ties_reach_past_one_page_of_the_store_but_not_past_the_budg
 def test_ids_from_other_engines_can_all_be_reached(sqlite_tenant):
     sqlite_tenant.ingest(
         event("eu/events", 1, "slashed"),
+        event("two\nlines", 1, "broken"),
         event("old", 1, "first", execution_id="r1", at="2027-01-01T00:00:00Z"),
         event("new", 1, "second", execution_id="r1", at="2027-01-02T00:00:00Z"),
     )
@@ -255,6 +257,7 @@ def test_ids_from_other_engines_can_all_be_reached(sqlite_tenant):
         return [row["event_type"] for row in get(sqlite_tenant, f"/executions/{id}/events")["events"]]
 
     assert get(sqlite_tenant, "/executions/eu%2Fevents")["state"]["execution_id"] == "eu/events"
+    assert types("two%0Alines") == ["broken"]
     assert (types("eu/events"), types("r1"), types("old/r1")) == (["slashed"], ["second"], ["first"])
 
 

@@ -32,6 +32,7 @@ class Dimension:
     bucket: TimeBucket | None = None
     time_zone: str | None = None
     fill_gaps: bool = False
+    by_millisecond: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,7 @@ class Measure:
     percentile: float | None = None
     where: Filter | None = None
     text: QueryText | None = None
+    by_millisecond: bool = False
 
 
 @dataclass(frozen=True, slots=True)

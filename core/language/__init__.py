@@ -5,10 +5,10 @@ from typing import NamedTuple
 from ..attributes import Registry
 from ..query import EVERYTHING, Dialect, Filter, Order
 from .full import FullReader
-from .strict import STATUS_BUCKETS, read_strict
+from .strict import STATUS_BUCKETS, STRICT_FIELDS, read_strict
 from .syntax import MAX_QUERY_CHARACTERS, mistake
 
-__all__ = ["STATUS_BUCKETS", "Parsed", "parse"]
+__all__ = ["STATUS_BUCKETS", "STRICT_FIELDS", "Parsed", "parse"]
 
 
 class Parsed(NamedTuple):

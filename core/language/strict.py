@@ -25,7 +25,7 @@ STATUS_BUCKETS: Mapping[str, tuple[Status, ...]] = {
     "terminated": (Status.TERMINATED,),
 }
 
-_FIELDS = {
+STRICT_FIELDS = {
     "WorkflowType": Field.WORKFLOW_TYPE,
     "WorkflowId": Field.WORKFLOW_ID,
     "RunId": Field.ID,
@@ -103,11 +103,11 @@ def _predicate(node: ParseTree, text: str, registry: Registry) -> Filter:
 
 
 def _resolve(name: Token, registry: Registry) -> tuple[Field | Key, AttributeType]:
-    if field := _FIELDS.get(name):
+    if field := STRICT_FIELDS.get(name):
         return field, field.type
     if definition := registry.definitions.get(name):
         return Key(definition.key), definition.type
-    hint = did_you_mean(name, [*registry.definitions, *_FIELDS])
+    hint = did_you_mean(name, [*registry.definitions, *STRICT_FIELDS])
     raise mistake(name, f"{quoted(name)} is neither a field nor a registered search attribute.{hint}")
 
 

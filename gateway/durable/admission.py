@@ -13,7 +13,7 @@ from ...backends.allowance import Allowance
 from ...backends.catalogue import Catalogue
 from ...backends.reader import Reader
 from ...core.access import Grant, Permission, Scope
-from ...core.errors import Forbidden, InvalidQuery, RunglassError, Unauthenticated, quoted
+from ...core.errors import Forbidden, InternalError, InvalidQuery, RunglassError, Unauthenticated, quoted
 from ..http import error_headers, json_response
 from ..services import services_of
 from .control_plane import INTERNAL_ERROR, VERSION, VERSION_HEADER, target_of, with_block
@@ -144,8 +144,7 @@ def responding(
             headers |= error_headers(error.__cause__ if isinstance(error.__cause__, Forbidden) else error)
         except Exception:  # clients need the header and the block even now
             log.exception("A Durable Workflow request failed")
-            message = "Something went wrong in Runglass. The server's log has the details."
-            status, body = 500, RefusalBody(reason=INTERNAL_ERROR, message=message)
+            status, body = 500, RefusalBody(reason=INTERNAL_ERROR, message=InternalError().message)
         if status == 405:
             headers["Allow"] = "GET, HEAD"
         return json_response(with_block(body, target_of(request)) if has_block else body, status, headers)

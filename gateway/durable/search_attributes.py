@@ -6,6 +6,7 @@ import msgspec
 
 from ...core.attributes import Definition, key_fault
 from ...core.errors import quoted
+from ...core.language import STRICT_FIELDS
 from ...core.values import AttributeType
 from ..http import read_body
 from .admission import Call, Refusal, invalid
@@ -14,12 +15,7 @@ from .shapes import CreatedSearchAttribute, DeletedSearchAttribute, NewSearchAtt
 _MAX_BODY_BYTES = 64 * 1024
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,127}")
 _TYPES = {type.value: type for type in AttributeType} | {"string": AttributeType.TEXT}
-_KEYWORDS = "WorkflowType WorkflowId RunId Status ExecutionStatus TaskQueue BuildId BuildIds"
-_DATETIMES = "StartTime ExecutionTime CloseTime"
-_SYSTEM: dict[str, str] = {
-    **dict.fromkeys(_KEYWORDS.split(), "keyword"),
-    **dict.fromkeys(_DATETIMES.split(), "datetime"),
-}
+_SYSTEM = {name: field.type.value for name, field in STRICT_FIELDS.items()}
 _RESERVED_IN_ANY_CASE = {"wf_id", *(re.sub(r"\B(?=[A-Z])", "_", name).lower() for name in _SYSTEM)}
 
 

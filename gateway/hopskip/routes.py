@@ -1,5 +1,6 @@
 """The HTTP face of Hopskip's operations."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, get_args
 
@@ -7,7 +8,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...core.errors import RunglassError
+from ...core.errors import InternalError, RunglassError
 from ..http import error_headers, json_response, read_body
 from ..rest import Endpoint, Parameter
 from . import registry, requests, responses, workflows
@@ -16,7 +17,9 @@ from .requests import Body, QueryRequest
 from .responses import Refusal
 from .structured import query_workflows
 
-_REFUSALS = (400, 401, 403, 429, 503, 504)
+log = logging.getLogger(__name__)
+
+_REFUSALS = (400, 401, 403, 429, 500, 503, 504)
 
 
 def refusal_response(error: RunglassError) -> Response:
@@ -31,8 +34,18 @@ def _handler(
             return json_response(await answer(await Caller.of(request), request))
         except RunglassError as error:
             return refusal_response(error)
+        except Exception:  # clients read every refusal as JSON
+            log.exception("A Hopskip request failed")
+            return refusal_response(InternalError())
 
     return handle
+
+
+def _parameter(field: msgspec.structs.FieldInfo) -> Parameter:
+    """A URL has no null: an optional parameter is left out."""
+    type, *_, meta = get_args(field.type)
+    given = get_args(type)[0] if field.default is None else field.type
+    return Parameter(field.name, "query", given, meta.description, field.required)
 
 
 def _get(
@@ -49,10 +62,7 @@ def _get(
         given = requests.convert(dict(request.query_params), options)
         return operation(caller, *request.path_params.values(), given)
 
-    parameters = [
-        Parameter(field.name, "query", field.type, get_args(field.type)[-1].description, field.required)
-        for field in msgspec.structs.fields(options)
-    ]
+    parameters = list(map(_parameter, msgspec.structs.fields(options)))
     statuses = {200: answer} | dict.fromkeys((*_REFUSALS, *more), Refusal)
     return Endpoint("GET", path, summary, _handler(run), statuses, parameters)
 

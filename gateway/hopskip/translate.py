@@ -6,9 +6,9 @@ import msgspec
 
 from ...core.aggregates.tree import AggregateQuery, Dimension, GroupOrder, Having, Measure, MeasureOp
 from ...core.errors import InvalidQuery, quoted
-from ...core.query import ExecutionQuery, Field, Filter, Instant, Not, Operator, Or, Order, all_of
+from ...core.query import ExecutionQuery, Field, Filter, Not, Operator, Or, Order, all_of
 from ...core.values import AttributeType, Raw
-from ...schema.preview import Column, compare_by_millisecond, millisecond_bound, start_of_millisecond
+from ...schema.preview import Column, compare_by_millisecond, start_of_millisecond
 from .requests import Calculation, QueryFilter, QueryHaving, QueryOrder, Scalar, StructuredQuery
 
 Columns = Mapping[str, Column]
@@ -36,20 +36,18 @@ _NEGATIONS = {
 
 
 def row_query(query: StructuredQuery, columns: Columns) -> ExecutionQuery:
+    named = [(columns[each.column], each.order) for each in query.orders if each.column is not None]
+    # The last order has no ties to leave to another, and so can use an index on the stored value.
     orders = tuple(
-        Order(columns[order.column].subject, order.order == "descending")
-        for order in query.orders
-        if order.column is not None
+        Order(column.subject, order == "descending", by_millisecond=column.is_time and place < len(named))
+        for place, (column, order) in enumerate(named, 1)
     )
     return ExecutionQuery(_where(query, columns), orders, query.limit, query.cursor)
 
 
 def group_query(query: StructuredQuery, columns: Columns) -> AggregateQuery:
     return AggregateQuery(
-        tuple(
-            Measure(MeasureOp[each.op], None if each.column is None else columns[each.column].subject)
-            for each in query.calculations
-        ),
+        tuple(_measure(each, columns) for each in query.calculations),
         tuple(_dimension(columns[name]) for name in query.breakdowns),
         _where(query, columns),
         having=tuple(_having(each, query.calculations[each.calculation], columns) for each in query.havings),
@@ -103,7 +101,14 @@ def _time_bounds(query: StructuredQuery) -> list[Filter]:
 def _dimension(column: Column) -> Dimension:
     if column.type in (AttributeType.TEXT, AttributeType.KEYWORD_LIST):
         raise column.refusal("it cannot be a breakdown. Register it as a keyword, or group by it in GraphQL.")
-    return Dimension(column.subject)
+    return Dimension(column.subject, by_millisecond=column.is_time)
+
+
+def _measure(calculation: Calculation, columns: Columns) -> Measure:
+    if calculation.column is None:
+        return Measure(MeasureOp[calculation.op])
+    column = columns[calculation.column]
+    return Measure(MeasureOp[calculation.op], column.subject, by_millisecond=column.is_time)
 
 
 def _group_order(order: QueryOrder, breakdowns: tuple[str, ...]) -> GroupOrder:
@@ -126,8 +131,4 @@ def _having(having: QueryHaving, calculation: Calculation, columns: Columns) -> 
         is_whole = type is AttributeType.INT and raw.read_as(type) is not None
         type = AttributeType.INT if is_whole else AttributeType.DOUBLE
     operand = Column(f"calculation {having.calculation}", type).operand(raw)
-    operands = (operand,)
-    if isinstance(operand, Instant):
-        first = millisecond_bound(operator, operand).microseconds
-        operands = tuple(map(Instant, range(first, first + (1_000 if operator is Operator.IN else 1))))
-    return Having(having.calculation, operator, operands, negated=having.op in _NEGATIONS)
+    return Having(having.calculation, operator, (operand,), negated=having.op in _NEGATIONS)

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from ...backends.allowance import Allowance
 from ...backends.reader import Reader
 from ...core.access import Scope
-from ...core.errors import BadRequest, RunglassError, quoted
+from ...core.errors import BadRequest, InternalError, RunglassError, quoted
 from ...core.limits import MAX_PAGE_SIZE
 from ..http import error_headers, json_response
 from ..services import services_of
@@ -66,6 +66,6 @@ def responding(
             return refuse(request, error)
         except Exception:  # upstream's 500 is JSON too
             log.exception("A NoETL request failed")
-            return refuse(request, RunglassError("Something went wrong in Runglass. See the server's log."))
+            return refuse(request, InternalError())
 
     return respond
