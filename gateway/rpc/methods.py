@@ -33,7 +33,7 @@ _DESCRIPTORS = FileDescriptorSet.from_binary(
     Path(__file__).with_name("descriptors.binpb").read_bytes()
 ).to_registry()
 _REFUSAL = cast(DescMessage, _DESCRIPTORS.message("hopskip.console.v1.Refusal")).type
-_METHODS = {
+METHODS = {
     f"/{service.type_name}/{method.name}": method
     for service in _DESCRIPTORS
     if isinstance(service, DescService)
@@ -110,7 +110,7 @@ def _endpoints(connection: HTTPConnection) -> dict[str, Any]:
             ),
             partial(_call, connection, method),
         )
-        for path, method in _METHODS.items()
+        for path, method in METHODS.items()
     }
 
 
