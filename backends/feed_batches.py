@@ -115,7 +115,7 @@ async def _rows_after(
 ) -> tuple[Sequence[Row], Mark]:
     """Each row starts with its position."""
     head, meter = namespace.last_position, transaction.allowance.meter
-    size, rows = min(BATCH_SIZE, meter.budget.max_rows), ()
+    size, rows = min(BATCH_SIZE, meter.budget.max_rows), list[Row]()
     if mark.position < head:
         later = sa.select(table.c.position, *columns).where(
             namespace.owns(table), table.c.position > mark.position

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -12,8 +12,9 @@ from ..core.errors import RunglassError
 from .allowance import Allowance
 from .backend import Backend
 from .bulk import in_lists
+from .statements import Compiled, Slot, parameter
 from .tables import namespaces
-from .transaction import Transaction
+from .transaction import Mode, NeedsSnapshot, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ class Poll:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._listeners: dict[str, set[Listener]] = {}
+        self._names: list[str] = []
+        self._statements: list[Compiled] = []
         self._task: asyncio.Task[None] | None = None
 
     @contextmanager
@@ -60,19 +63,29 @@ class Poll:
     async def _signs(self, names: list[str]) -> dict[str, set[object]]:
         """Empty on a failure. Subscribers then read for themselves, and so are told what is wrong."""
 
+        if names != self._names:
+            self._names = names
+            shares = sa.select(namespaces.c.name, *_SIGNS)
+            self._statements = [
+                Compiled(self._backend.runner.dialect, shares.where(_named(some))) for some in in_lists(names)
+            ]
+
         async def work(transaction: Transaction) -> dict[str, set[object]]:
             signs = {name: set[object]() for name in names}
-            for some in in_lists(names):
-                shares = sa.select(namespaces.c.name, *_SIGNS).where(namespaces.c.name.in_(some))
-                for row in await transaction.fetch(shares):
-                    signs[row.name].add(tuple(row))
+            for statement, some in zip(self._statements, in_lists(names), strict=True):
+                for row in zip(*await transaction.columns(statement, some), strict=True):
+                    signs[row[0]].add(row)
             return signs
 
         try:
             with Allowance(_BUDGET) as allowance:
-                return await self._backend.query(work, allowance)
-        except RunglassError:
+                return await self._backend.query(work, allowance, Mode.GLANCE)
+        except (RunglassError, NeedsSnapshot):
             return {}
         except Exception:
             log.exception("Polling for changes failed")
             return {}
+
+
+def _named(names: Sequence[str]) -> sa.ColumnElement[bool]:
+    return namespaces.c.name.in_([parameter(Slot(at), namespaces.c.name) for at in range(len(names))])

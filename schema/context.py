@@ -74,7 +74,7 @@ class Context:
         names = {shard.namespace for shard in page.freshness.shards}
         if len(names) != 1 or not page.freshness.complete:
             return None
-        scope = self.grant.scope(*names)
+        scope = self.grant.scope(names.pop())
 
         async def answer(_: Reader, asked: list[tuple[Freshness, int]]) -> list[str]:
             return [await self.store.feeds.cursor_at(scope, *each, self.allowance) for each in asked]

@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from runglass.backends import feed_past
+from runglass.backends.dialects.sqlite import SQLite
 from runglass.gateway.quota_policy import QuotaPolicy, TenantPolicy
 from tests import faults
 from tests.gateways import event, running_gateway, settings_for, wait_until
@@ -30,14 +31,21 @@ def urls(tmp_path):
 
 @contextmanager
 def statements():
-    seen = []
+    """Polls go straight to the driver, and all else through SQLAlchemy."""
+    seen, fetch = [], SQLite.fetch
 
     def note(connection, cursor, statement, *_):
         seen.append(statement)
 
+    def noted_fetch(dialect, driver, statement, parameters):
+        seen.append(statement)
+        return fetch(dialect, driver, statement, parameters)
+
     sa.event.listen(sa.Engine, "before_cursor_execute", note)
     try:
-        yield seen
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(SQLite, "fetch", noted_fetch)
+            yield seen
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", note)
 

@@ -1,5 +1,6 @@
 """`runglass executions`."""
 
+import json
 from collections.abc import Sequence
 
 import click
@@ -44,7 +45,7 @@ _CHANGES = f"""subscription (
     cursor matches node {_NODE}
   }}
 }}"""
-_MATCHES = Column("matches", "Matches", lambda node: Cell(str(node.get("matches", True)).lower(), Kind.BOOL))
+_MATCHES = member_column("matches", "Matches", Kind.BOOL)
 
 
 @click.command()
@@ -82,7 +83,8 @@ def executions(
     if follow:
         live = changes(client, _CHANGES, variables, changes_cursor(client), [query])
         view = view._replace(table=[*view.table, _MATCHES], export=[*view.export, _MATCHES])
-        output.follow(view, nodes, (change["node"] | {"matches": change["matches"]} for change in live))
+        later = (change["node"] | {"matches": json.dumps(change["matches"])} for change in live)
+        output.follow(view, (node | {"matches": "true"} for node in nodes), later)
     else:
         output.show(view, nodes)
 
