@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from ..core import instants
 from ..core.access import Permission, Scope
+from ..core.errors import Unavailable
 from ..core.identity import execution_key, workflow_hash
 from ..core.model import OPEN_STATUSES
 from ..core.state import ExecutionState
@@ -109,11 +110,14 @@ class SourceRow:
         self._kind = kind
 
     async def change(self, edit: Callable[[SourceState], None] = lambda _: None) -> SourceState:
-        """Edits the state under the namespace's lock. A source with a new name or kind starts afresh."""
+        """Edits the state under the namespace's lock. A new name or kind replaces the old source."""
 
         async def work(transaction: Transaction, share: Namespace) -> SourceState:
-            held = (await _states(transaction, share)).get(self._name)
+            states = await _states(transaction, share)
+            held = states.get(self._name)
             if held is None or held.kind != self._kind:
+                if any(other.leased_until > instants.now() for other in states.values()):
+                    raise Unavailable("Another source is still being followed into this namespace.")
                 held = SourceState(self._kind, instants.now())
                 await transaction.execute(sources.delete().where(share.owns(sources)))
                 await transaction.execute(

@@ -4,13 +4,14 @@ import asyncio
 import time
 import tomllib
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import msgspec
 import pytest
 
 from runglass.backends.store import open_store
 from runglass.core import limits
-from runglass.core.errors import Misconfigured
+from runglass.core.errors import Misconfigured, Unavailable
 from runglass.core.model import Status
 from runglass.core.records import EventRecord, Snapshot
 from runglass.gateway.deployment import cluster_of
@@ -121,6 +122,26 @@ def test_one_process_follows_at_a_time_and_another_takes_over(tenant):
     with_store(tenant, compete)
 
     assert [taken for _, taken in steps] == sorted(taken for _, taken in steps)
+
+
+def test_a_renamed_source_waits_for_the_old_one_and_then_starts_afresh(sqlite_tenant):
+    async def rename(store):
+        async def step(follower):
+            steps.append(follower.checkpoint.taken)
+            if len(steps) == 1:
+                with pytest.raises(Unavailable, match="Another source"):
+                    await renamed.announce()
+
+        source = source_with(sqlite_tenant, step)
+        renamed = Runner(store, replace(source, name="market"))
+        await Runner(store, source).run(once=True)
+        await renamed.run(once=True)
+
+    steps = []
+    with_store(sqlite_tenant, rename)
+
+    assert steps == [1, 1]
+    assert sqlite_tenant.query("{ sources { name } }")["sources"] == [{"name": "market"}]
 
 
 def test_a_follower_that_stalls_past_its_lease_stores_nothing(sqlite_tenant):

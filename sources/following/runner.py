@@ -86,7 +86,7 @@ class Runner:
         )
         async with follower.connected():
             while True:
-                began = instants.now()
+                began, checkpoint = instants.now(), state.checkpoint
                 progress = await follower.poll()
                 state = await self._save(follower.checkpoint, partial(_note_poll, progress, began))
                 if progress.warning:
@@ -96,7 +96,8 @@ class Runner:
                     is_sweeping = await follower.reconcile()
                     await self._save(follower.checkpoint, partial(_note_sweep, is_sweeping))
                     is_busy |= is_sweeping
-                self._failures = 0
+                if progress.phase is not Phase.READING_RUNS or state.checkpoint != checkpoint:
+                    self._failures = 0  # a step that is merely repeated after each failure is no recovery
                 if self._needed_as_of is not None and not is_busy:
                     return
                 await asyncio.sleep(PAUSE_BETWEEN_BATCHES if is_busy else self._settings.poll_seconds)
