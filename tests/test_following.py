@@ -3,6 +3,7 @@
 import asyncio
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -144,18 +145,29 @@ def test_a_renamed_source_waits_for_the_old_one_and_then_starts_afresh(sqlite_te
     assert sqlite_tenant.query("{ sources { name } }")["sources"] == [{"name": "market"}]
 
 
-def test_a_follower_that_stalls_past_its_lease_stores_nothing(sqlite_tenant):
+@pytest.mark.parametrize(("is_replaced", "stored"), [(True, "fresh"), (False, "stale")])
+def test_a_follower_that_stalls_past_its_lease_carries_on_unless_replaced(sqlite_tenant, is_replaced, stored):
     ids = iter(["stale", "fresh"])
 
     async def step(follower):
         if (id := next(ids)) == "stale":
             time.sleep(1.1)  # holds up the renewal too, as in a suspended process
+            if is_replaced:
+                with ThreadPoolExecutor() as other:
+                    other.submit(follow_once, sqlite_tenant, lambda _: asyncio.sleep(0)).result()
         await follower.mirror.put([EventRecord(id, id, 1, "started")])
+        await asyncio.Event().wait()
 
     source = source_with(sqlite_tenant, step, lease_seconds=1)
-    with_store(sqlite_tenant, lambda store: Runner(store, source).run(once=True))
 
-    assert sqlite_tenant.workflow_ids() == ["fresh"]
+    async def follow(store):
+        runner = asyncio.create_task(Runner(store, source).run())
+        ids_stored = await asyncio.to_thread(wait_until, sqlite_tenant.workflow_ids)
+        runner.cancel()
+        await asyncio.wait([runner])
+        return ids_stored
+
+    assert with_store(sqlite_tenant, follow) == [stored]
 
 
 def test_an_unexpected_error_is_shown_and_logged_without_its_text(sqlite_tenant, caplog):

@@ -106,7 +106,8 @@ def shop(new_namespace):
         yield temporal
 
 
-def test_every_kind_of_run_is_stored_as_temporal_describes_it(shop, tenant, configure):
+def test_every_kind_of_run_is_stored_as_temporal_describes_it(shop, gateway_on, configure):
+    tenant = gateway_on("sharded").tenant()
     follow_once(configure(tenant, shop.source(tenant.namespace, page_size=3)))
 
     runs = stored(tenant)
@@ -193,24 +194,21 @@ def test_a_follower_that_is_killed_under_churn_loses_and_doubles_nothing(tempora
         if step is FINISH:
             open_runs.remove(handle)
 
-    def position():
-        return int(
-            sqlite_tenant.query("{ events { freshness { shards { position } } } }")["events"]["freshness"][
-                "shards"
-            ][0]["position"]
-            or 0
-        )
+    def churn_until_more_is_stored():
+        """Churns while the process starts, and again from its first write."""
+        before = stored(sqlite_tenant)
+        for _ in range(20):
+            churn()
+        wait_until(lambda: time.sleep(0.1) or stored(sqlite_tenant) != before, seconds=60)
+        for _ in range(8):
+            churn()
 
-    for _ in range(15):
-        churn()
-    for _ in range(3):
+    for _ in range(2):
         with started(environment, "follow") as process:
-            before = position()
-            wait_until(lambda before=before: churn() or time.sleep(0.2) or position() > before + 5)
+            churn_until_more_is_stored()
             process.kill()
     with started(environment, "follow") as process:
-        for _ in range(10):
-            churn()
+        churn_until_more_is_stored()
         assert_comes_to_agree(sqlite_tenant, temporal)
         process.terminate()
         assert process.wait() == 0

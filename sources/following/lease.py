@@ -24,9 +24,10 @@ class Lease:
     def is_held(self) -> bool:
         return time.monotonic() < self._safe_until
 
-    def require(self) -> None:
+    async def require(self) -> None:
+        """After a stall, it is still ours unless another process has taken it."""
         if not self.is_held:
-            raise LeaseLost
+            await self.save()
 
     async def try_to_take(self) -> SourceState:
         def take(state: SourceState) -> None:

@@ -1,7 +1,7 @@
 """A follower's whole view of the store: one namespace, to read back and to write."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import cast
 
 import msgspec
@@ -23,7 +23,7 @@ _RECORDS_AT_ONCE = 1_000
 
 
 class Mirror:
-    def __init__(self, store: Store, scope: Scope, require_lease: Callable[[], None]) -> None:
+    def __init__(self, store: Store, scope: Scope, require_lease: Callable[[], Awaitable[None]]) -> None:
         self._store = store
         self._scope = scope
         self._require_lease = require_lease
@@ -48,13 +48,15 @@ class Mirror:
         self, types: Mapping[str, AttributeType], declared_as: Mapping[str, str] | None = None
     ) -> None:
         """Registers the keys that have no type yet. A type that an administrator has chosen stays."""
+        names = {fit_key(name): name for name in sorted(types.keys() - self._defined)}
         catalogue = self._store.catalogue(self._scope)
-        for name in sorted(types.keys() - self._defined):
-            key, spelling = fit_key(name), (declared_as or {}).get(name)
-            await catalogue.register(key, types[name], replace=False, declared_as=spelling)
-            (report,) = await catalogue.reports([key])
-            if report.definition and report.definition.reprojecting:
-                async for _ in catalogue.reprojection(key):
+        for report in await catalogue.reports(list(names)) if names else ():
+            name = names[report.key]
+            if report.definition is None:
+                spelling = (declared_as or {}).get(name)
+                await catalogue.register(report.key, types[name], replace=False, declared_as=spelling)
+            if report.definition is None or report.definition.reprojecting:
+                async for _ in catalogue.reprojection(report.key):
                     pass
             self._defined.add(name)
 
@@ -72,7 +74,7 @@ class Mirror:
             snapshots = [record for record in batch if isinstance(record, Snapshot)]
             held = iter(await self.held((each.workflow_id, each.execution_id) for each in snapshots))
             news = [_if_news(each, next(held)) if isinstance(each, Snapshot) else each for each in batch]
-            self._require_lease()
+            await self._require_lease()
             await self._store.project(self._scope, list(filter(None, news)))
 
     async def close_vanished(self, runs: Iterable[ExecutionState]) -> None:
