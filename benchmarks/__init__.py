@@ -1,0 +1,1 @@
+"""Measures Runglass side by side with the alternatives. Run `scripts/benchmark --help`."""
