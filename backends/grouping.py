@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from ..core.aggregates.buckets import ERA, ORIGIN, Calendar, Piece
 from ..core.aggregates.check import CheckedAggregate, CheckedMeasure
-from ..core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, state_bytes
+from ..core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, share_of, state_bytes
 from ..core.aggregates.tree import Measure, MeasureOp
 from ..core.query import EVERYTHING, Field, Key
 from ..core.values import AttributeType
@@ -20,6 +20,8 @@ from .tables import executions
 from .transaction import Row, Transaction
 
 _FLAT_CASE = 8
+# A count times this fits 64 bits, and a double can tell such shares apart. 99.999 per cent is within it.
+_FINEST_SHARE = 100_000
 # Adding one of these and taking it away again rounds a smaller double to a multiple of 2^20, or of 2^-10.
 _COARSE_GRID, _FINE_GRID = 1.5 * 2.0**72, 1.5 * 2.0**42
 _HUGE, _HUGE_SCALE = 2.0**71, 2**64
@@ -56,9 +58,11 @@ class Grouping:
         await self._plain_measures()
         percentiles: defaultdict[Measure, list[int]] = defaultdict(list)
         for index, checked in enumerate(self._query.measures):
+            if self._is_plain(checked):
+                continue
             if checked.measure.op is MeasureOp.PERCENTILE:  # those of one input share a sort
                 percentiles[replace(checked.measure, percentile=None)].append(index)
-            elif not self._is_plain(checked):
+            else:
                 await self._distinct_values(index, checked.measure)
         for measure, indexes in percentiles.items():
             await self._rank_windows(measure, indexes)
@@ -68,7 +72,9 @@ class Grouping:
         """Whether the measure is an aggregate function of the statement that finds the groups."""
         if checked.measure.op is MeasureOp.COUNT_DISTINCT:
             return self._stores == 1 and checked.input_type is not AttributeType.KEYWORD_LIST
-        return checked.measure.op is not MeasureOp.PERCENTILE
+        if checked.measure.op is MeasureOp.PERCENTILE:
+            return self._stores == 1 and share_of(checked.measure).denominator <= _FINEST_SHARE
+        return True
 
     def _inputs(self, measures: Sequence[Measure]) -> tuple[sa.Subquery, list[Expression], list[Expression]]:
         """A subquery, and its columns: each row's keys, and its input to each measure or else null."""
@@ -114,8 +120,12 @@ class Grouping:
     async def _plain_measures(self) -> None:
         plain = {index: each for index, each in enumerate(self._query.measures) if self._is_plain(each)}
         source, keys, inputs = self._inputs([checked.measure for checked in plain.values()])
+        ranked = {at for at, each in enumerate(plain.values()) if each.measure.op is MeasureOp.PERCENTILE}
+        ranks: dict[int, tuple[Expression, Expression]] = {}
+        if ranked and not self._transaction.dialect.has_percentiles:
+            source, keys, inputs, ranks = _with_ranks(keys, inputs, ranked)
         functions = [
-            self._functions(checked, value) for checked, value in zip(plain.values(), inputs, strict=True)
+            self._functions(each, inputs[at], ranks.get(at)) for at, each in enumerate(plain.values())
         ]
         selected = [function for weighted in functions for function, _ in weighted]
         statement = sa.select(*keys, sa.func.count(), *selected).select_from(source).group_by(*keys)
@@ -132,9 +142,17 @@ class Grouping:
                     checked.measure.op, [(next(results), weight) for _, weight in weighted]
                 )
 
-    def _functions(self, checked: CheckedMeasure, value: Expression) -> list[tuple[Expression, int]]:
+    def _functions(
+        self, checked: CheckedMeasure, value: Expression, rank: tuple[Expression, Expression] | None
+    ) -> list[tuple[Expression, int]]:
         """Aggregate functions, each with its weight in a sum."""
         match checked.measure.op:
+            case MeasureOp.PERCENTILE if rank:
+                (place, total), share = rank, share_of(checked.measure)
+                is_reached = place * number(share.denominator) >= total * number(share.numerator)
+                return [(sa.func.min(sa.case((is_reached, value))), 1)]
+            case MeasureOp.PERCENTILE:
+                return [(self._transaction.dialect.percentile(value, share_of(checked.measure)), 1)]
             case MeasureOp.MIN:
                 return [(sa.func.min(value), 1)]
             case MeasureOp.MAX:
@@ -154,7 +172,7 @@ class Grouping:
 
         def take(rows: Sequence[Row]) -> None:
             for row in rows:
-                parts = self._groups[self._keys(row)].parts
+                parts = self._parts_of(row)
                 parts[index] = parts[index] or Distinct()
                 self._state_bytes += parts[index].add(row[-1])
             if self._stores > 1 and self._state_bytes * self._stores > self._meter.budget.max_state_bytes:
@@ -192,7 +210,7 @@ class Grouping:
         statement = sa.select(ranked, *near).where(sa.or_(*near))
         most_rows = self._meter.budget.max_state_bytes // state_bytes([0])
         for row in sorted(await self._fetch(statement, most_rows), key=lambda row: row.through):
-            parts = self._groups[self._keys(row)].parts
+            parts = self._parts_of(row)
             for index, is_near in zip(indexes, row[-len(indexes) :], strict=True):
                 if is_near:
                     parts[index] = parts[index] or RankWindow(int(row.total), int(row.through) - row.occurs)
@@ -217,11 +235,35 @@ class Grouping:
     def _check_state(self) -> None:
         self._meter.require("max_state_bytes", self._state_bytes * self._stores)
 
+    def _parts_of(self, row: Row) -> list[Any]:
+        # Where a read has no one snapshot, a later statement can meet a group that the first did not.
+        group = self._groups.get(self._keys(row))
+        return [None] * len(self._query.measures) if group is None else group.parts
+
     def _keys(self, row: Row) -> Keys:
         return tuple(
             checked.calendar.start_of(key) if checked.calendar and key is not None else key
             for checked, key in zip(self._query.dimensions, row, strict=False)
         )
+
+
+def _with_ranks(
+    keys: list[Expression], inputs: list[Expression], ranked: Collection[int]
+) -> tuple[sa.Subquery, list[Expression], list[Expression], dict[int, tuple[Expression, Expression]]]:
+    """The same columns, and for each ranked input its place among its group's values, and their number."""
+    windows: list[Expression] = []
+    for at in ranked:
+        peers = [*keys, inputs[at].is_(None)]
+        windows.append(
+            sa.func.row_number().over(partition_by=peers, order_by=inputs[at]).label(f"place_{at}")
+        )
+        windows.append(sa.func.count().over(partition_by=peers).label(f"total_{at}"))
+    rows = sa.select(*keys, *inputs, *windows).subquery()
+    columns: list[Expression] = list(rows.columns)
+    ranks: dict[int, tuple[Expression, Expression]] = {
+        at: (rows.c[f"place_{at}"], rows.c[f"total_{at}"]) for at in ranked
+    }
+    return rows, columns[: len(keys)], columns[len(keys) : len(keys) + len(inputs)], ranks
 
 
 def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:

@@ -1,6 +1,8 @@
 """Limits on the work of one request, and the measure of what it took."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 
 from .errors import DeadlineExceeded, ResourceExhausted
 
@@ -67,9 +69,16 @@ class Meter:
 
     def report(self) -> dict[str, object]:
         """Counts are decimal strings, as all 64-bit integers are."""
-        counts = ("rows_scanned", "groups", "vm_steps", "unobserved_attempts")
         return {
-            **{name: str(getattr(self, name)) for name in counts},
-            "limits": {name: str(limit) for name, limit in asdict(self.budget).items()},
+            "rows_scanned": str(self.rows_scanned),
+            "groups": str(self.groups),
+            "vm_steps": str(self.vm_steps),
+            "unobserved_attempts": str(self.unobserved_attempts),
+            "limits": _limits_of(self.budget),
             "bound_hit": self.bound_hit,
         }
+
+
+@lru_cache(maxsize=64)
+def _limits_of(budget: Budget) -> Mapping[str, str]:
+    return {name: str(limit) for name, limit in asdict(budget).items()}

@@ -14,6 +14,7 @@ from uvicorn.supervisors import Multiprocess
 from ..core.errors import Misconfigured
 from . import rpc
 from .app import create_app
+from .graphql_route import MAX_BODY_BYTES
 from .operations.logs import log_config, without_warnings
 from .operations.metrics import SHARED_FOLDER_VARIABLE
 from .services import start_services
@@ -60,6 +61,8 @@ def run(
         log_level="warning",
         access_log=False,
         server_header=False,
+        ws_max_size=MAX_BODY_BYTES,
+        ws_per_message_deflate=False,  # messages are small, and each subscriber would pay for its own
         timeout_lame_duck=settings.operations.drain_seconds,
         timeout_graceful_shutdown=settings.operations.shutdown_seconds,
     )

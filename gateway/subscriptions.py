@@ -50,7 +50,7 @@ class Subscription:
                     with self.allow() as allowance:
                         context = Context(self.services.store, self.grant, allowance, change.execution)
                         answer = await self.operation.run(context, change)
-                    await send({name: part for name, part in answer.items() if name != "extensions"})
+                    await send(answer)
         except TimeoutError:
             return Unauthenticated(TOKEN_EXPIRED)
         except Exception as error:

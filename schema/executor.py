@@ -36,7 +36,11 @@ class _Propagated(Exception):
 
 
 class Executor:
-    def __init__(self, context: Context, variables: VariableValues) -> None:
+    def __init__(
+        self, context: Context, variables: VariableValues, arguments: dict[Resolver, dict[str, Any]]
+    ) -> None:
+        """`arguments` keeps each resolver's, for a subscription runs its plan once for every message."""
+        self._arguments = arguments
         self._context = context
         self._variables = variables
         self._has_failed = False
@@ -68,7 +72,9 @@ class Executor:
 
     async def _resolved(self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]) -> list[Any]:
         try:
-            arguments = resolver.arguments(self._variables)
+            if resolver not in self._arguments:
+                self._arguments[resolver] = resolver.arguments(self._variables)
+            arguments = self._arguments[resolver].copy()
         except GraphQLError as error:
             return [self._failed(error)] * len(sources)
         if resolver.info_name:

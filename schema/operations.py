@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import graphql
@@ -26,6 +26,7 @@ class Operation:
     document: Document
     variables: Json  # as given
     coerced: VariableValues
+    _arguments: dict[Resolver, Json] = field(default_factory=dict[Resolver, Json])
 
     @property
     def kind(self) -> OperationType:
@@ -40,9 +41,9 @@ class Operation:
         permission = Permission.ADMIN if self.kind is OperationType.MUTATION else Permission.READ
         named: list[str | None] = []
         for node in self.document.root_fields:
-            if field := self.document.root.fields.get(node.name.value):
+            if root_field := self.document.root.fields.get(node.name.value):
                 grant.require(permission)
-                if "namespace" in field.args:
+                if "namespace" in root_field.args:
                     named += _namespaces_in(node, self.variables)
         # Those spelled out come first, so that a refusal is never hidden behind a missing name.
         named.sort(key=lambda name: name is None)
@@ -50,9 +51,9 @@ class Operation:
 
     def arguments(self) -> tuple[str, dict[str, Any]]:
         """The Python name and arguments of a subscription's one root field."""
-        (field,) = self._plan().fields
+        (root,) = self._plan().fields
         try:
-            return field.name, field.get.arguments(self.coerced) if isinstance(field.get, Resolver) else {}
+            return root.name, root.get.arguments(self.coerced) if isinstance(root.get, Resolver) else {}
         except GraphQLError as error:
             raise InvalidOperation([error]) from None
 
@@ -60,8 +61,8 @@ class Operation:
         """The answer's data is for msgspec to encode, and need not be made of dictionaries."""
         if self.document.introspects:
             return await self.run_unplanned(context)
-        executor = Executor(context, self.coerced)
-        return _answer(await executor.run(self._plan(), root_value), executor.errors, context)
+        executor = Executor(context, self.coerced, self._arguments)
+        return self._answer(await executor.run(self._plan(), root_value), executor.errors, context)
 
     async def run_unplanned(self, context: Context) -> Json:
         """With graphql-core's own executor, which knows introspection and is the plan's yardstick."""
@@ -75,7 +76,15 @@ class Operation:
             executor_class=StrawberryGraphQLCoreExecutionContext,
         )
         result = await pending if inspect.isawaitable(pending) else pending
-        return _answer(result.data, result.errors or (), context)
+        return self._answer(result.data, result.errors or (), context)
+
+    def _answer(self, data: object, errors: Sequence[GraphQLError], context: Context) -> Json:
+        answer: Json = {"data": data}
+        if errors:
+            answer["errors"] = [formatted(error, while_running=True) for error in errors[:MOST_ERRORS]]
+        if self.kind is not OperationType.SUBSCRIPTION:
+            answer["extensions"] = {"cost": context.allowance.meter.report()}
+        return answer
 
     def _plan(self) -> Selection:
         try:
@@ -93,14 +102,6 @@ def prepare(query: str, operation_name: str | None, variables: Json | None) -> O
         raise InvalidOperation(coerced)
     document.check_cost(values, sizes)
     return Operation(document, values, coerced)
-
-
-def _answer(data: object, errors: Sequence[GraphQLError], context: Context) -> Json:
-    answer: Json = {"data": data}
-    if errors:
-        answer["errors"] = [formatted(error, while_running=True) for error in errors[:MOST_ERRORS]]
-    answer["extensions"] = {"cost": context.allowance.meter.report()}
-    return answer
 
 
 def _namespaces_in(node: FieldNode, variables: Json) -> list[str | None]:

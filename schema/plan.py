@@ -33,7 +33,7 @@ from . import bounds
 from .arguments import definition_of, members_converter
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Resolver:
     function: Callable[..., Any]
     is_async: bool

@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from fractions import Fraction
 from typing import Any, ClassVar, Protocol
 
 import sqlalchemy as sa
@@ -29,6 +30,8 @@ class Dialect(ABC):
     has_row_locks: ClassVar[bool] = True
     # Whether an empty database is set up on first use, with no `runglass migrate`.
     creates_itself: ClassVar[bool] = False
+    # Whether `percentile` works. If not, ranks come from window functions.
+    has_percentiles: ClassVar[bool] = False
     # Whether the driver gives text as `str` and booleans as `bool` with no help.
     reads_exact_types: ClassVar[bool] = False
 
@@ -84,6 +87,10 @@ class Dialect(ABC):
     def integer_terms(self, value: sa.ColumnElement[Any]) -> list[tuple[sa.ColumnElement[Any], int]]:
         """Terms whose sums cannot overflow, each with the weight that it has in the value."""
         return [(value, 1)]
+
+    def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
+        """An aggregate function that gives the value of nearest rank."""
+        raise NotImplementedError
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         """Nulls come first ascending and last descending."""

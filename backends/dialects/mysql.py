@@ -17,7 +17,6 @@ _SESSION_SETTINGS = (
     "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
     f"max_sort_length = {2 * MAX_VALUE_BYTES}",  # else a sort compares only the start of each value
     "sort_buffer_size = 4194304",  # room for the longest sort keys
-    "max_error_count = 0",  # else aiomysql prints each warning, values and all
 )
 _SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 
@@ -29,6 +28,9 @@ class _Connection(aiomysql.Connection):
         if driver._ssl_context and not driver.server_capabilities & CLIENT.SSL:
             raise ssl.SSLError("the URL requires TLS, and the server does not offer it")
         await super()._request_authentication()
+
+    async def show_warnings(self) -> None:
+        """aiomysql would fetch each warning and print it, values and all."""
 
 
 async def _connect(**arguments: Any) -> _Connection:

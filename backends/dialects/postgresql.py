@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ _LIBPQ_ONLY = ("channel_binding", "connect_timeout")
 
 
 class PostgreSQL(Dialect):
+    has_percentiles = True
     reads_exact_types = True
 
     def create_engine(self) -> AsyncEngine:
@@ -65,6 +67,10 @@ class PostgreSQL(Dialect):
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.strpos(text, part) > 0
+
+    def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
+        # It rounds up the product of two doubles, and 0.07 times 100 is a little over 7. So aim a hair low.
+        return sa.func.percentile_disc(sa.literal(float(share) * (1 - 1e-15), sa.Double)).within_group(value)
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         if not nullable:  # saying where nulls go would stop it from using an index

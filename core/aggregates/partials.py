@@ -98,11 +98,16 @@ class WindowTooNarrow(Exception):
     """The value of the rank wanted may be one that a store did not send."""
 
 
+def share_of(measure: Measure) -> Fraction:
+    """A percentile as it was written: 99.9 is 999/1000, which no double is."""
+    return Fraction(repr(measure.percentile)) / 100
+
+
 def nearest_rank(windows: Sequence[RankWindow], measure: Measure) -> int | float | None:
     total = sum(window.total for window in windows)
     if not total:
         return None
-    rank = max(1, math.ceil(Fraction(repr(measure.percentile)) * total / 100))
+    rank = max(1, math.ceil(share_of(measure) * total))
     seen = sum(window.below for window in windows)
     for value, count in sorted(pair for window in windows for pair in window.values):
         if seen < rank <= seen + count and all(_vouches_for(window, value) for window in windows):

@@ -12,7 +12,7 @@ from ..paging import Page, Paging, Position, Step, in_order
 from ..query import ORDERINGS, Compare, Filter, Instant, Operator, Subject, conjuncts, stored
 from ..values import STORED_CLASS, AttributeType, Value
 from .check import CheckedAggregate, CheckedMeasure
-from .partials import Distinct, Keys, PartialGroup, count_distinct, nearest_rank
+from .partials import Distinct, Keys, PartialGroup, RankWindow, count_distinct, nearest_rank
 from .tree import Group, GroupOrder, Having, MeasureOp
 
 
@@ -69,8 +69,10 @@ def _finish(checked: CheckedMeasure, index: int, partials: Sequence[PartialGroup
             value = min(parts, default=None)
         case MeasureOp.MAX:
             value = max(parts, default=None)
-        case MeasureOp.PERCENTILE:
+        case MeasureOp.PERCENTILE if parts and isinstance(parts[0], RankWindow):
             value = nearest_rank(parts, checked.measure)
+        case MeasureOp.PERCENTILE:  # the only store worked it out
+            value = next(iter(parts), None)
         case MeasureOp.SUM:
             value = _in_range(sum(part.sum for part in parts), checked, index) if parts else None
         case MeasureOp.AVG:
