@@ -28,7 +28,7 @@ class BudgetOverrides(_Strict, frozen=True):
 
     def over(self, budget: Budget) -> Budget:
         given = {name: limit for name, limit in msgspec.structs.asdict(self).items() if limit is not None}
-        return replace(budget, **given)
+        return replace(budget, **given) if given else budget
 
 
 class TenantPolicy(_Strict, frozen=True):
