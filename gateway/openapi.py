@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, compile_path
 
-from ..sources.ingest import Problem, Report
+from ..sources.ingest import Report
 from . import durable, hopskip, noetl
 from .hopskip.responses import RefusalReason
 from .http import json_response
@@ -31,14 +31,19 @@ _SHARED = (
     "A request with Durable Workflow's version header, X-Namespace or any of its own parameters is "
     "Durable Workflow's, and needs that version header. Any other is Hopskip's."
 )
-_IngestProblem: Any = msgspec.defstruct("IngestProblem", Problem.__annotations__.items())
+
+
+class IngestProblem(msgspec.Struct):
+    line: int
+    code: str
+    message: str
 
 
 @dataclass(kw_only=True)
 class IngestAccount(Report):
     """What became of each line."""
 
-    problems: list[_IngestProblem]
+    problems: list[IngestProblem]
 
 
 class IngestRefusal(msgspec.Struct):

@@ -307,6 +307,7 @@ def test_a_request_with_no_sign_of_a_durable_workflow_client_is_left_to_hopskip(
     for response in (
         call(parcels, headers=plain, page_size=5),
         call(parcels, headers={VERSION: None}),
+        call(parcels, method="POST", headers=plain),
         call(parcels, "/api/workflows/parcel-1", headers=plain),
     ):
         assert (response.status_code, response.json()["reason"]) == (400, "missing_control_plane_version")

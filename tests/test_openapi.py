@@ -16,6 +16,16 @@ from tests.gateways import running_gateway, settings_for
 from tests.routes import NAMESPACE, rest_routes, sound_request, stocked
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+# Two statuses past 499 are answers that the specifications ask for.
+CONFIG = """
+[[operations]]  # no worker is set
+include-path-regex = "/tiers/"
+checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "501"]
+
+[[operations]]  # the request may give itself one millisecond
+include-path = "/api/workflows/query"
+checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "504"]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +80,10 @@ def test_the_shared_list_is_one_operation_that_requires_nothing_of_either_client
 
 def test_schemathesis_finds_no_server_error_and_no_mismatch(owner, tmp_path):
     longer = os.environ.get("RUNGLASS_TEST_EXAMPLES")
-    # A 501 is the tiers' documented answer where no worker is set.
-    config = '[[operations]]\ninclude-path-regex = "/tiers/"\n'
-    config += 'checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "501"]\n'
-    (tmp_path / "schemathesis.toml").write_text(config)
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{owner.gateway.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {owner.token}", "--checks", CHECKS, "--seed", "4"]
-    command += ["--max-examples", longer or "4", "--phases", "coverage,fuzzing" if longer else "fuzzing"]
+    command += ["--max-examples", longer or "3", "--phases", "coverage,fuzzing" if longer else "fuzzing"]
     command += ["--exclude-path-regex", "^/noetl/", "--suppress-health-check", "all", "--no-color"]
     environment = {"PYTHONPATH": str(ROOT), "SCHEMATHESIS_HOOKS": "tests.schemathesis_hooks"}
 

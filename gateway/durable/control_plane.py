@@ -14,7 +14,8 @@ VERSION_HEADER = "X-Durable-Workflow-Control-Plane-Version"
 INTERNAL_ERROR = "control_plane_internal_error"
 
 _OWN_PARAMETERS = ("query", "workflow_type", "status", "page_size", "next_page_token")
-_SHARED_WITH_HOPSKIP = re.compile(r"(?:|/query|/[^/]+/.+/(?:state|provenance))/?")
+_HOPSKIP_GETS = re.compile(r"(?:|/[^/]+/.+/(?:state|provenance))/?")
+_HOPSKIP_POSTS = re.compile(r"/query/?")
 # For each operation: the fields that its block always has, and those that it has on success.
 _PROMISED_FIELDS = {
     "describe": (("workflow_id",), ()),
@@ -56,11 +57,12 @@ def target_of(request: HTTPConnection) -> Target:
 
 def is_ours(request: HTTPConnection) -> bool:
     """Hopskip has routes here too. They get what carries no sign of a Durable Workflow client."""
+    shared = _HOPSKIP_POSTS if request.scope["method"] == "POST" else _HOPSKIP_GETS
     return (
         VERSION_HEADER in request.headers
         or "x-namespace" in request.headers
         or any(name in request.query_params for name in _OWN_PARAMETERS)
-        or not _SHARED_WITH_HOPSKIP.fullmatch(_rest_of_path(request))
+        or not shared.fullmatch(_rest_of_path(request))
     )
 
 

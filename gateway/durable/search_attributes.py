@@ -7,14 +7,18 @@ import msgspec
 from ...core.attributes import Definition, key_fault
 from ...core.errors import quoted
 from ...core.language import STRICT_FIELDS
-from ...core.values import AttributeType
 from ..http import read_body
 from .admission import Call, Refusal, invalid
-from .shapes import CreatedSearchAttribute, DeletedSearchAttribute, NewSearchAttribute, SearchAttributes
+from .shapes import (
+    ATTRIBUTE_NAME,
+    ATTRIBUTE_TYPES,
+    CreatedSearchAttribute,
+    DeletedSearchAttribute,
+    NewSearchAttribute,
+    SearchAttributes,
+)
 
 _MAX_BODY_BYTES = 64 * 1024
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,127}")
-_TYPES = {type.value: type for type in AttributeType} | {"string": AttributeType.TEXT}
 _SYSTEM = {name: field.type.value for name, field in STRICT_FIELDS.items()}
 _RESERVED_IN_ANY_CASE = {"wf_id", *(re.sub(r"\B(?=[A-Z])", "_", name).lower() for name in _SYSTEM)}
 
@@ -31,7 +35,7 @@ async def create_attribute(call: Call) -> CreatedSearchAttribute:
     new = _parse(await read_body(call.request, _MAX_BODY_BYTES))
     if new.name in _SYSTEM or new.name.lower() in _RESERVED_IN_ANY_CASE:
         raise Refusal(409, "name_reserved", f"The name {new.name} belongs to a system attribute.")
-    type = _TYPES[new.type]
+    type = ATTRIBUTE_TYPES[new.type]
     alias = None if new.type == type else new.type
     if not await call.catalogue.register(new.name, type, replace=False, declared_as=alias):
         (held,) = await call.catalogue.reports([new.name])
@@ -65,10 +69,10 @@ def _parse(body: bytes) -> NewSearchAttribute:
         text.strip() if isinstance(text, str) else "" for text in map(members.get, ("name", "type"))
     )
     problems: dict[str, str] = {}
-    if not _NAME.fullmatch(name):
+    if not re.fullmatch(ATTRIBUTE_NAME, name):
         problems["name"] = "name must be a letter, and then at most 127 letters, digits or underscores."
-    if type not in _TYPES:
-        problems["type"] = f"type must be one of {', '.join(_TYPES)}."
+    if type not in ATTRIBUTE_TYPES:
+        problems["type"] = f"type must be one of {', '.join(ATTRIBUTE_TYPES)}."
     if problems:
         raise invalid(**problems)
     return NewSearchAttribute(name, type)

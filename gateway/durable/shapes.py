@@ -1,12 +1,16 @@
 """The bodies of Durable Workflow's routes. A field that is `UNSET` is left out."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from ...core.values import AttributeType
 
 # Upstream sends an empty map as `[]`, and its clients expect that.
 NoEntries = tuple[()]
 Problems = dict[str, list[str]]
+ATTRIBUTE_NAME = "^[A-Za-z][A-Za-z0-9_]{0,127}$"
+ATTRIBUTE_TYPES = {type.value: type for type in AttributeType} | {"string": AttributeType.TEXT}
 # No codec has this name, so a client that tries to decode a payload fails, and shows it.
 WITHHELD_CODEC = "withheld: Runglass stores no inputs or results"
 
@@ -173,8 +177,8 @@ class SearchAttributes(Struct):
 
 
 class NewSearchAttribute(Struct):
-    name: str
-    type: str
+    name: Annotated[str, Meta(pattern=ATTRIBUTE_NAME)]
+    type: Annotated[str, Meta(extra_json_schema={"enum": list(ATTRIBUTE_TYPES)})]
 
 
 class CreatedSearchAttribute(NewSearchAttribute):

@@ -21,6 +21,8 @@ Milliseconds = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern="^[0-9]{
 Index = Annotated[int, Meta(ge=0, le=15)]
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)]
 Cursor = Annotated[str, Meta(max_length=32 * 1024)]
+# A list's cursor holds one name at most, and must fit in a URL.
+UrlCursor = Annotated[str, Meta(max_length=9_000, pattern="^[A-Za-z0-9._~=-]*$")]
 Comparison = Literal["=", "!=", "<", "<=", ">", ">="]
 Predicate = Literal[
     Comparison,
@@ -132,7 +134,7 @@ class NamespaceRequest(_Strict, frozen=True):
 
 
 class KeyRequest(NamespaceRequest, frozen=True):
-    key: str
+    key: Annotated[str, Meta(min_length=1)]
 
 
 class RegisterRequest(KeyRequest, frozen=True):
@@ -148,7 +150,7 @@ class PreviewRequest(KeyRequest, frozen=True):
 class ListingOptions(_Strict, frozen=True):
     namespace: Annotated[str | None, Meta(description="Only this namespace.")] = None
     limit: Annotated[Limit, Meta(description="The most workflows to return.")] = MAX_PAGE_SIZE
-    cursor: Annotated[Cursor | None, Meta(description="The last page's next_cursor.")] = None
+    cursor: Annotated[UrlCursor | None, Meta(description="The last page's next_cursor.")] = None
 
 
 class StateOptions(_Strict, frozen=True):
@@ -158,7 +160,7 @@ class StateOptions(_Strict, frozen=True):
 class ProvenanceOptions(StateOptions, frozen=True):
     key: Annotated[str | None, Meta(description="Only the writes to this attribute.")] = None
     limit: Annotated[Limit, Meta(description="The most events to return the writes of.")] = DEFAULT_LIMIT
-    cursor: Annotated[Cursor | None, Meta(description="The last page's next_cursor.")] = None
+    cursor: Annotated[UrlCursor | None, Meta(description="The last page's next_cursor.")] = None
 
 
 def decode(json: bytes | msgspec.Raw, shape: type[Body]) -> Body:
