@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -67,7 +67,7 @@ class Backend:
             return await self._read_under_one_registry(name, work, allowance, epoch)
         if glance and (seen := self._last_seen.get(name)):
             try:
-                return await self.query(lambda each: work(each, replace(seen)), allowance, Mode.GLANCE)
+                return await self.query(lambda each: work(each, copy(seen)), allowance, Mode.GLANCE)
             except DatabaseUnavailable:
                 raise
             except (NeedsSnapshot, InvalidQuery, Unavailable):

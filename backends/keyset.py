@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import sqlalchemy as sa
 
 from ..core.errors import InvalidCursor
@@ -55,8 +56,7 @@ class _Prepared(NamedTuple):
     steps: Sequence[Step]
 
 
-@dataclass(frozen=True, slots=True)
-class Listing(Generic[Node]):
+class Listing(msgspec.Struct, Generic[Node], frozen=True):
     """A checked query. `lay_out` is called only for a `shape` that the database has not been asked before."""
 
     namespace: Namespace

@@ -1,9 +1,9 @@
 """Opens a namespace inside a transaction: what this store owns of it, and the registry in force."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from ..core.attributes import Definition, Registry
@@ -37,8 +37,7 @@ class State(StrEnum):
 SERVED = (State.CLAIMED, State.ACTIVE, State.LEAVING)
 
 
-@dataclass(slots=True)
-class Namespace:
+class Namespace(msgspec.Struct):
     """One store's share of a namespace."""
 
     name: str
@@ -48,7 +47,7 @@ class Namespace:
     first_hash: int = 0
     last_hash: int = 0
     layout: tuple[str, ...] = ()  # the backends' names, for messages
-    registry: Registry = field(default_factory=Registry)
+    registry: Registry = msgspec.field(default_factory=Registry)
     registry_changes: int = 0
     last_position: int = 0
     last_minted_id: int = 0

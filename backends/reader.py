@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from enum import Enum
 from typing import TypeVar
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from ..core import instants
 from ..core.aggregates.check import CheckedAggregate, check_aggregate

@@ -1,12 +1,11 @@
 """How whole and how recent an answer is."""
 
-from dataclasses import dataclass
+import msgspec
 
 from .errors import Unavailable
 
 
-@dataclass(frozen=True, slots=True)
-class ShardState:
+class ShardState(msgspec.Struct, frozen=True):
     """One shard's part in an answer. A missing shard has a problem, and no epoch or position."""
 
     namespace: str
@@ -19,8 +18,7 @@ class ShardState:
     problem: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Freshness:
+class Freshness(msgspec.Struct, frozen=True):
     shards: tuple[ShardState, ...] = ()
 
     @property

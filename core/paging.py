@@ -3,11 +3,11 @@
 import base64
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from . import instants
 from .errors import InvalidCursor
@@ -35,8 +35,7 @@ def fingerprint(*parts: object) -> bytes:
     return blake2b(repr(parts).encode(), digest_size=16).digest()
 
 
-@dataclass(frozen=True, slots=True)
-class Cursor:
+class Cursor(msgspec.Struct, frozen=True):
     """The seal is a checksum and no secret: a forged cursor only moves its holder within their own query."""
 
     now: int  # what `now` meant on the first page
@@ -96,8 +95,7 @@ def _fits(member: object, step: Step) -> bool:
             return True
 
 
-@dataclass(frozen=True, slots=True)
-class Paging:
+class Paging(msgspec.Struct, frozen=True):
     """Which page is wanted. Every shard is given the same one, so they agree on `now`."""
 
     first: int
@@ -122,8 +120,7 @@ def _nulls_first(member: Any) -> tuple[bool, Any]:
     return member is not None, member
 
 
-@dataclass(frozen=True, slots=True)
-class Page(Generic[Node]):
+class Page(msgspec.Struct, Generic[Node], frozen=True):
     nodes: Sequence[Node]
     has_next_page: bool
     positions: Sequence[Position]
@@ -131,7 +128,7 @@ class Page(Generic[Node]):
     query: bytes
     now: int
     attributes_used: Sequence[str] = ()
-    freshness: Freshness = field(default_factory=Freshness)
+    freshness: Freshness = Freshness()
 
     def cursor(self, index: int) -> str | None:
         """None on a partial page: going on from it would skip the missing shard's rows."""

@@ -1,14 +1,14 @@
 """Where a namespace lives: on one backend, or on several that each own a range of workflow hashes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 _HASHES = 2**32
 _LOWEST = -(2**31)
 
 
-@dataclass(frozen=True, slots=True)
-class Shard:
+class Shard(msgspec.Struct, frozen=True):
     namespace: str
     backend: str
     first_hash: int

@@ -1,6 +1,7 @@
 """`/graphql`, as the GraphQL over HTTP specification has it."""
 
 from codecs import BOM_UTF8
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -28,6 +29,7 @@ _SERVED_AS = {name: name for name in (_GRAPHQL_JSON, _JSON, EVENT_STREAM)} | {
     "application/*": _JSON,
     "*/*": _JSON,
 }
+_AS_THE_OPERATOR_SET = BudgetOverrides()
 
 
 class MethodNotAllowed(BadRequest):
@@ -54,8 +56,10 @@ class Parameters(msgspec.Struct, rename="camel"):
         return operations.prepare(query, self.operation_name, self.variables)
 
     def budget(self) -> BudgetOverrides:
+        if not self.extensions:
+            return _AS_THE_OPERATOR_SET
         try:
-            return msgspec.convert((self.extensions or {}).get("budget", {}), BudgetOverrides, strict=False)
+            return msgspec.convert(self.extensions.get("budget", {}), BudgetOverrides, strict=False)
         except msgspec.ValidationError as error:
             raise InvalidQuery(f"extensions.budget is not valid. {error}.", field="budget") from None
 
@@ -126,6 +130,7 @@ async def _parameters(request: Request) -> Parameters:
         raise BadRequest("The request's JSON nests too deeply.") from None
 
 
+@lru_cache(maxsize=64)
 def _negotiate(accept: str) -> list[str]:
     """The types that we serve, the caller's favourite first; of equals, the first named outright."""
     offers: list[tuple[float, bool, str]] = []
@@ -139,6 +144,7 @@ def _negotiate(accept: str) -> list[str]:
     return [offer[2] for offer in sorted(offers, key=lambda offer: offer[:2], reverse=True)]
 
 
+@lru_cache(maxsize=64)
 def _media_type(header: str) -> tuple[str, dict[str, str]]:
     media_type, *options = (part.strip() for part in header.lower().split(";"))
     return media_type, {

@@ -32,9 +32,8 @@ def error_headers(error: RunglassError) -> dict[str, str]:
 
 
 async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
-    too_large = TooLarge(f"The request body is larger than {most_bytes:,} bytes. Send it in parts.")
-    if int(request.headers.get("content-length", 0)) > most_bytes:
-        raise too_large
+    """For a long body, which may take any time as long as it keeps coming."""
+    _check_size(int(request.headers.get("content-length", 0)), most_bytes)
     received, stream = 0, request.stream()
     while True:
         try:
@@ -44,15 +43,23 @@ async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]
             raise BodyTooSlow(f"No more of the request body came for {BODY_SECONDS} seconds.") from None
         if chunk is None:
             return
-        received += len(chunk)
-        if received > most_bytes:
-            raise too_large
+        _check_size(received := received + len(chunk), most_bytes)
         yield chunk
 
 
 async def read_body(request: Request, most_bytes: int) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)), most_bytes)
+    body = bytearray()
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            return b"".join([chunk async for chunk in body_chunks(request, most_bytes)])
+            async for chunk in request.stream():
+                body += chunk
+                _check_size(len(body), most_bytes)
     except TimeoutError:
         raise BodyTooSlow(f"The request body took more than {BODY_SECONDS} seconds to arrive.") from None
+    return bytes(body)
+
+
+def _check_size(size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise TooLarge(f"The request body is larger than {most_bytes:,} bytes. Send it in parts.")

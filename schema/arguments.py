@@ -1,12 +1,34 @@
-"""Builds resolvers' arguments from GraphQL's coerced values, touching only the members that were given."""
+"""Compiles a field's arguments, so that a request touches only the members that were given.
 
-from collections.abc import Callable, Mapping
+graphql-core and Strawberry each walk all of an input type's members, and `Filter` has 26.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
-from graphql import GraphQLArgument, GraphQLInputField, GraphQLInputObjectType, GraphQLList, GraphQLNonNull
+from graphql import (
+    ArgumentNode,
+    FieldNode,
+    GraphQLField,
+    GraphQLInputObjectType,
+    GraphQLList,
+    ListValueNode,
+    ObjectFieldNode,
+    ObjectValueNode,
+    Undefined,
+    ValueNode,
+    VariableNode,
+    coerce_input_literal,
+    get_nullable_type,
+)
+from graphql.execution.values import VariableValues, get_argument_values
 
-Convert = Callable[[Any], Any]
+Variables = Mapping[str, Any]
+
+
+class _NullWhereRequired(Exception):
+    """The one fault that validation cannot rule out: a variable with a default may still be given null."""
 
 
 def definition_of(member: Any) -> Any:
@@ -14,40 +36,85 @@ def definition_of(member: Any) -> Any:
     return member.extensions["strawberry-definition"]
 
 
-def members_converter(
-    members: Mapping[str, GraphQLArgument | GraphQLInputField],
-) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
-    known = {name: (definition_of(each).python_name, _converter(each.type)) for name, each in members.items()}
+def compile_arguments(field: GraphQLField, node: FieldNode) -> Callable[[VariableValues], dict[str, Any]]:
+    """Gives keyword arguments for the resolver, whose own defaults serve for those left out."""
+    members = _compile_members(field.args, node.arguments or ())
 
-    def convert(given: Mapping[str, Any]) -> dict[str, Any]:
-        converted: dict[str, Any] = {}
-        for name, value in given.items():
-            python_name, convert_value = known[name]
-            converted[python_name] = value if convert_value is None or value is None else convert_value(value)
-        return converted
+    def arguments(variables: VariableValues) -> dict[str, Any]:
+        try:
+            return members(variables.coerced)
+        except _NullWhereRequired:
+            get_argument_values(field, node, variables)  # raises the error in graphql-core's words
+            raise
 
-    return convert
+    return arguments
 
 
-def _converter(type: Any) -> Convert | None:
-    """None for scalars and enums, which coercion has already converted."""
-    if isinstance(type, GraphQLNonNull):
-        return _converter(cast(Any, type).of_type)
-    if isinstance(type, GraphQLList):
-        item = _converter(cast(Any, type).of_type)
-        return item and (lambda values: [None if value is None else item(value) for value in values])
-    if isinstance(type, GraphQLInputObjectType):
-        return lambda given: _object_converter(type)(given)  # looked up late, as `Filter` holds itself
-    return None
+def _compile_members(
+    declared: Mapping[str, Any], given: Sequence[ArgumentNode | ObjectFieldNode]
+) -> Callable[[Variables], dict[str, Any]]:
+    nodes = {node.name.value: node.value for node in given}
+    # In the schema's order, so that a filter means the same to a cursor however it was written.
+    parts = [
+        (definition_of(each).python_name, _compile(nodes[name], each.type))
+        for name, each in declared.items()
+        if name in nodes
+    ]
+    return lambda variables: {
+        name: value for name, part in parts if (value := part(variables)) is not Undefined
+    }
+
+
+def _compile(node: ValueNode, type: Any) -> Callable[[Variables], Any]:
+    nullable: Any = get_nullable_type(type)
+    if isinstance(node, VariableNode):
+
+        def variable(variables: Variables) -> Any:
+            value = variables.get(node.name.value, Undefined)
+            if value is None and nullable is not type:
+                raise _NullWhereRequired
+            return _converted(value, type)
+
+        return variable
+    if isinstance(nullable, GraphQLList) and isinstance(node, ListValueNode | ObjectValueNode):
+        # GraphQL takes a single value for a list of one.
+        items = [
+            _compile(item, _item_type(nullable))
+            for item in (node.values if isinstance(node, ListValueNode) else [node])
+        ]
+        return lambda variables: [item(variables) for item in items]
+    if isinstance(nullable, GraphQLInputObjectType) and isinstance(node, ObjectValueNode):
+        members = _compile_members(nullable.fields, node.fields)
+        return lambda variables: _instance(nullable, members(variables))
+    constant = coerce_input_literal(node, type)
+    return lambda _: constant
+
+
+def _converted(value: Any, type: Any) -> Any:
+    """A coerced value, with instances of the input classes in the place of dictionaries."""
+    if isinstance(value, list):
+        item_type = _item_type(get_nullable_type(type))
+        return [_converted(item, item_type) for item in value]  # pyright: ignore[reportUnknownVariableType]
+    if isinstance(value, dict):
+        nullable: Any = get_nullable_type(type)
+        known = _members_of(nullable)
+        given: dict[str, Any] = value  # pyright: ignore[reportUnknownVariableType]
+        return _instance(
+            nullable, {known[name][0]: _converted(each, known[name][1]) for name, each in given.items()}
+        )
+    return value
+
+
+def _item_type(list_type: Any) -> Any:
+    return list_type.of_type
 
 
 @cache
-def _object_converter(type: GraphQLInputObjectType) -> Convert:
-    cls, convert_members = definition_of(type).origin, members_converter(type.fields)
+def _members_of(type: GraphQLInputObjectType) -> dict[str, tuple[str, Any]]:
+    return {name: (definition_of(each).python_name, each.type) for name, each in type.fields.items()}
 
-    def convert(given: Mapping[str, Any]) -> object:
-        instance = object.__new__(cls)  # the class's own attributes supply the defaults
-        vars(instance).update(convert_members(given))
-        return instance
 
-    return convert
+def _instance(type: GraphQLInputObjectType, members: dict[str, Any]) -> object:
+    instance = object.__new__(definition_of(type).origin)  # the class's own attributes supply the defaults
+    vars(instance).update(members)
+    return instance

@@ -27,10 +27,10 @@ from graphql.execution.collect_fields import (
     collect_fields,
     collect_subfields,
 )
-from graphql.execution.values import VariableValues, get_argument_values
+from graphql.execution.values import VariableValues
 
 from . import bounds
-from .arguments import definition_of, members_converter
+from .arguments import compile_arguments, definition_of
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -115,19 +115,15 @@ class Planner:
 
 
 def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
-    declared, convert = definition_of(field).base_resolver, members_converter(field.args)
+    declared = definition_of(field).base_resolver
     wrapped = declared.wrapped_func
-
-    def arguments(variables: VariableValues) -> dict[str, Any]:
-        return convert(get_argument_values(field, node, variables)) if node.arguments else {}
-
     return Resolver(
         getattr(wrapped, "__func__", wrapped),
         declared.is_async,
         declared.self_parameter is not None,
         declared.parent_parameter and declared.parent_parameter.name,
         declared.info_parameter and declared.info_parameter.name,
-        arguments,
+        compile_arguments(field, node),
     )
 
 

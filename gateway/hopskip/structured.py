@@ -1,9 +1,9 @@
 """Answers a structured query."""
 
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ...backends.reader import Reader
 from ...core.aggregates.partials import ESTIMATOR, RELATIVE_STANDARD_ERROR
