@@ -198,6 +198,11 @@ class Compiler:
                 return self._subquery(related.correlate(self.table))
             case OfExecution(where):
                 inner = self._nested(executions)
+                if self.dialect.knows_rarity:
+                    related = sa.exists().where(
+                        same_execution(inner.table, self.table), inner.condition(where)
+                    )
+                    return self._subquery(related.correlate(self.table))
                 matching = sa.select(inner.table.c.execution_key, inner.table.c.workflow_hash).where(
                     self.namespace.owns(inner.table), inner.condition(where)
                 )

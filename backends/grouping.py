@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,10 +21,11 @@ from .tables import executions
 from .transaction import Row, Transaction
 
 _FLAT_CASE = 8
+_TOO_LARGE = object()
 # A count times this fits 64 bits, and a double can tell such shares apart. 99.999 per cent is within it.
 _FINEST_SHARE = 100_000
-# Adding one of these and taking it away again rounds a smaller double to a multiple of 2^20, or of 2^-10.
-_COARSE_GRID, _FINE_GRID = 1.5 * 2.0**72, 1.5 * 2.0**42
+# Adding one of these and taking it away again rounds a double to a multiple of 2^20, 2^-10 or 2^-40.
+_GRIDS = (1.5 * 2.0**72, 1.5 * 2.0**42, 1.5 * 2.0**12)
 _HUGE, _HUGE_SCALE = 2.0**71, 2**64
 
 
@@ -58,7 +60,7 @@ class Grouping:
         await self._plain_measures()
         percentiles: defaultdict[Measure, list[int]] = defaultdict(list)
         for index, checked in enumerate(self._query.measures):
-            if self._is_plain(checked):
+            if self._is_plain(checked) and not self._forget_if_too_large(index):
                 continue
             if checked.measure.op is MeasureOp.PERCENTILE:  # those of one input share a sort
                 percentiles[replace(checked.measure, percentile=None)].append(index)
@@ -73,7 +75,18 @@ class Grouping:
         if checked.measure.op is MeasureOp.COUNT_DISTINCT:
             return self._stores == 1 and checked.input_type is not AttributeType.KEYWORD_LIST
         if checked.measure.op is MeasureOp.PERCENTILE:
-            return self._stores == 1 and share_of(checked.measure).denominator <= _FINEST_SHARE
+            can_rank = (
+                checked.input_type is not AttributeType.DOUBLE or self._transaction.dialect.ranks_doubles
+            )
+            return self._stores == 1 and can_rank and share_of(checked.measure).denominator <= _FINEST_SHARE
+        return True
+
+    def _forget_if_too_large(self, index: int) -> bool:
+        """If any group was too large for the dialect's own percentile, all are done by rank windows."""
+        if not any(group.parts[index] is _TOO_LARGE for group in self._groups.values()):
+            return False
+        for group in self._groups.values():
+            group.parts[index] = None
         return True
 
     def _inputs(self, measures: Sequence[Measure]) -> tuple[sa.Subquery, list[Expression], list[Expression]]:
@@ -120,13 +133,7 @@ class Grouping:
     async def _plain_measures(self) -> None:
         plain = {index: each for index, each in enumerate(self._query.measures) if self._is_plain(each)}
         source, keys, inputs = self._inputs([checked.measure for checked in plain.values()])
-        ranked = {at for at, each in enumerate(plain.values()) if each.measure.op is MeasureOp.PERCENTILE}
-        ranks: dict[int, tuple[Expression, Expression]] = {}
-        if ranked and not self._transaction.dialect.has_percentiles:
-            source, keys, inputs, ranks = _with_ranks(keys, inputs, ranked)
-        functions = [
-            self._functions(each, inputs[at], ranks.get(at)) for at, each in enumerate(plain.values())
-        ]
+        functions = [self._functions(each, value) for each, value in zip(plain.values(), inputs, strict=True)]
         selected = [function for weighted in functions for function, _ in weighted]
         statement = sa.select(*keys, sa.func.count(), *selected).select_from(source).group_by(*keys)
         rows = await self._fetch(statement, self._meter.budget.max_groups, self._query.where == EVERYTHING)
@@ -142,17 +149,12 @@ class Grouping:
                     checked.measure.op, [(next(results), weight) for _, weight in weighted]
                 )
 
-    def _functions(
-        self, checked: CheckedMeasure, value: Expression, rank: tuple[Expression, Expression] | None
-    ) -> list[tuple[Expression, int]]:
+    def _functions(self, checked: CheckedMeasure, value: Expression) -> list[tuple[Expression, int]]:
         """Aggregate functions, each with its weight in a sum."""
         match checked.measure.op:
-            case MeasureOp.PERCENTILE if rank:
-                (place, total), share = rank, share_of(checked.measure)
-                is_reached = place * number(share.denominator) >= total * number(share.numerator)
-                return [(sa.func.min(sa.case((is_reached, value))), 1)]
             case MeasureOp.PERCENTILE:
-                return [(self._transaction.dialect.percentile(value, share_of(checked.measure)), 1)]
+                percentile = self._transaction.dialect.percentile(value, share_of(checked.measure))
+                return [(percentile, 1), (sa.func.count(value), 0)]
             case MeasureOp.MIN:
                 return [(sa.func.min(value), 1)]
             case MeasureOp.MAX:
@@ -247,25 +249,6 @@ class Grouping:
         )
 
 
-def _with_ranks(
-    keys: list[Expression], inputs: list[Expression], ranked: Collection[int]
-) -> tuple[sa.Subquery, list[Expression], list[Expression], dict[int, tuple[Expression, Expression]]]:
-    """The same columns, and for each ranked input its place among its group's values, and their number."""
-    windows: list[Expression] = []
-    for at in ranked:
-        peers = [*keys, inputs[at].is_(None)]
-        windows.append(
-            sa.func.row_number().over(partition_by=peers, order_by=inputs[at]).label(f"place_{at}")
-        )
-        windows.append(sa.func.count().over(partition_by=peers).label(f"total_{at}"))
-    rows = sa.select(*keys, *inputs, *windows).subquery()
-    columns: list[Expression] = list(rows.columns)
-    ranks: dict[int, tuple[Expression, Expression]] = {
-        at: (rows.c[f"place_{at}"], rows.c[f"total_{at}"]) for at in ranked
-    }
-    return rows, columns[: len(keys)], columns[len(keys) : len(keys) + len(inputs)], ranks
-
-
 def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
     """A search tree of CASEs over the pieces."""
     if len(pieces) > 1:
@@ -282,21 +265,23 @@ def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
 def _double_terms(value: Expression) -> list[tuple[Expression, int]]:
     """Splits doubles so that the order of adding, which differs by database, does not show in the result.
 
-    Multiples of 2^20 add exactly up to 2^73, and those of 2^-10 up to 2^43. What they leave over is too small
-    for its rounding to matter. Huge values are scaled down, since databases treat overflow differently.
+    Each term but the last is a multiple of its grid and spans about 30 bits, so millions of them add exactly.
+    The last is too small for its rounding to matter. Huge values are scaled down, since databases treat
+    overflow differently.
     """
     is_huge = sa.func.abs(value) >= _HUGE
-    coarse = (value + _COARSE_GRID).self_group() - _COARSE_GRID
-    rest = value - coarse
-    fine = (rest + _FINE_GRID).self_group() - _FINE_GRID
+    rounded = [*((value + grid).self_group() - grid for grid in _GRIDS), value]
+    terms = [rounded[0], *(finer - coarser for coarser, finer in pairwise(rounded))]
     return [
-        *((sa.case((~is_huge, term)), 1) for term in (coarse, fine, rest - fine)),
+        *((sa.case((~is_huge, term)), 1) for term in terms),
         (sa.case((is_huge, value * (1 / _HUGE_SCALE))), _HUGE_SCALE),
     ]
 
 
 def _partial(op: MeasureOp, weighted: Sequence[tuple[Any, int]]) -> Any:
     first = weighted[0][0]
+    if op is MeasureOp.PERCENTILE and first is None and weighted[1][0]:
+        return _TOO_LARGE
     if op not in (MeasureOp.SUM, MeasureOp.AVG):
         return first
     return (

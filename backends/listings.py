@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..core.attributes import Definition
 from ..core.check import Checker
 from ..core.errors import InvalidQuery
 from ..core.model import Event, Execution, Status, Workflow
@@ -28,12 +27,12 @@ from ..core.query import (
     conjuncts,
 )
 from ..core.values import STORED_CLASS
-from .compiler import Compiler, Condition, alias, same_execution, whole_milliseconds
+from .compiler import Compiler, Condition, same_execution, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
+from .leads import LEADING_SIDE, choose_lead, in_side, side_test
 from .namespaces import Namespace
-from .slots import column_name, in_pool
-from .statements import parameter, shape_of
-from .tables import attribute_values, events, executions
+from .statements import shape_of
+from .tables import events, executions
 from .transaction import Mode, NeedsSnapshot, Transaction
 
 _MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry
@@ -41,10 +40,6 @@ EXECUTION_COLUMNS = [executions.c["execution_key" if name == "key" else name] fo
 EVENT_COLUMNS = [events.c[name] for name in Event.__struct_fields__[1:]]
 _STATUSES = {status.value: status for status in Status}
 _EQUALITIES = (Operator.IN, Operator.CONTAINS_ANY)
-
-_LEADING_SIDE = alias(attribute_values, "leading")
-# Following this many side-table rows to their executions takes a few milliseconds.
-_RARE = 2_000
 
 
 def build_executions(
@@ -94,21 +89,25 @@ async def list_executions(
     orders = checker.orders(query.order or text_order or NEWEST_FIRST)
     if transaction.mode is Mode.GLANCE and not all(map(_can_seek, conjuncts(where))):
         raise NeedsSnapshot  # a glance that finds nothing is made again, so it is no place for a long search
-    lead = None if nested else await _leading_part(transaction, namespace, conjuncts(where))
+    lead = None if nested else await choose_lead(transaction, namespace, conjuncts(where))
     values: list[Any] = []
     shape, members = shape_of(where, values), _members_for(query.reads)
 
     def lay_out() -> Layout:
         compiler = Compiler(transaction.dialect, namespace, executions)
-        parts = list(conjuncts(shape))
         conditions = [namespace.owns(executions)]
         indexed: sa.FromClause = executions
-        if lead is not None:
-            # The side table's index is in start order too, so a page can be read straight off it.
-            indexed = _LEADING_SIDE
-            compiler.source = indexed.join(executions, same_execution(indexed, executions))
-            conditions.append(_side_test(namespace, parts.pop(lead)))
-        conditions += map(compiler.condition, parts)
+        for index, part in enumerate(conjuncts(shape)):
+            if index == lead and isinstance(part, Compare) and in_side(namespace, part):
+                indexed = LEADING_SIDE
+                compiler.source = indexed.join(executions, same_execution(indexed, executions))
+                conditions.append(side_test(namespace, part))
+            elif nested or (
+                lead not in (None, index) and getattr(part, "subject", None) is not Field.STARTED_AT
+            ):
+                conditions.append(transaction.dialect.unindexed(compiler.condition(part)))
+            else:
+                conditions.append(compiler.condition(part))
         sort = _sort_keys(compiler, checker, indexed, orders)
         if len(names) > 1:  # two namespaces may hold the same ids
             sort.append(SortKey(compiler.value(Field.NAMESPACE), Step(str, orders[-1].descending)))
@@ -118,7 +117,7 @@ async def list_executions(
 
     return Listing(
         namespace,
-        (tuple(names), shape, orders, members, lead),
+        (tuple(names), shape, orders, members, lead, nested),
         values,
         lay_out,
         lambda columns: build_executions(namespace, columns, members),
@@ -154,45 +153,6 @@ def _sort_keys(
             value = whole_milliseconds(value)
         keys.append(SortKey(value, Step(kind, order.descending, nullable)))
     return [*keys, SortKey(indexed.c.execution_key, Step(bytes, descending))]
-
-
-async def _leading_part(
-    transaction: Transaction, namespace: Namespace, parts: Sequence[Filter]
-) -> int | None:
-    """The index of an equality on a side-table attribute to start from: the only equality, or a rare one."""
-    equalities = [
-        index
-        for index, part in enumerate(parts)
-        if isinstance(part, Compare) and part.operator in _EQUALITIES and _is_exact(part)
-    ]
-    for index in equalities:
-        if _side_definition(namespace, parts[index]):
-            if len(equalities) == 1:
-                return index
-            one_too_many = sa.select(_LEADING_SIDE.c.slot).where(_side_test(namespace, parts[index]))
-            if await transaction.scalar(one_too_many.offset(_RARE).limit(1)) is None:
-                return index
-    return None
-
-
-def _side_definition(namespace: Namespace, part: Filter) -> Definition | None:
-    """If the part tests a side-table attribute against one value, that attribute."""
-    if isinstance(part, Compare) and isinstance(part.subject, Key) and len(part.operands) == 1:
-        definition = namespace.registry.definitions.get(part.subject.label)
-        return None if definition is None or in_pool(definition) else definition
-    return None
-
-
-def _side_test(namespace: Namespace, part: Filter) -> Condition:
-    definition, side = _side_definition(namespace, part), _LEADING_SIDE
-    if definition is None or not isinstance(part, Compare):
-        raise TypeError(f"{part!r} cannot lead a listing")
-    value = side.c[column_name(definition)]
-    return (
-        namespace.owns(side)
-        & (side.c.slot == definition.slot)
-        & (value == parameter(part.operands[0], value))
-    )
 
 
 def list_events(

@@ -230,3 +230,19 @@ def test_counts_by_type_and_status_take_one_request(sqlite_tenant):
     found = aggregate(sqlite_tenant, COUNT, groupBy=[*BY_TYPE, {"field": "STATUS"}])
 
     assert found == [("A", "FAILED", 1), ("A", "RUNNING", 2), ("B", "FAILED", 1)]
+
+
+def test_a_group_too_large_to_list_gets_its_percentile_by_ranks(tenant, monkeypatch):
+    for dialect in ("sqlite", "mysql"):
+        monkeypatch.setattr(f"runglass.backends.dialects.{dialect}.MOST_LISTED", 5)
+    tenant.ingest(
+        *(event(f"run-{n}", run_number=n, task_queue="small" if n < 3 else "large") for n in range(13))
+    )
+
+    groups = tenant.query(
+        """{ aggregate(
+            groupBy: {field: TASK_QUEUE}, measures: {op: PERCENTILE, field: RUN_NUMBER, percentile: 50}
+        ) { nodes { values { text } } } }"""
+    )["aggregate"]["nodes"]
+
+    assert [group["values"][0]["text"] for group in groups] == ["7", "1"]

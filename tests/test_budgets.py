@@ -48,7 +48,7 @@ def test_a_bound_admits_exactly_its_limit(loaded, bound):
 def test_too_little_working_state_refuses_the_query(loaded, arguments):
     document = f"{{ aggregate({arguments}) {{ nodes {{ estimated }} }} }}"
 
-    assert_refused(with_budget(loaded, {"max_state_bytes": 64}, document), "max_state_bytes")
+    assert_refused(with_budget(loaded, {"max_state_bytes": 16}, document), "max_state_bytes")
 
 
 def test_the_fields_of_a_request_share_its_budget(loaded):

@@ -10,6 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 CONNECT_SECONDS = 10
+# Without a percentile function, sorting a list of each group's values beats window functions severalfold.
+MOST_LISTED = 100_000
 
 
 class Watcher(Protocol):
@@ -30,8 +32,10 @@ class Dialect(ABC):
     has_row_locks: ClassVar[bool] = True
     # Whether an empty database is set up on first use, with no `runglass migrate`.
     creates_itself: ClassVar[bool] = False
-    # Whether `percentile` works. If not, ranks come from window functions.
-    has_percentiles: ClassVar[bool] = False
+    # Whether its planner has statistics, and can start from either side of an EXISTS.
+    knows_rarity: ClassVar[bool] = True
+    # Whether `percentile` takes doubles as well as integers.
+    ranks_doubles: ClassVar[bool] = False
     # Whether the driver gives text as `str` and booleans as `bool` with no help.
     reads_exact_types: ClassVar[bool] = False
 
@@ -78,6 +82,10 @@ class Dialect(ABC):
         assignments = ", ".join(f"{name} = excluded.{name}" for name in updated)
         return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
 
+    def unindexed(self, condition: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        """Keeps a planner that cannot tell a good index from a bad one off this condition's."""
+        return condition
+
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.instr(text, part) > 0
 
@@ -88,9 +96,9 @@ class Dialect(ABC):
         """Terms whose sums cannot overflow, each with the weight that it has in the value."""
         return [(value, 1)]
 
+    @abstractmethod
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
-        """An aggregate function that gives the value of nearest rank."""
-        raise NotImplementedError
+        """An aggregate that gives the value of nearest rank. It may give null past `MOST_LISTED` values."""
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         """Nulls come first ascending and last descending."""

@@ -3,20 +3,23 @@
 import asyncio
 import ssl
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import aiomysql  # pyright: ignore[reportMissingTypeStubs]
+import sqlalchemy as sa
 from pymysql.constants import CLIENT
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...core.errors import Misconfigured, quoted
 from ...core.limits import MAX_VALUE_BYTES
-from .base import CONNECT_SECONDS, Dialect, Watcher, engine_for
+from .base import CONNECT_SECONDS, MOST_LISTED, Dialect, Watcher, engine_for
 
 _SESSION_SETTINGS = (
     "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
     f"max_sort_length = {2 * MAX_VALUE_BYTES}",  # else a sort compares only the start of each value
     "sort_buffer_size = 4194304",  # room for the longest sort keys
+    f"group_concat_max_len = {21 * MOST_LISTED}",  # a 64-bit integer and a comma each
 )
 _SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 
@@ -91,6 +94,14 @@ class MySQL(Dialect):
                 await asyncio.wait([task])
         finally:
             task.cancel()
+
+    def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
+        count, listed = sa.func.count(value), sa.func.group_concat(value.op("ORDER BY")(value))
+        rank = sa.func.greatest(
+            1, (count * share.numerator + share.denominator - 1).op("DIV", precedence=8)(share.denominator)
+        )
+        ranked = sa.func.substring_index(sa.func.substring_index(listed, ",", rank), ",", -1)
+        return sa.case((count <= MOST_LISTED, sa.cast(ranked, sa.BigInteger)))
 
     def on_conflict(self, key: Sequence[str], updated: Sequence[str]) -> str:
         # MySQL's newer `AS new` form would stop aiomysql from sending many rows in one statement.

@@ -16,7 +16,7 @@ _LIBPQ_ONLY = ("channel_binding", "connect_timeout")
 
 
 class PostgreSQL(Dialect):
-    has_percentiles = True
+    ranks_doubles = True
     reads_exact_types = True
 
     def create_engine(self) -> AsyncEngine:

@@ -3,15 +3,18 @@
 import asyncio
 import sqlite3
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+from sqlalchemy.sql import operators
 
 from ...core.errors import Misconfigured
-from .base import Dialect, Watcher, engine_for
+from .base import MOST_LISTED, Dialect, Watcher, engine_for
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -37,6 +40,7 @@ class _Progress:
 
 class SQLite(Dialect):
     counts_steps = True
+    knows_rarity = False
     has_row_locks = False
     creates_itself = True
 
@@ -56,6 +60,9 @@ class SQLite(Dialect):
             await connection.info["driver"].set_progress_handler(progress, steps)
             progress.steps = steps
         if "progress" not in connection.info:
+            await connection.info["driver"].create_function(
+                "nearest_rank", 3, _nearest_rank, deterministic=True
+            )
             for pragma in _PRAGMAS:
                 await _when_free(connection, f"PRAGMA {pragma}", watcher)
             connection.info["progress"] = progress
@@ -72,11 +79,23 @@ class SQLite(Dialect):
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         """The progress handler has already seen that the transaction is abandoned."""
 
+    def unindexed(self, condition: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        return sa.UnaryExpression(sa.Grouping(condition), operator=operators.custom_op("+"))
+
+    def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
+        ranked = sa.func.nearest_rank(sa.func.group_concat(value), share.numerator, share.denominator)
+        return sa.case((sa.func.count(value).between(1, MOST_LISTED), ranked))
+
     def integer_terms(self, value: sa.ColumnElement[Any]) -> list[tuple[sa.ColumnElement[Any], int]]:
         return [(value.bitwise_rshift(32), 2**32), (value.bitwise_and(2**32 - 1), 1)]
 
     def ends_with(self, text: sa.ColumnElement[Any], suffix: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.substr(text, -sa.func.length(suffix), sa.func.length(suffix)) == suffix
+
+
+def _nearest_rank(listed: str, numerator: int, denominator: int) -> int:
+    values = sorted(msgspec.json.decode(f"[{listed}]", type=list[int]))
+    return values[max(0, (len(values) * numerator - 1) // denominator)]
 
 
 async def _when_free(connection: AsyncConnection, statement: str, watcher: Watcher) -> None:

@@ -1,0 +1,81 @@
+"""Chooses the equality that a page starts from, where the database cannot be trusted to.
+
+No planner knows that the side table's index is in start order, and SQLite knows nothing of how rare a value
+is. So each candidate's index is asked how far back its matches reach, and the sparsest leads.
+"""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from ..core.attributes import Definition
+from ..core.query import Compare, Field, Filter, Key, Operator
+from .compiler import Compiler, Condition, alias
+from .namespaces import Namespace
+from .slots import column_name, in_pool
+from .statements import parameter
+from .tables import NO_START, attribute_values, executions
+from .transaction import Transaction
+
+LEADING_SIDE = alias(attribute_values, "leading")
+
+_INDEXED = (Field.STATUS, Field.WORKFLOW_TYPE, Field.BUSINESS_KEY)
+_NEARLY_UNIQUE = (Field.ID, Field.WORKFLOW_ID)
+# Enough entries to tell densities apart, and few enough to skip in microseconds.
+_SAMPLE = 256
+_MOST_CANDIDATES = 8
+
+
+async def choose_lead(transaction: Transaction, namespace: Namespace, parts: Sequence[Filter]) -> int | None:
+    """The index of the part that leads, or None to leave it to the database."""
+    candidates: dict[int, Compare] = {}
+    for index, part in enumerate(parts):
+        if isinstance(part, Compare) and _is_equality(part):
+            if part.subject in _NEARLY_UNIQUE:
+                return index
+            if len(part.operands) == 1 and (part.subject in _INDEXED or _definition(namespace, part)):
+                candidates[index] = part
+    if transaction.dialect.knows_rarity and not any(in_side(namespace, part) for part in candidates.values()):
+        return None
+    indexes = list(candidates)[:_MOST_CANDIDATES]
+    if len(indexes) < 2:
+        return next(iter(indexes), None)
+    (reaches,) = await transaction.fetch(
+        sa.select(*(_reach(transaction, namespace, candidates[at]) for at in indexes))
+    )
+    return min(zip((NO_START if reach is None else reach for reach in reaches), indexes, strict=True))[1]
+
+
+def in_side(namespace: Namespace, part: Filter) -> bool:
+    definition = _definition(namespace, part)
+    return definition is not None and not in_pool(definition)
+
+
+def side_test(namespace: Namespace, part: Compare) -> Condition:
+    definition = namespace.registry.definitions[part.subject.label]
+    value = LEADING_SIDE.c[column_name(definition)]
+    of_attribute = namespace.owns(LEADING_SIDE) & (LEADING_SIDE.c.slot == definition.slot)
+    return of_attribute & (value == parameter(part.operands[0], value))
+
+
+def _is_equality(part: Compare) -> bool:
+    is_plain = not part.ignore_case and not part.by_millisecond
+    return is_plain and part.operator in (Operator.IN, Operator.CONTAINS_ANY)
+
+
+def _definition(namespace: Namespace, part: Filter) -> Definition | None:
+    if isinstance(part, Compare) and isinstance(part.subject, Key):
+        return namespace.registry.definitions.get(part.subject.label)
+    return None
+
+
+def _reach(transaction: Transaction, namespace: Namespace, part: Compare) -> sa.ScalarSelect[int]:
+    """The start of the last in a sample of the newest matches, or null if there are fewer."""
+    if in_side(namespace, part):
+        start, test = LEADING_SIDE.c.start_order, side_test(namespace, part)
+    else:
+        start = executions.c.start_order
+        test = namespace.owns(executions) & Compiler(transaction.dialect, namespace, executions).condition(
+            part
+        )
+    return sa.select(start).where(test).order_by(start.desc()).offset(_SAMPLE).limit(1).scalar_subquery()
