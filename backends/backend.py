@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from ..core.budget import Budget
 from ..core.errors import InvalidQuery, Misconfigured, Unavailable
+from ..core.memo import Memo
 from . import versions
 from .allowance import Allowance
 from .dialects import dialect_for
@@ -18,8 +19,6 @@ from .transaction import Mode, NeedsSnapshot, Transaction
 Result = TypeVar("Result")
 NamespaceWork = Callable[[Transaction, Namespace], Awaitable[Result]]
 
-_MOST_REMEMBERED = 1_024
-
 
 class Backend:
     def __init__(self, name: str, url: str, pool_size: int = 16, write_timeout_ms: int = 60_000) -> None:
@@ -28,7 +27,7 @@ class Backend:
         self.own_budget = Budget(max_time_ms=write_timeout_ms)  # for work that is no tenant's query
         self._is_verified = False
         self._directory = Directory()
-        self._last_seen: dict[str, Namespace] = {}
+        self._last_seen = Memo[str, Namespace](1_024)
         self._tenant_share = max(1, pool_size // 2)
         self._tenant_gates: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._write_gates: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -58,14 +57,12 @@ class Backend:
         async def opened(transaction: Transaction) -> Result:
             share = await self._directory.open(transaction, name, False, epoch)
             if glance and share.id:
-                if len(self._last_seen) >= _MOST_REMEMBERED:
-                    self._last_seen.clear()
-                self._last_seen[name] = share
+                self._last_seen.keep(name, share)
             return await work(transaction, share)
 
         if self.runner.dialect.is_spread_out:
             return await self._read_under_one_registry(name, work, allowance, epoch)
-        if glance and (seen := self._last_seen.get(name)):
+        if glance and (seen := self._last_seen.recall(name)):
             try:
                 return await self.query(lambda each: work(each, copy(seen)), allowance, Mode.GLANCE)
             except DatabaseUnavailable:

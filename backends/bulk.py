@@ -25,26 +25,30 @@ class BulkInsert:
     ) -> None:
         """`replacing` names a unique key: a row found under it is overwritten, or only its `updating`."""
         self._table = table
-        self._columns = [name for name in table.columns.keys() if columns is None or name in columns]  # noqa: SIM118
+        self._columns = tuple(each.name for each in table.columns if columns is None or each.name in columns)
         self._key = replacing
         self._updated = updating or [name for name in self._columns if name not in replacing]
-        self._sql: dict[type[Dialect], str] = {}
 
     async def write(self, transaction: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
         """A column that a row leaves out is null."""
-        if rows:
-            values = [tuple(map(row.get, self._columns)) for row in rows]
-            await transaction.execute_many(self._sql_for(transaction.dialect), values)
+        if not rows:
+            return
+        columns = self._columns
+        if not self._key:  # most rows leave most columns out, and each parameter costs the driver time
+            given = set[str]().union(*rows)
+            columns = tuple(name for name in columns if name in given)
+        values = [tuple(map(row.get, columns)) for row in rows]
+        await transaction.execute_many(self._sql_for(transaction.dialect, columns), values)
 
-    def _sql_for(self, dialect: Dialect) -> str:
-        if type(dialect) not in self._sql:
+    def _sql_for(self, dialect: Dialect, columns: tuple[str, ...]) -> str:
+        def compile() -> str:
             driver = dialect.engine.dialect
-            sql = str(self._table.insert().inline().compile(dialect=driver, column_keys=self._columns))
-            if self._key:
-                quote = driver.identifier_preparer.quote
-                sql += " " + dialect.on_conflict([*map(quote, self._key)], [*map(quote, self._updated)])
-            self._sql[type(dialect)] = sql
-        return self._sql[type(dialect)]
+            sql = str(self._table.insert().inline().compile(dialect=driver, column_keys=columns))
+            quote = driver.identifier_preparer.quote
+            upsert = dialect.on_conflict([*map(quote, self._key)], [*map(quote, self._updated)])
+            return f"{sql} {upsert}" if self._key else sql
+
+        return dialect.statements.get((self, columns), compile)
 
 
 def upsert_into(table: sa.Table) -> BulkInsert:

@@ -46,12 +46,6 @@ def alias(table: sa.Table, suffix: int | str) -> sa.FromClause:
     return table.alias(f"{table.name}_{suffix}")
 
 
-def same_execution(one: sa.FromClause, other: sa.FromClause) -> Condition:
-    return sa.and_(
-        *(one.c[name] == other.c[name] for name in ("namespace_id", "execution_key", "workflow_hash"))
-    )
-
-
 def number(value: int) -> Expression:
     """Written into the statement, which has room for only so many parameters."""
     return sa.literal_column(f"({value:d})", sa.BigInteger)
@@ -121,7 +115,7 @@ class Compiler:
         return self.table.c.registry_epoch >= definition.epoch
 
     def holds(self, side: sa.FromClause, definition: Definition) -> Condition:
-        return same_execution(side, self.table) & (side.c.slot == definition.slot)
+        return self.dialect.same_execution(side, self.table) & (side.c.slot == definition.slot)
 
     def has_raw(self, key: str, text: object = None) -> Condition:
         packed = self.table.c.packed_attributes
@@ -194,13 +188,15 @@ class Compiler:
                 return ~self._subquery(self._has_later_sibling())
             case HasEvent(where):
                 inner = self._nested(events)
-                related = sa.exists().where(same_execution(inner.table, self.table), inner.condition(where))
+                related = sa.exists().where(
+                    self.dialect.same_execution(inner.table, self.table), inner.condition(where)
+                )
                 return self._subquery(related.correlate(self.table))
             case OfExecution(where):
                 inner = self._nested(executions)
                 if self.dialect.knows_rarity:
                     related = sa.exists().where(
-                        same_execution(inner.table, self.table), inner.condition(where)
+                        self.dialect.same_execution(inner.table, self.table), inner.condition(where)
                     )
                     return self._subquery(related.correlate(self.table))
                 matching = sa.select(inner.table.c.execution_key, inner.table.c.workflow_hash).where(

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from ..core.query import Compare, Filter, Flag, HasEvent, Key, Operator
 from .bulk import in_lists
-from .compiler import Compiler, Condition, alias, same_execution
+from .compiler import Compiler, Condition, alias
 from .dialects import Dialect
 from .namespaces import Namespace
 from .slots import in_pool
@@ -64,7 +64,7 @@ class PastCompiler(Compiler):
             case HasEvent(where):
                 earlier = Compiler(self.dialect, self.namespace, alias(events, "earlier"))
                 had = sa.exists().where(
-                    same_execution(earlier.table, self.table),
+                    self.dialect.same_execution(earlier.table, self.table),
                     earlier.table.c.position <= self.table.c.position,
                     earlier.condition(where),
                 )

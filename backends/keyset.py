@@ -21,7 +21,6 @@ Node = TypeVar("Node")
 Owner = TypeVar("Owner", bound=Hashable)
 Columns = Sequence[Sequence[Any]]
 
-_MOST_CACHED = 512
 _MOST_VALUES_CACHED = 128  # a longer list of values rarely comes again at the same length
 
 
@@ -152,14 +151,12 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
     ) -> _Prepared:
         namespace, known = self.namespace, transaction.dialect.statements
         key = (namespace.name, namespace.id, namespace.registry.epoch, namespace.state, self.shape, variant)
-        if (prepared := known.get(key)) is None:
+        if (prepared := known.recall(key)) is None:
             layout = self.lay_out()
             compiled = Compiled(transaction.dialect, statement(layout))
             prepared = _Prepared(compiled, layout.identity, [each.step for each in layout.sort])
             if len(values) <= _MOST_VALUES_CACHED:
-                if len(known) >= _MOST_CACHED:
-                    del known[next(iter(known))]
-                known[key] = prepared
+                known.keep(key, prepared)
         return prepared
 
     def _read(self, columns: Columns, sort_keys: int) -> tuple[list[Node], list[Position]]:

@@ -27,7 +27,7 @@ from ..core.query import (
     conjuncts,
 )
 from ..core.values import STORED_CLASS
-from .compiler import Compiler, Condition, same_execution, whole_milliseconds
+from .compiler import Compiler, Condition, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
 from .leads import LEADING_SIDE, choose_lead, in_side, side_test
 from .namespaces import Namespace
@@ -100,7 +100,9 @@ async def list_executions(
         for index, part in enumerate(conjuncts(shape)):
             if index == lead and isinstance(part, Compare) and in_side(namespace, part):
                 indexed = LEADING_SIDE
-                compiler.source = indexed.join(executions, same_execution(indexed, executions))
+                compiler.source = indexed.join(
+                    executions, transaction.dialect.same_execution(indexed, executions)
+                )
                 conditions.append(side_test(namespace, part))
             elif nested or (
                 lead not in (None, index) and getattr(part, "subject", None) is not Field.STARTED_AT

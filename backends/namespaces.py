@@ -7,6 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ..core.attributes import Definition, Registry
+from ..core.memo import Memo
 from ..core.placement import Shard
 from ..core.values import AttributeType
 from .bulk import BulkInsert
@@ -19,7 +20,6 @@ _CLAIM = BulkInsert(
     replacing=["name", "placement_epoch"],
     updating=["name"],
 )
-_MOST_CACHED = 1_024
 
 
 class State(StrEnum):
@@ -81,7 +81,7 @@ class Directory:
     """A registry is reused only while the namespace's row, read anew each time, shows the same epoch."""
 
     def __init__(self) -> None:
-        self._registries: dict[int, Registry] = {}
+        self._registries = Memo[int, Registry](1_024)
 
     async def open(
         self, transaction: Transaction, name: str, lock: bool, epoch: int | None = None
@@ -114,7 +114,7 @@ class Directory:
         )
 
     async def _registry(self, transaction: Transaction, namespace: Row) -> Registry:
-        cached = self._registries.get(namespace.id) or Registry()
+        cached = self._registries.recall(namespace.id) or Registry()
         if cached.epoch == namespace.registry_epoch:
             return cached
         rows = await transaction.fetch(
@@ -134,7 +134,4 @@ class Directory:
             )
             for row in rows
         }
-        if len(self._registries) >= _MOST_CACHED:
-            self._registries.clear()
-        registry = self._registries[namespace.id] = Registry(namespace.registry_epoch, definitions)
-        return registry
+        return self._registries.keep(namespace.id, Registry(namespace.registry_epoch, definitions))

@@ -7,8 +7,8 @@ import msgspec
 
 from ..core.access import Grant
 from ..core.errors import BadRequest, InvalidQuery
+from ..core.memo import Memo
 
-_MOST_REMEMBERED = 1_024
 _LONGEST_REMEMBERED = 32_768
 
 
@@ -25,7 +25,7 @@ class PersistedQueries:
     """Kept apart for each set of namespaces, so that nobody can learn what another tenant asks."""
 
     def __init__(self) -> None:
-        self._texts: dict[tuple[frozenset[str], str], str] = {}
+        self._texts = Memo[tuple[frozenset[str], str], str](1_024)
 
     def text_of(self, grant: Grant, query: str | None, reference: object) -> str:
         if reference is None:
@@ -37,13 +37,11 @@ class PersistedQueries:
         except msgspec.ValidationError as error:
             raise BadRequest(f"extensions.persistedQuery is not valid. {error}.") from None
         if query is None:
-            if key not in self._texts:
+            if (known := self._texts.recall(key)) is None:
                 raise PersistedQueryNotFound("PersistedQueryNotFound")  # clients look for these very words
-            return self._texts[key]
+            return known
         if sha256(query.encode()).hexdigest() != key[1]:
             raise BadRequest("extensions.persistedQuery.sha256Hash is not the hash of the query.")
         if len(query) <= _LONGEST_REMEMBERED:
-            if len(self._texts) >= _MOST_REMEMBERED:
-                del self._texts[next(iter(self._texts))]
-            self._texts[key] = query
+            self._texts.keep(key, query)
         return query

@@ -9,11 +9,13 @@ from contextlib import suppress
 
 import uvicorn
 from prometheus_client import multiprocess
+from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
 from ..core.errors import Misconfigured
 from . import rpc
 from .app import create_app
+from .garbage import collect_less_often
 from .graphql_route import MAX_BODY_BYTES
 from .operations.logs import log_config, without_warnings
 from .operations.metrics import SHARED_FOLDER_VARIABLE
@@ -46,13 +48,19 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def worker_app(settings: Settings | None = None) -> Starlette:
+    app = create_app(settings)
+    collect_less_often()
+    return app
+
+
 def run(
     listener: socket.socket, settings: Settings, workers: int = 1, rpc_listener: socket.socket | None = None
 ) -> None:
     sockets = [listener, rpc_listener] if rpc_listener else [listener]
     config = uvicorn.Config(
         # A worker is a fresh process, which imports the application and loads the settings for itself.
-        (lambda: create_app(settings)) if workers == 1 else f"{create_app.__module__}:create_app",
+        (lambda: worker_app(settings)) if workers == 1 else f"{__name__}:worker_app",
         factory=True,
         workers=workers,
         http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else "auto",

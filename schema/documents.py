@@ -1,6 +1,6 @@
 """Parses, bounds and validates a document, and keeps what can be worked out without its variables."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +9,7 @@ from graphql import DirectiveNode, DocumentNode, GraphQLError, VariableNode, Vis
 from graphql.execution.values import VariableValues
 
 from ..core.errors import InvalidQuery, quoted
+from ..core.memo import Memo
 from . import bounds
 from .errors import MOST_ERRORS, InvalidOperation
 from .plan import Planner, Selection
@@ -49,13 +50,12 @@ class Document:
             if each.default_value
         }
         self._switches = _variables_of_directives(self.syntax)
-        self._plans: dict[object, Selection] = {}
-        self._affordable: dict[object, None] = {}
+        self._plans = Memo[Hashable, Selection](_MOST_VARIANTS)
+        self._affordable = Memo[Hashable, None](_MOST_VARIANTS)
 
     def plan(self, variables: VariableValues) -> Selection:
         switches = tuple(map(variables.coerced.get, self._switches))
-        return _remembered(
-            self._plans,
+        return self._plans.get(
             switches,
             lambda: Planner(SCHEMA, self.syntax, self.definition, variables).plan(self.root),
         )
@@ -63,8 +63,7 @@ class Document:
     def check_cost(self, variables: dict[str, Any], sizes: dict[str, int]) -> None:
         """The cost depends only on how large each variable is, and on the values of the numbers."""
         numbers = tuple(value if isinstance(value, int | float) else None for value in variables.values())
-        _remembered(
-            self._affordable,
+        self._affordable.get(
             (*sizes.items(), numbers),
             lambda: bounds.Cost(self._fragments, variables, sizes).add(
                 self.root, self.definition.selection_set
@@ -77,14 +76,6 @@ _cached_document = lru_cache(maxsize=256)(Document)
 
 def document_of(query: str, operation_name: str | None) -> Document:
     return (_cached_document if len(query) <= _LONGEST_CACHED else Document)(query, operation_name)
-
-
-def _remembered(known: dict[object, Any], key: object, work_out: Callable[[], Any]) -> Any:
-    if key not in known:
-        if len(known) >= _MOST_VARIANTS:
-            known.clear()
-        known[key] = work_out()
-    return known[key]
 
 
 def _validated(query: str) -> DocumentNode:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Protocol
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
+from ...core.memo import Memo
+
 CONNECT_SECONDS = 10
 # Without a percentile function, sorting a list of each group's values beats window functions severalfold.
 MOST_LISTED = 100_000
@@ -43,7 +45,7 @@ class Dialect(ABC):
         self.url = url
         self.is_spread_out = False  # if so, a read has no one snapshot
         self.engine = self.create_engine()
-        self.statements: dict[Hashable, Any] = {}  # compiled for this database, by shape
+        self.statements = Memo[Hashable, Any](512)  # compiled for this database, by shape
 
     @abstractmethod
     def create_engine(self) -> AsyncEngine: ...
@@ -81,6 +83,14 @@ class Dialect(ABC):
         """The clause that turns an INSERT into an upsert."""
         assignments = ", ".join(f"{name} = excluded.{name}" for name in updated)
         return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
+
+    def same_execution(self, one: sa.FromClause, other: sa.FromClause) -> sa.ColumnElement[bool]:
+        """Only a database that places rows by the hash needs to join on it too.
+
+        It follows from the key. Planners take it for independent, and so expect almost no rows of the join.
+        """
+        names = ("namespace_id", "execution_key", *(["workflow_hash"] if self.is_spread_out else []))
+        return sa.and_(*(one.c[name] == other.c[name] for name in names))
 
     def unindexed(self, condition: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
         """Keeps a planner that cannot tell a good index from a bad one off this condition's."""

@@ -9,13 +9,13 @@ from joserfc.errors import ClaimError, ExpiredTokenError, JoseError, MissingClai
 
 from ...core.access import Grant
 from ...core.errors import Unauthenticated
+from ...core.memo import Memo
 from ..settings import AuthSettings
 from .bearer import bearer_token
 from .claims import grant_from
 from .keys import PUBLIC_KEY_ALGORITHMS, TrustedKey, local_keys
 from .provider_keys import ProviderKeys
 
-_MOST_REMEMBERED = 4_096
 _MALFORMED = "The token is not a well-formed JWT."
 _CLAIM_PROBLEMS = {
     "aud": "The token is meant for another audience: check its 'aud' claim.",
@@ -52,7 +52,7 @@ _SIGNATURES = _Signatures(strict_check_header=False)
 class TokenVerifier:
     def __init__(self, settings: AuthSettings) -> None:
         self._settings = settings
-        self._verified: dict[str | None, _Verified] = {}
+        self._verified = Memo[str | None, _Verified](4_096)
         self._local_keys = local_keys(settings)
         self._provider = ProviderKeys(settings) if settings.oidc_issuer or settings.jwks_url else None
         required: dict[str, jwt.ClaimsOption] = {
@@ -67,15 +67,13 @@ class TokenVerifier:
         self._expiry_rule = jwt.JWTClaimsRegistry(leeway=0)
 
     async def verify(self, authorization: str | None) -> Grant:
-        known = self._verified.get(authorization)
+        known = self._verified.recall(authorization)
         if known is not None and time.time() < known.expires_at and await self._still_trusts(known):
             return known.grant
         claims, key, header = await self._signed_claims(bearer_token(authorization))
         self._check(claims)
         grant = grant_from(claims, self._settings)
-        if len(self._verified) >= _MOST_REMEMBERED:
-            del self._verified[next(iter(self._verified))]
-        self._verified[authorization] = _Verified(grant, claims["exp"], key, header)
+        self._verified.keep(authorization, _Verified(grant, claims["exp"], key, header))
         return grant
 
     async def _still_trusts(self, known: _Verified) -> bool:
