@@ -40,7 +40,8 @@ Report = Callable[[str, float], None]  # takes a stage, and the share of it that
 KeyRange = tuple[bytes, bytes]  # both ends included
 
 ROWS_AT_ONCE = 500
-_PER_EXECUTION = (executions, events, tombstones)
+# The feed takes a state to have had the events at or before its position, so events are placed first.
+_PER_EXECUTION = (events, executions, tombstones)
 _INSERTS = {table: BulkInsert(table) for table in (events, tombstones)}
 _UPSERT_KEYS, _UPSERT_SOURCES = upsert_into(attribute_keys), upsert_into(sources)
 # Columns whose values each store chooses for itself.

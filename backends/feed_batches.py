@@ -122,9 +122,12 @@ async def _rows_after(
         )
         rows = await transaction.scan(later.order_by(table.c.position).limit(size), unfiltered=True)
         meter.add_rows(len(rows))
-    if len(rows) == size and rows[-1].position < head:
-        return rows, Mark(namespace.placement_epoch, mark.base, rows[-1].position)
-    return rows, Mark(namespace.placement_epoch, head, head)
+    # Citus has no one snapshot, so rows past the head may show while some before them do not yet. They wait
+    # for the next read. The base waits too, as such a row may have replaced one that this read was owed.
+    due = [row for row in rows if row.position <= head]
+    if len(rows) == size or len(due) < len(rows):
+        return due, Mark(namespace.placement_epoch, mark.base, min(rows[-1].position, head))
+    return due, Mark(namespace.placement_epoch, head, head)
 
 
 async def _siblings(

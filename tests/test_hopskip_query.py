@@ -285,3 +285,15 @@ def test_the_default_page_is_100_and_an_estimate_says_that_it_is_one(gateway_on)
     assert int(rough["calculations"][1]["value"]) == pytest.approx(600, rel=0.04)
     estimate = {"estimator": "hyperloglog_p14_sha256_v1", "relative_standard_error": 0.008125}
     assert rough["estimates"] == {"1": estimate}
+
+
+def test_a_cursor_over_the_longest_sort_values_is_accepted(sqlite_tenant):
+    keys = [f"key{number}" for number in range(16)]
+    sqlite_tenant.register(**dict.fromkeys(keys, "keyword"))
+    sqlite_tenant.ingest(*(event(name, attributes=dict.fromkeys(keys, name * 2_048)) for name in "ab"))
+    query = {"orders": [{"column": key} for key in keys], "limit": 1}
+
+    cursor = result(sqlite_tenant, **query)["next_cursor"]
+
+    assert len(cursor) > 32 * 1024
+    assert names(sqlite_tenant, cursor=cursor, **query) == "b"

@@ -92,7 +92,7 @@ def counted(**query):
         ({"limit": 0}, ">= 1"),
         ({"limit": 1001}, "<= 1000"),
         ({"cursor": "nonsense"}, "not from this query"),
-        ({"cursor": "x" * 32_769}, "length <= 32768"),
+        ({"cursor": "x" * 32_769}, "not from this query"),
         ({"budget": {"max_rows": 0}}, ">= 1"),
         ({"budget": {"max_time_ms": 60_001}}, "<= 60000"),
         ({"filters": [where("note", "=", "x" * 2_048)] * 32}, "65,536 bytes"),

@@ -17,6 +17,7 @@ from tests.commands import started
 from tests.conftest import BACKENDS
 from tests.deployments import ORDERS, Crash, before_each_write, crash_after, deployment_on, lines_of, post
 from tests.gateways import event, wait_until
+from tests.subscribers import changes_cursor, subscribed
 
 EVERYTHING = """{
   executions(first: 1000) {
@@ -325,3 +326,20 @@ def test_a_move_that_cannot_work_is_refused_before_it_stops_any_write(deployment
 
     late = lines_of(event(f"late-{number}") for number in range(8))
     assert "8 stored" in deployment.succeed("ingest", "-", "--namespace", ORDERS, input=late)
+
+
+def test_a_move_ends_subscriptions_and_new_ones_know_the_events_from_before_it(deployment):
+    noted = {"hasEvent": {"type": {"eq": "noted"}}, "isTerminal": False}
+    with deployment.serving() as tenant, subscribed(tenant) as socket:
+        old_cursor = changes_cursor(tenant)
+        deployment.succeed("move", ORDERS, "--to", "west", "east")
+        assert socket.error()["code"] in ("UNAVAILABLE", "CURSOR_EXPIRED")
+
+    with deployment.place("west", "east").serving() as tenant:
+        with subscribed(tenant, after=old_cursor) as socket:
+            assert socket.error()["code"] == "CURSOR_EXPIRED"
+        with subscribed(tenant, where=noted) as socket:
+            tenant.ingest(
+                event("w0", 3, "ended", status="completed"), event("w0", 2, "noted", execution_id="new")
+            )
+            assert socket.change() == ("w0", False)

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 
-from runglass.backends import feed_batches, feed_past
+from runglass.backends import feed_batches, feed_past, feed_reads
 from tests.gateways import event, running_gateway
 from tests.subscribers import CHANGES, EVENTS, changes_cursor, run, socket_of, subscribed
 
@@ -201,3 +202,38 @@ def test_a_page_over_several_namespaces_has_no_changes_cursor(sqlite_gateway):
     answer = tenant.query('{ executions(namespaces: ["one", "two"]) { changesCursor } }')
 
     assert answer == {"executions": {"changesCursor": None}}
+
+
+def read_once_with_a_head_that_trails(monkeypatch):
+    """As on Citus, where the workers may show a write that came after the namespace's row was read."""
+    answer, lags = feed_reads._answer, iter([1])
+
+    def trailing(transaction, share, requests):
+        share = msgspec.structs.replace(share, last_position=share.last_position - next(lags, 0))
+        return answer(transaction, share, requests)
+
+    monkeypatch.setattr(feed_reads, "_answer", trailing)
+
+
+def test_an_event_newer_than_the_head_that_was_read_comes_once(sqlite_tenant, monkeypatch):
+    after = changes_cursor(sqlite_tenant)
+    sqlite_tenant.ingest(run("r", 1, "a"), run("r", 2, "b"))
+    read_once_with_a_head_that_trails(monkeypatch)
+
+    with subscribed(sqlite_tenant, EVENTS, after=after) as socket:
+        assert [socket.take()["node"]["type"] for _ in range(2)] == ["a", "b"]
+        sqlite_tenant.ingest(run("r", 3, "last"))
+        assert socket.take()["node"]["type"] == "last"
+
+
+def test_leaving_is_told_once_when_a_run_is_newer_than_the_head_that_was_read(sqlite_tenant, monkeypatch):
+    sqlite_tenant.ingest(run("a"))
+    after = changes_cursor(sqlite_tenant)
+    sqlite_tenant.ingest(run("a", 2, status="completed"))
+    sqlite_tenant.ingest(run("a", 3, "noted"))
+    read_once_with_a_head_that_trails(monkeypatch)
+
+    with subscribed(sqlite_tenant, where=RUNNING, after=after) as socket:
+        assert socket.change() == ("a", False)
+        sqlite_tenant.ingest(run("last"))
+        assert socket.change() == ("last", True)

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from ...core.budget import Budget
 from ...core.errors import InvalidQuery
-from ...core.limits import MAX_PAGE_SIZE
+from ...core.limits import MAX_CURSOR_BYTES, MAX_PAGE_SIZE
 from ...schema.preview import DEFAULT_LIMIT, PreviewOperator
 
 MAX_QUERY_BYTES = 64 * 1024
@@ -20,7 +20,8 @@ Scalar = str | int | float | bool
 Milliseconds = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern="^[0-9]{1,20}$")]
 Index = Annotated[int, Meta(ge=0, le=15)]
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)]
-Cursor = Annotated[str, Meta(max_length=32 * 1024)]
+# Hopskip stops at 32 KiB, but ours hold the sort values, and sixteen long ones need more.
+Cursor = Annotated[str, Meta(max_length=MAX_CURSOR_BYTES)]
 # A list's cursor holds one name at most, and must fit in a URL.
 UrlCursor = Annotated[str, Meta(max_length=9_000, pattern="^[A-Za-z0-9._~=-]*$")]
 Comparison = Literal["=", "!=", "<", "<=", ">", ">="]

@@ -11,9 +11,9 @@ from urllib.parse import quote
 import msgspec
 
 from ...core.errors import Misconfigured, did_you_mean, quoted
+from ...core.secrets import Pointer, point_at_secrets, spellings, with_secrets
 from ..quota_policy import QuotaPolicy
 from .folders import data_folder, default_key_file, make_private_folder
-from .secrets import Pointer, point_at_secrets, spellings, with_secrets
 from .sections import (
     AuthSettings,
     BackendSettings,

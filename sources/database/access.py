@@ -4,19 +4,12 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
-from pathlib import Path
 
 import sqlalchemy as sa
-from sqlalchemy import event
 from sqlalchemy.exc import ProgrammingError
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...backends.allowance import Allowance
-from ...backends.dialects import Dialect, dialect_for
-from ...backends.dialects.base import Watcher, engine_for
-from ...backends.dialects.mysql import MySQL
-from ...backends.dialects.sqlite import SQLite
+from ...backends.dialects.foreign import source_dialect
 from ...backends.runner import Result, Runner, Work
 from ...backends.transaction import Row
 from ...core import instants
@@ -28,43 +21,7 @@ log = logging.getLogger(__name__)
 
 # An open transaction holds up the engine's schema changes, and its writers queue behind those.
 _TRANSACTION_SECONDS = 10
-_STEPS_BETWEEN_CHECKS = 50_000
 _UNREADABLE = "The engine's database is down, or lacks a table or grant. The follower's log has the reason."
-
-
-class _ReadOnlySQLite(SQLite):
-    """Neither creates the file nor changes its journal mode."""
-
-    def create_engine(self) -> AsyncEngine:
-        file = Path(self.url.database or "").expanduser().absolute()
-        url = sa.URL.create("sqlite+aiosqlite", database=file.as_uri(), query={"mode": "ro", "uri": "true"})
-        return engine_for(url, connect_args={"timeout": _TRANSACTION_SECONDS / 2})
-
-    async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
-        driver = connection.info["driver"]
-        driver.text_factory = partial(str, errors="replace")  # SQLite stores any bytes as text
-        await driver.set_progress_handler(watcher.should_stop, _STEPS_BETWEEN_CHECKS)
-
-
-class _MySQLInUtc(MySQL):
-    """A TIMESTAMP is shown in the connection's zone. A store's session settings are not wanted here."""
-
-    def create_engine(self) -> AsyncEngine:
-        def set_zone(*, cparams: dict[str, object], **_: object) -> None:
-            cparams["init_command"] = "SET SESSION time_zone = '+00:00'"
-
-        engine = super().create_engine()
-        event.listen(engine.sync_engine, "do_connect", set_zone, named=True)
-        return engine
-
-
-_FOR_SOURCES: dict[type[Dialect], type[Dialect]] = {SQLite: _ReadOnlySQLite, MySQL: _MySQLInUtc}
-
-
-def source_dialect(url: str) -> Dialect:
-    """Checks the URL, and does not connect."""
-    usual = dialect_for(url)
-    return _FOR_SOURCES.get(type(usual), type(usual))(usual.url)
 
 
 class SourceDatabase:

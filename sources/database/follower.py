@@ -14,6 +14,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from ...backends.dialects.foreign import source_dialect
 from ...core.errors import Misconfigured
 from ...core.limits import MIN_INT64
 from ...core.model import OPEN_STATUSES
@@ -22,7 +23,6 @@ from ...core.state import ExecutionState
 from ..following import Follower, Phase, Progress, SourceFailure, SourceSettings
 from ..following.engine import Seconds
 from ..following.mirror import is_open, sequence_of
-from .access import source_dialect
 
 STEP_SECONDS = 2
 EVENTS_AT_ONCE = 1_000

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ...core.access import check_namespace_name
 from ...core.errors import InvalidQuery, Misconfigured, quoted
+from ...core.secrets import point_at_secrets, with_secrets
 from .engine import Follower, SourceSettings
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -67,26 +67,10 @@ def _engine(name: str, kind: str) -> type[Follower[Any, Any]]:
 def _settings(name: str, engine: type[Follower[Any, Any]], table: Mapping[str, Any]) -> SourceSettings:
     values = dict(table)
     shape: type[SourceSettings] = vars(engine)["settings_type"]
-    for key in shape.SECRETS:
-        given = [spelling for spelling in (key, f"{key}_env", f"{key}_file") if spelling in values]
-        if len(given) > 1:
-            raise Misconfigured(f"sources.{name} has both {given[0]} and {given[1]}. Keep one.")
-        if given and given[0] != key:
-            values[key] = _secret(f"sources.{name}.{given[0]}", str(values.pop(given[0])))
+    point_at_secrets(values, shape.SECRETS, f"sources.{name}")
     try:
-        settings = msgspec.convert(values, shape)
+        settings = msgspec.convert(with_secrets(values, os.environ), shape)
         check_namespace_name(settings.namespace)
     except (msgspec.ValidationError, InvalidQuery) as error:  # msgspec names keys and types, never values
         raise Misconfigured(f"sources.{name} is not valid. {str(error).rstrip('.')}.") from None
     return settings
-
-
-def _secret(setting: str, place: str) -> str:
-    """The place is never quoted: the secret itself may have been put there by mistake."""
-    try:
-        text = os.environ.get(place, "") if setting.endswith("_env") else Path(place).read_text("utf-8")
-    except (OSError, ValueError):
-        raise Misconfigured(f"Cannot read the file that {setting} names as text.") from None
-    if not text.strip():
-        raise Misconfigured(f"What {setting} names is empty or not set.")
-    return text.strip()

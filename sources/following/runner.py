@@ -16,7 +16,7 @@ from ...backends.store import Store
 from ...backends.upkeep import repeat
 from ...core import instants
 from ...core.access import Grant, Permission, Scope
-from ...core.errors import RunglassError, Unavailable
+from ...core.errors import DeadlineExceeded, RunglassError, Unavailable
 from .engine import Progress, SourceFailure
 from .lease import Lease, LeaseLost
 from .mirror import Mirror
@@ -178,7 +178,7 @@ async def following(store: Store, sources: Sequence[Source]) -> AsyncGenerator[N
     """Follows a server's sources in the background."""
     runners = [(source, Runner(store, source)) for source in sources]
     for _, runner in runners:
-        with suppress(Unavailable):  # its task tries again
+        with suppress(Unavailable, DeadlineExceeded):  # its task tries again
             await runner.announce()
     tasks = [
         asyncio.create_task(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Misconfigured
+from .errors import Misconfigured
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def point_at_secrets(table: dict[str, Any], keys: tuple[str, ...], path: str) ->
         if len(given) > 1:
             raise Misconfigured(f"{path} has both {given[0]} and {given[1]}. Keep one.")
         if given and (name := given[0]) != key:
-            table[key] = Pointer(f"{path}.{name}", table.pop(name), name.endswith("_file"))
+            table[key] = Pointer(f"{path}.{name}", str(table.pop(name)), name.endswith("_file"))
 
 
 def with_secrets(table: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Any]:
