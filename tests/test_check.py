@@ -136,3 +136,15 @@ def test_a_source_is_a_note_until_it_has_failed(command, problems):
     assert "note    source shop" in command(toml, "check").stdout
     assert command(toml, "follow", "--once").exit_code == 1
     assert "source shop: Its last try failed" in problems(toml)
+
+
+def test_a_source_whose_namespace_is_refused_is_not_said_to_have_no_progress(command):
+    toml = TWO + '[sources.shop]\nkind = "temporal"\nnamespace = "orders"\n[namespaces.orders]\nbackends = '
+    assert (
+        command(
+            toml + '["a", "b"]', "ingest", "-", "--namespace", "orders", input=json.dumps(event("w"))
+        ).exit_code
+        == 0
+    )
+
+    assert "source shop: Its progress cannot be read" in command(toml + '["b", "a"]', "check").stdout

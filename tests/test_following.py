@@ -1,10 +1,11 @@
 """The runner and the mirror, driven by an engine that does as each test says."""
 
 import asyncio
+import sqlite3
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 import msgspec
@@ -16,6 +17,7 @@ from runglass.core.errors import Misconfigured, Unavailable
 from runglass.core.model import Status
 from runglass.core.records import EventRecord, Snapshot
 from runglass.gateway.deployment import cluster_of
+from runglass.gateway.settings import ServerSettings
 from runglass.sources.following import (
     Follower,
     Phase,
@@ -25,10 +27,10 @@ from runglass.sources.following import (
     attribute_write,
 )
 from runglass.sources.following.registry import Source, configured_sources
-from runglass.sources.following.runner import Runner, reports_of
+from runglass.sources.following.runner import Runner, following, reports_of
 from tests import docs
 from tests.commands import run
-from tests.gateways import event, running_gateway, settings_for, wait_until
+from tests.gateways import event, migrate, running_gateway, settings_for, wait_until
 
 SECRET = "hunter2-planted"
 TEMPORAL = {"kind": "temporal", "namespace": "orders"}
@@ -295,3 +297,19 @@ def test_the_documented_temporal_sources_are_valid(monkeypatch):
     ]
 
     assert [len(configured_sources(tomllib.loads(text)["sources"])) for text in examples] == [1, 1]
+
+
+def test_a_store_that_is_too_busy_to_note_a_source_does_not_stop_start_up(tmp_path):
+    file = tmp_path / "runglass.db"
+    settings = settings_for(f"sqlite:///{file}", server=ServerSettings(write_timeout_ms=200))
+    sources = configured_sources({"shop": TEMPORAL | {"in_server": False}})
+    migrate(settings)
+
+    async def start():
+        async with open_store(cluster_of(settings)) as store:
+            with closing(sqlite3.connect(file)) as writer:
+                writer.execute("BEGIN IMMEDIATE")
+                async with following(store, sources):
+                    return await reports_of(store, sources)
+
+    assert asyncio.run(start()) == []

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 from temporalio.common import RetryPolicy
 
+from runglass.sources.temporal.service import Service
 from tests.commands import run, started
 from tests.faults import execute
 from tests.gateways import running_gateway, settings_for, wait_until
@@ -303,3 +304,22 @@ def test_a_missing_namespace_fails_the_command_and_closes_no_run(shop, sqlite_te
     assert result.exit_code == 1
     assert "shop: not caught up. Temporal does not have the source's namespace" in result.stderr
     assert stored(sqlite_tenant) == shop.described()
+
+
+def test_a_purged_run_stays_away_and_its_history_is_not_read_again(
+    shop, sqlite_tenant, configure, monkeypatch
+):
+    environment = configure(sqlite_tenant, shop.source(sqlite_tenant.namespace))
+    follow_once(environment)
+    assert run(environment, "purge", sqlite_tenant.namespace, "--workflow", "failure", "--yes").exit_code == 0
+    described, describe = set(), Service.describe
+
+    def noting(service, execution):
+        described.add(execution.workflow_id)
+        return describe(service, execution)
+
+    monkeypatch.setattr(Service, "describe", noting)
+    follow_once(environment)
+
+    assert "waiting" in described
+    assert "failure" not in {*described, *sqlite_tenant.workflow_ids()}

@@ -10,10 +10,9 @@ from ...backends.cluster import Cluster
 from ...backends.inspection import Holding, holdings, is_yet_to_be_made, shard_problems
 from ...backends.namespaces import State
 from ...backends.source_states import Phase, SourceReport
-from ...backends.store import Store
 from ...core.errors import RunglassError, quoted
 from ...sources.following.registry import configured_sources
-from ...sources.following.runner import reports_of
+from ...sources.following.runner import stored_reports
 from ..auth.discovery import FetchFailed, fetch_keys
 from ..auth.keys import local_keys
 from ..deployment import cluster_of
@@ -136,8 +135,12 @@ async def _sources(settings: Settings, cluster: Cluster, held: _Held) -> AsyncIt
         is_stored = any(
             share.namespace == source.settings.namespace for share in held.get(shards[0].backend, ())
         )
-        reports = await reports_of(Store(cluster), [source]) if is_stored else []
-        yield _source(source.name, next((each for each in reports if each.name == source.name), None))
+        try:
+            reports = await stored_reports(cluster, source) if is_stored else []
+        except RunglassError:
+            yield Finding("note", f"source {source.name}", "Its progress cannot be read: see its namespace.")
+        else:
+            yield _source(source.name, next((each for each in reports if each.name == source.name), None))
 
 
 def _source(name: str, report: SourceReport | None) -> Finding:

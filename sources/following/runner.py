@@ -11,6 +11,7 @@ from functools import partial
 import msgspec
 
 from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
+from ...backends.cluster import Cluster
 from ...backends.source_states import Phase, SourceReport, SourceRow, SourceState, source_reports
 from ...backends.store import Store
 from ...backends.upkeep import repeat
@@ -199,5 +200,9 @@ async def reports_of(store: Store, sources: Sequence[Source]) -> list[SourceRepo
     reports: list[SourceReport] = []
     for source in sources:
         with suppress(RunglassError):
-            reports += await source_reports(store.cluster, _scope_of(source), store.cluster.own_allowance())
+            reports += await stored_reports(store.cluster, source)
     return reports
+
+
+async def stored_reports(cluster: Cluster, source: Source) -> list[SourceReport]:
+    return await source_reports(cluster, _scope_of(source), cluster.own_allowance())

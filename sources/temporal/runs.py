@@ -104,6 +104,8 @@ class Runs:
         self, identity: Identity, held: ExecutionState | None, with_history: bool
     ) -> list[Record] | None:
         """None when Temporal no longer has the run."""
+        if with_history and held is None:  # a run is stored before its history is owed, so it was purged
+            return []
         try:
             return await self._records(await self._named(*identity), held, with_history)
         except CallFailed as failure:
