@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route, WebSocketRoute
 
-from . import durable, explorer, hopskip, noetl, openapi, rpc
+from . import console, durable, explorer, hopskip, noetl, openapi, rpc
 from .disconnects import CancelOnDisconnect
 from .event_streams import noticing_shutdown
 from .graphql_route import graphql_endpoint
@@ -48,6 +48,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         *map(EndpointRoute, (*durable.endpoints, *hopskip.endpoints, *noetl.endpoints)),
         openapi.route,
         *rpc.routes,
+        *console.routes,
         *explorer.routes,
         *monitoring.routes(chosen.operations),
     ]

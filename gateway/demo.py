@@ -1,21 +1,25 @@
 """Sample data in a scratch database, served with a token that is ready to use."""
 
 import asyncio
+import json
 import secrets
 import signal
 import sys
 import tempfile
+import threading
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import click
+import httpx2
 
 from ..backends.store import open_store
 from ..core.access import Grant, Permission
 from ..core.records import EventRecord
 from ..core.values import AttributeType
 from ..sources.event_records import parse_event
-from ..sources.sample import SAMPLE_ATTRIBUTES, sample_events
+from ..sources.sample import SAMPLE_ATTRIBUTES, later_events, sample_events
 from . import server
 from .auth import mint_token
 from .deployment import cluster_of
@@ -27,7 +31,7 @@ _FIRST_QUERY = (
 )
 
 
-def run_demo(host: str, port: int) -> None:
+def run_demo(host: str, port: int, still: bool) -> None:
     # By default SIGTERM ends the process at once, which would leave the folder behind.
     signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(0))
     with (
@@ -47,8 +51,30 @@ def run_demo(host: str, port: int) -> None:
             ttl_seconds=_TOKEN_SECONDS,
             default_namespace=next(iter(SAMPLE_ATTRIBUTES)),
         )
-        click.echo(_welcome(server.url_of(listener), token))
-        server.run(listener, settings)
+        stopped = threading.Event()
+        host_thread = threading.Thread(target=_host, args=(server.url_of(listener), token, still, stopped))
+        host_thread.start()
+        try:
+            server.run(listener, settings)
+        finally:
+            stopped.set()
+            listener.close()  # ends a request that the server never took
+            host_thread.join()
+
+
+def _host(url: str, token: str, still: bool, stopped: threading.Event) -> None:
+    """Welcomes the user, and then sends new events as an engine would."""
+    headers = {"Authorization": f"Bearer {token}"}
+    with (
+        httpx2.Client(base_url=url, headers=headers, timeout=None, trust_env=False) as http,
+        suppress(httpx2.TransportError),  # the server has stopped
+    ):
+        http.get("/healthz")  # a server that answers also stops cleanly on a signal
+        click.echo(_welcome(url, token))
+        for time, event in () if still else later_events(datetime.now(UTC)):
+            if stopped.wait((time - datetime.now(UTC)).total_seconds()):
+                return
+            http.post(f"/ingest/{event['namespace']}", content=json.dumps(event))
 
 
 async def _load_samples(settings: Settings) -> None:
@@ -68,11 +94,17 @@ async def _load_samples(settings: Settings) -> None:
 def _welcome(url: str, token: str) -> str:
     return f"""Runglass is serving sample data in the namespaces {", ".join(SAMPLE_ATTRIBUTES)}.
 
-Explore it in a browser:
+Open the console:
+  {url}/#token={token}
+
+Explore the API:
   {url}/graphiql#token={token}
 
 Or ask from a shell:
   curl {url}/graphql -H 'Authorization: Bearer {token}' -H 'Content-Type: application/json' \
 -d '{{"query": "{_FIRST_QUERY}"}}'
+
+Or use the command line:
+  export RUNGLASS_URL={url} RUNGLASS_TOKEN={token}
 
 Press Ctrl+C to stop."""

@@ -1,5 +1,7 @@
-"""Three days of believable events for `runglass demo`."""
+"""Believable events for `runglass demo`: three days of them, and then more as time passes."""
 
+import heapq
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,9 +11,12 @@ from uuid import UUID
 
 from .sample_workflows import SAMPLE_ATTRIBUTES, WORKLOAD, Attributes, Step, Workflow
 
-__all__ = ["SAMPLE_ATTRIBUTES", "sample_events"]
+__all__ = ["SAMPLE_ATTRIBUTES", "later_events", "sample_events"]
 
 _SPAN = timedelta(days=3)
+_BETWEEN_LATER_RUNS = timedelta(seconds=10)
+_FIRST_LATER_NUMBER = 2001
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _MOST_ATTEMPTS = 3
 _BUSIEST_HOUR = 14
 _STALL_RATE = 0.01
@@ -24,10 +29,30 @@ def sample_events(now: datetime, seed: int = 0) -> Iterator[dict[str, object]]:
     """Event records up to `now`, by namespace and then by time. The same arguments give the same records."""
     random = Random(seed)
     for namespace, workload in WORKLOAD.items():
-        simulation = _Simulation(namespace, now.astimezone(UTC), random)
+        simulation = _Simulation(namespace, now.astimezone(UTC), random, until=now)
         for workflow, count in workload:
             simulation.start_many(workflow, count)
-        yield from simulation.events()
+        yield from (event for _, event in simulation.events())
+
+
+def later_events(now: datetime, seed: int = 0) -> Iterator[tuple[datetime, dict[str, object]]]:
+    """The records of runs that start from `now` on, each with its time, in order and without end."""
+    random = Random(f"later {seed}")
+    kinds = [(namespace, workflow) for namespace, workload in WORKLOAD.items() for workflow, _ in workload]
+    weights = [count for workload in WORKLOAD.values() for _, count in workload]
+    due: list[tuple[datetime, int, _Event]] = []
+    tie_breaks = itertools.count()
+    start = now.astimezone(UTC)
+    for number in itertools.count(_FIRST_LATER_NUMBER):
+        namespace, workflow = random.choices(kinds, weights)[0]
+        simulation = _Simulation(namespace, start, random, until=_NEVER)
+        simulation.start_one(workflow, number)
+        for time, event in simulation.events():
+            heapq.heappush(due, (time, next(tie_breaks), event))
+        start += _BETWEEN_LATER_RUNS * random.uniform(0.2, 1.8)
+        while due and due[0][0] < start:
+            time, _, event = heapq.heappop(due)
+            yield time, event
 
 
 @dataclass
@@ -47,10 +72,11 @@ class _Run:
 
 
 class _Simulation:
-    """Plays each run to its end, and keeps the events up to now. That leaves the newest runs open."""
+    """Plays each run to its end, and keeps the events up to `until`. That leaves the newest runs open."""
 
-    def __init__(self, namespace: str, now: datetime, random: Random) -> None:
+    def __init__(self, namespace: str, now: datetime, random: Random, until: datetime) -> None:
         self._namespace = namespace
+        self._until = until
         self._now = now
         self._random = random
         self._events: list[tuple[datetime, _Event]] = []
@@ -58,8 +84,11 @@ class _Simulation:
         # The payment provider was down for two hours at yesterday's peak.
         self._outage = (now - timedelta(days=1)).replace(hour=_BUSIEST_HOUR, minute=0, second=0)
 
-    def events(self) -> list[_Event]:
-        return [event for _, event in sorted(self._events, key=lambda timed: timed[0])]
+    def events(self) -> list[tuple[datetime, _Event]]:
+        return sorted(self._events, key=lambda timed: timed[0])
+
+    def start_one(self, workflow: Workflow, number: int) -> None:
+        self._play(_Run(workflow, number, self._now, workflow.attributes(self._random, self._now)))
 
     def start_many(self, workflow: Workflow, count: int) -> None:
         for number, start in enumerate(sorted(self._arrival() for _ in range(count)), 1001):
@@ -105,7 +134,7 @@ class _Simulation:
         lineage = (
             {"parent_workflow_id": parent.workflow_id, "parent_execution_id": parent.id} if parent else {}
         )
-        releases_ago = (self._now - run.clock) // timedelta(hours=30)
+        releases_ago = max(0, (self._now - run.clock) // timedelta(hours=30))
         self._emit(
             run,
             "scheduled",
@@ -168,7 +197,7 @@ class _Simulation:
 
     def _emit(self, run: _Run, event_type: str, **members: object) -> None:
         run.sequence += 1
-        if run.clock > self._now:
+        if run.clock > self._until:
             return
         event: _Event = {
             "namespace": self._namespace,

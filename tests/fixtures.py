@@ -74,7 +74,8 @@ class Demo:
 
 @pytest.fixture(scope="session")
 def demo():
-    with subprocess.Popen([RUNGLASS, "demo", "--port", "0"], stdout=subprocess.PIPE, text=True) as process:
+    command = [RUNGLASS, "demo", "--port", "0", "--still"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             output = ""
             while "Ctrl+C" not in output:

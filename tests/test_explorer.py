@@ -1,35 +1,24 @@
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
 from runglass.gateway.explorer import routes
-from tests.tools import require_chromium
-
-expect.set_options(timeout=20_000)
+from tests.browser import running_browser, watched_page
 
 
-def in_browser(demo, steps):
-    """Runs steps(page), checks that no request left the origin, and returns the console's errors."""
-    chromium = require_chromium()
-    errors, requests = [], []
+@pytest.fixture(scope="module")
+def browser():
+    with running_browser() as browser:
+        yield browser
 
-    def browse():
-        with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-            page = browser.new_page()
-            page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-            page.on("pageerror", lambda error: errors.append(str(error)))
-            page.on("request", lambda request: requests.append(request.url))
-            steps(page)
 
-    # Playwright runs an event loop of its own, which must not meet the one of the async tests.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(browse).result()
-    assert [url for url in requests if not url.startswith((f"{demo.url}/", "data:"))] == []
-    return errors
+@pytest.fixture
+def page(browser, demo):
+    with watched_page(browser, demo.url) as page:
+        yield page
 
 
 def run_query(page):
@@ -42,54 +31,42 @@ def paste_token(page, token):
     page.get_by_role("button", name="Use token").click()
 
 
-def test_the_link_runs_the_default_query_and_shows_the_schema(demo):
-    def steps(page):
-        page.goto(demo.explorer_link)
-        result = run_query(page)
-        expect(result).to_contain_text('"name": "orders"')
-        expect(result).to_contain_text('"workflowId"')
-        page.get_by_label("Show Documentation Explorer").click()
-        expect(page.locator(".graphiql-doc-explorer")).to_contain_text("Query")
-        page.get_by_label("Open settings dialog").click()
-        expect(page.get_by_role("dialog")).to_contain_text("Theme")
-
-    assert in_browser(demo, steps) == []
+def test_the_link_runs_the_default_query_and_shows_the_schema(page, demo):
+    page.goto(demo.explorer_link)
+    result = run_query(page)
+    expect(result).to_contain_text('"name": "orders"')
+    expect(result).to_contain_text('"workflowId"')
+    page.get_by_label("Show Documentation Explorer").click()
+    expect(page.locator(".graphiql-doc-explorer")).to_contain_text("Query")
+    page.get_by_label("Open settings dialog").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Theme")
 
 
-def test_the_token_leaves_the_address_bar_and_stays_in_the_tab(demo):
-    def steps(page):
-        page.goto(f"{demo.url}/graphiql#token={demo.token}")
-        expect(page).to_have_url(f"{demo.url}/graphiql")
-        page.reload()
-        expect(run_query(page)).to_contain_text('"workflowId"')
-        assert demo.token not in str(page.context.storage_state())
-        page.get_by_role("button", name="Forget token").click()
-        assert page.evaluate("sessionStorage.length") == 0
-
-    assert in_browser(demo, steps) == []
+def test_the_token_leaves_the_address_bar_and_stays_in_the_tab(page, demo):
+    page.goto(f"{demo.url}/graphiql#token={demo.token}")
+    expect(page).to_have_url(f"{demo.url}/graphiql")
+    page.reload()
+    expect(run_query(page)).to_contain_text('"workflowId"')
+    assert demo.token not in str(page.context.storage_state())
+    page.get_by_role("button", name="Forget token").click()
+    assert page.evaluate("sessionStorage.length") == 0
 
 
-def test_a_link_can_carry_a_query(demo):
-    def steps(page):
-        for alias in ("first", "second"):  # the second link changes only the fragment of an open page
-            page.goto(f"{demo.url}/graphiql#token={demo.token}&query={quote(f'{{ {alias}: __typename }}')}")
-            expect(page.locator(".graphiql-query-editor")).to_contain_text(alias)
-            expect(run_query(page)).to_contain_text(f'"{alias}": "Query"')
-
-    assert in_browser(demo, steps) == []
+def test_a_link_can_carry_a_query(page, demo):
+    for alias in ("first", "second"):  # the second link changes only the fragment of an open page
+        page.goto(f"{demo.url}/graphiql#token={demo.token}&query={quote(f'{{ {alias}: __typename }}')}")
+        expect(page.locator(".graphiql-query-editor")).to_contain_text(alias)
+        expect(run_query(page)).to_contain_text(f'"{alias}": "Query"')
 
 
-def test_without_a_good_token_the_page_asks_for_one(demo):
-    def steps(page):
-        status = page.locator("#token-status")
-        page.goto(f"{demo.url}/graphiql")
-        expect(status).to_contain_text("runglass token")
-        paste_token(page, "not-a-token")
-        expect(status).to_contain_text("invalid or has expired")
-        paste_token(page, demo.token)
-        expect(run_query(page)).to_contain_text('"workflowId"')
-
-    assert [error for error in in_browser(demo, steps) if "401" not in error] == []
+def test_without_a_good_token_the_page_asks_for_one(page, demo):
+    status = page.locator("#token-status")
+    page.goto(f"{demo.url}/graphiql")
+    expect(status).to_contain_text("runglass token")
+    paste_token(page, "not-a-token")
+    expect(status).to_contain_text("invalid or has expired")
+    paste_token(page, demo.token)
+    expect(run_query(page)).to_contain_text('"workflowId"')
 
 
 @pytest.fixture

@@ -60,8 +60,9 @@ def migrate() -> None:
 @click.command()
 @_host
 @_port
-def demo(host: str, port: int) -> None:
+@click.option("--still", is_flag=True, help="Keep the data as it is, with no new runs arriving.")
+def demo(host: str, port: int, still: bool) -> None:
     """Serve sample data from a scratch SQLite file, which is removed afterwards."""
     from ..demo import run_demo
 
-    run_demo(host, port)
+    run_demo(host, port, still)

@@ -1,5 +1,6 @@
 // The token stays out of GraphiQL's header editor, whose history goes to localStorage.
-const TOKEN_KEY = "runglass:token";
+import { forgetToken, keepToken, readFragment, storedToken } from "./token.js";
+
 const HOW_TO_GET_A_TOKEN = "Paste one from `runglass token --namespace NAME`.";
 const DEFAULT_QUERY = `{
   namespaces {
@@ -19,7 +20,7 @@ const DEFAULT_QUERY = `{
 const root = ReactDOM.createRoot(document.getElementById("explorer"));
 const tokenInput = document.getElementById("token");
 const forgetButton = document.getElementById("forget-token");
-let linkedQuery;
+let link;
 
 function showStatus(text, needsToken) {
   const status = document.getElementById("token-status");
@@ -35,7 +36,7 @@ function fetcherFor(token) {
     headers.set("Content-Type", "application/json");
     headers.set("Authorization", `Bearer ${token}`);
     const response = await fetch("graphql", { method: "POST", headers, body: JSON.stringify(operation) });
-    if (response.status === 401 && token === sessionStorage.getItem(TOKEN_KEY)) {
+    if (response.status === 401 && token === storedToken()) {
       showStatus(`The token is invalid or has expired. ${HOW_TO_GET_A_TOKEN}`, true);
     }
     return response.json().catch(() => ({ errors: [{ message: `The server answered ${response.status}.` }] }));
@@ -43,36 +44,34 @@ function fetcherFor(token) {
 }
 
 function render() {
-  const token = sessionStorage.getItem(TOKEN_KEY);
+  const token = storedToken();
   showStatus(token ? "Using a token, kept for this tab only." : `No token yet. ${HOW_TO_GET_A_TOKEN}`, !token);
   forgetButton.hidden = !token;
   root.render(
     React.createElement(GraphiQL, {
       fetcher: fetcherFor(token), // a new fetcher makes GraphiQL introspect again
       defaultQuery: DEFAULT_QUERY,
-      query: linkedQuery,
+      query: link.get("query") ?? undefined,
+      variables: link.get("variables") ?? undefined,
     }),
   );
 }
 
-// A fragment never reaches the server or its logs.
 function openLink() {
-  const link = new URLSearchParams(location.hash.slice(1));
-  if (link.get("token")) sessionStorage.setItem(TOKEN_KEY, link.get("token"));
-  linkedQuery = link.get("query") ?? undefined;
+  link = readFragment();
   history.replaceState(null, "", location.pathname + location.search);
   render();
 }
 
 document.getElementById("token-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.setItem(TOKEN_KEY, tokenInput.value.trim().replace(/^Bearer\s+/i, ""));
+  keepToken(tokenInput.value);
   tokenInput.value = "";
   render();
 });
 
 forgetButton.addEventListener("click", () => {
-  sessionStorage.removeItem(TOKEN_KEY);
+  forgetToken();
   render();
 });
 

@@ -1,0 +1,85 @@
+// What the console knows of the query language. The server is the judge of a query.
+export const FIELDS = {
+  WorkflowId: "KEYWORD",
+  WorkflowType: "KEYWORD",
+  Status: "KEYWORD",
+  StartedAt: "DATETIME",
+  ClosedAt: "DATETIME",
+  DurationMs: "INT",
+  Id: "KEYWORD",
+  TaskQueue: "KEYWORD",
+  BusinessKey: "KEYWORD",
+  BuildId: "KEYWORD",
+  CatalogId: "KEYWORD",
+  RunNumber: "INT",
+  CurrentNode: "KEYWORD",
+  LastEventType: "KEYWORD",
+  LastEventAt: "DATETIME",
+  PendingAttempt: "INT",
+  EventCount: "INT",
+  ParentWorkflowId: "KEYWORD",
+  ParentExecutionId: "KEYWORD",
+  Namespace: "KEYWORD",
+};
+export const FLAGS = ["IsTerminal", "IsLatest", "IsRoot"];
+export const STATUSES = [
+  "FAILED",
+  "TIMED_OUT",
+  "TERMINATED",
+  "CANCELLED",
+  "PENDING",
+  "RUNNING",
+  "WAITING",
+  "CONTINUED",
+  "COMPLETED",
+];
+
+const TOKEN = /'(?:[^'\\]|\\.|'')*'?|"(?:[^"\\]|\\.|"")*"?|`(?:[^`]|``)*`?|[<>=!]+|[\p{L}\p{N}_.:+-]+|\S/gsu;
+
+export const tokensOf = (text) =>
+  [...text.matchAll(TOKEN)].map(({ 0: word, index }) => ({ word, start: index, end: index + word.length }));
+
+/** An attribute's name in a query. */
+export function nameOf(key) {
+  const bare = /^[A-Za-z_]\w*(\.\w+)*$/.test(key) && !/^(and|or|not)$/i.test(key);
+  return bare && !Object.hasOwn(FIELDS, key) && !FLAGS.includes(key) ? key : `\`${key.replaceAll("`", "``")}\``;
+}
+
+/** The fields and registered attributes, each with its name in a query and its `selector` in GraphQL. */
+export const subjectsOf = (definitions) => [
+  ...Object.entries(FIELDS).map(([name, type]) => ({
+    name,
+    type,
+    label: name.replace(/Ms$|At$/, "").replace(/\B[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`),
+    member: name[0].toLowerCase() + name.slice(1),
+    selector: { field: name.replace(/\B[A-Z]/g, "_$&").toUpperCase() },
+  })),
+  ...definitions.map(({ key, type }) => ({
+    name: nameOf(key),
+    type,
+    label: nameOf(key),
+    key,
+    selector: { attribute: key },
+  })),
+];
+
+/** The condition that `name` has a GraphQL `Value`, or has none. */
+export function equals(name, value) {
+  if (!value) return `${name} IS NULL`;
+  return `${name} = ${["INT", "DOUBLE", "BOOL"].includes(value.type) ? value.text : JSON.stringify(value.text)}`;
+}
+
+export function both(filter, condition) {
+  if (!filter.trim() || !condition) return filter.trim() || condition;
+  const hasOr = tokensOf(filter).some(({ word }) => /^or$/i.test(word));
+  return `${hasOr ? `(${filter.trim()})` : filter.trim()} AND ${condition}`;
+}
+
+/** A query's filter, and the first step of its ORDER BY. */
+export function split(text = "") {
+  const tokens = tokensOf(text);
+  const at = tokens.findIndex(({ word }, index) => /^order by$/i.test(`${word} ${tokens[index + 1]?.word}`));
+  if (at < 0) return { filter: text, sortedBy: "StartedAt", descending: true };
+  const [name, direction] = tokens.slice(at + 2).map(({ word }) => word);
+  return { filter: text.slice(0, tokens[at].start), sortedBy: name, descending: /^desc$/i.test(direction) };
+}

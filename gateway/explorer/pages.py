@@ -1,0 +1,46 @@
+"""Serves a folder as a page and its assets. A page is public; what it asks of the API needs a token."""
+
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.staticfiles import StaticFiles
+
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+)
+
+
+def page_routes(folder: Path, page_path: str, assets_path: str, *allowed: str) -> list[BaseRoute]:
+    """`allowed` adds directives to the content security policy."""
+    files = StaticFiles(directory=folder, follow_symlink=True)  # some installers link files from a cache
+    assets = frozenset(path.name for path in folder.iterdir() if path.suffix in {".css", ".js", ".txt"})
+    headers = {
+        "Cache-Control": "no-cache",  # file names carry no version, so browsers must revalidate
+        "Content-Security-Policy": "; ".join((*_POLICY, *allowed)),
+        "Referrer-Policy": "no-referrer",
+        "X-Content-Type-Options": "nosniff",
+    }
+
+    async def file(name: str, request: Request) -> Response:
+        response = await files.get_response(name, request.scope)
+        response.headers.update(headers)
+        return response
+
+    async def page(request: Request) -> Response:
+        return await file("index.html", request)
+
+    async def asset(request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in assets:
+            raise HTTPException(404)
+        return await file(name, request)
+
+    return [Route(page_path, page), Route(f"{assets_path}/{{name}}", asset)]
