@@ -238,6 +238,18 @@ def test_an_execution_shows_its_steps_to_scale_its_writes_and_its_relatives(page
     expect(page.get_by_text("No such execution")).to_be_visible()
 
 
+def test_parallel_steps_of_one_name_each_get_a_bar(page, sqlite_tenant):
+    history = [("Scheduled", 0), ("Scheduled", 1), ("Started", 2), ("Completed", 5), ("Failed", 9)]
+    for sequence, (type, seconds) in enumerate(history, 1):
+        sqlite_tenant.ingest(
+            event("fan", sequence, f"ActivityTask{type}", at=at(1, seconds), node_name="copy")
+        )
+    visit(page, sqlite_tenant, page="execution", workflow="fan", id="fan")
+    expect(page.locator("span:has(> .outcome)")).to_have_text(
+        ["5s ActivityTaskCompleted", "8s ActivityTaskFailed"]
+    )
+
+
 def test_insights_break_runs_down_and_lead_to_them(page, shop):
     visit(page, shop, page="insights")
     expect(card(page, "Totals").locator("td")).to_have_text(
@@ -259,6 +271,15 @@ def test_insights_break_runs_down_and_lead_to_them(page, shop):
     expect(listed(page)).to_have_count(6)
     assert view_of(page)["q"] == 'Region = "apac"'
     assert datetime.fromisoformat(view_of(page)["to"]) == datetime.fromisoformat(at(19))
+
+
+def test_the_group_without_a_key_leads_to_empty_lists_too(page, sqlite_tenant):
+    sqlite_tenant.register(Tags="keyword_list")
+    held = {"absent": {}, "empty": {"Tags": []}, "tagged": {"Tags": ["vip"]}}
+    sqlite_tenant.ingest(*(event(id, at=at(n), attributes=held[id]) for n, id in enumerate(held)))
+    visit(page, sqlite_tenant, page="insights", by="Tags")
+    page.get_by_role("link", name="(none)").click()
+    expect(listed(page)).to_have_text(["absent", "empty"])
 
 
 def test_attributes_are_registered_retyped_reprojected_and_previewed(page, sqlite_tenant):

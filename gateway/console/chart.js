@@ -77,6 +77,7 @@ export function Chart(props) {
 
   function pick(first, last, chosen) {
     const { slots, step, onPick } = latest.current;
+    setIndex(null);
     onPick(slots[first], slots[last] + step, chosen);
   }
 

@@ -3,7 +3,7 @@ import { useAnswer, useRetry } from "./answers.js";
 import { ask, askPages, DEGRADED, FRESHNESS } from "./api.js";
 import { Chart } from "./chart.js";
 import { count, duration, percent } from "./format.js";
-import { both, equals, split } from "./language.js";
+import { both, equals, lacks, split } from "./language.js";
 import { Answer, Card, Caveats, Dot, Empty, Explore, Legend, Notice, Table } from "./parts.js";
 import { html } from "./preact.js";
 import { QueryBar } from "./query-bar.js";
@@ -57,11 +57,13 @@ async function load(view, by, signal) {
   });
   const busiest = requestOf({ groupBy, orderBy: [{ measure: 0, direction: "DESC" }], first: MOST_ROWS });
   const totals = (await ask(busiest, signal)).aggregate;
+  const keys = totals.nodes.flatMap((group) => group.keys[0] ?? []);
+  const conditionOf = (key) => (key ? equals(by.name, key) : lacks(by, keys));
   const groups = totals.nodes.map((group, index) => ({
     ...figuresOf(group),
     key: group.keys[0]?.text,
     label: by ? (group.keys[0]?.text ?? "(none)") : "All runs",
-    condition: by ? equals(by.name, group.keys[0]) : "",
+    condition: by ? conditionOf(group.keys[0]) : "",
     colour: index < MOST_LINES && `--series-${index}`,
   }));
   const drawn = groups.slice(0, MOST_LINES);

@@ -63,11 +63,16 @@ export const subjectsOf = (definitions) => [
   })),
 ];
 
-/** The condition that `name` has a GraphQL `Value`, or has none. */
-export function equals(name, value) {
-  if (!value) return `${name} IS NULL`;
-  return `${name} = ${["INT", "DOUBLE", "BOOL"].includes(value.type) ? value.text : JSON.stringify(value.text)}`;
-}
+const literal = ({ type, text }) => (["INT", "DOUBLE", "BOOL"].includes(type) ? text : JSON.stringify(text));
+
+/** The condition that `name` has a GraphQL `Value`. */
+export const equals = (name, value) => `${name} = ${literal(value)}`;
+
+/** The condition for the group without a key. That takes in empty lists, which only their lack of `members` finds. */
+export const lacks = ({ name, type }, members) =>
+  type === "KEYWORD_LIST" && members.length
+    ? `(${name} IS NULL OR ${name} NOT IN (${members.map(literal).join(", ")}))`
+    : `${name} IS NULL`;
 
 export function both(filter, condition) {
   if (!filter.trim() || !condition) return filter.trim() || condition;

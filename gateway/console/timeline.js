@@ -7,20 +7,21 @@ import { html } from "./preact.js";
 const ENDINGS = [
   [/fail|error/i, "--failed"],
   [/timed?_?out/i, "--timed_out"],
-  [/cancel|terminat|skip/i, "--cancelled"],
-  [/complet|succe|done|fired|^ok$/i, "--completed"],
+  [/cancel(?!.*request)|terminat|skip/i, "--cancelled"],
+  [/complet|succe|done|fired|signaled|^ok$/i, "--completed"],
 ];
 
-/** A step runs from its first event to the one that ends it. A later event of that name starts another try. */
+const STARTS_ANOTHER = /(Scheduled|Initiated)$/; // Temporal runs steps of one name side by side
+
+/** A step runs from its first event to the one that ends it. Of those with one name, the oldest ends first. */
 function stepsOf(events) {
-  const [steps, open] = [[], new Map()];
-  for (const { nodeName, nodeStatus, type, ms } of events.filter(({ nodeName }) => nodeName)) {
-    if (!open.has(nodeName)) open.set(nodeName, steps[steps.push({ name: nodeName, from: ms }) - 1]);
+  const steps = [];
+  for (const { nodeName: name, nodeStatus, type, ms } of events.filter(({ nodeName }) => nodeName)) {
+    const oldestOpen = () => steps.find((step) => step.name === name && !step.colour);
+    if (!oldestOpen() || STARTS_ANOTHER.test(type)) steps.push({ name, from: ms });
     const outcome = nodeStatus ?? type;
     const colour = ENDINGS.find(([pattern]) => pattern.test(outcome))?.[1];
-    if (!colour) continue;
-    Object.assign(open.get(nodeName), { to: ms, colour, outcome });
-    open.delete(nodeName);
+    if (colour) Object.assign(oldestOpen(), { to: ms, colour, outcome });
   }
   return steps;
 }
@@ -49,7 +50,7 @@ export function Timeline({ execution, events }) {
       ({ name, from, to = end, colour = unended[0], outcome = unended[1] }) => html`
       <span title=${name}>${name}</span>
       <div class="track"><i class="step" style=${{ left: share(from - start), width: share(to - from), background: `var(${colour})` }} /></div>
-      <span>${duration(to - from)} <span class="muted outcome">${outcome}</span></span>`,
+      <span>${duration(to - from)} <span class="muted outcome" title=${outcome}>${outcome}</span></span>`,
     )}
   </div>`;
 }
