@@ -126,7 +126,7 @@ class Following:
         async def connected(store):
             scope = Grant.for_operator("tester").scope(self.tenant.namespace, Permission.ADMIN)
             checkpoint = msgspec.json.decode(msgspec.json.encode(self.checkpoint), type=Checkpoint)
-            mirror = Mirror(store, scope, lambda: None)
+            mirror = Mirror(store, scope, require_lease=lambda: asyncio.sleep(0))
             follower = self._source.engine(self._source.settings, checkpoint, mirror)
             async with follower.connected():
                 result = await work(follower)
