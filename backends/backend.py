@@ -108,7 +108,10 @@ class Backend:
     async def _run(self, work: Work[Result], allowance: Allowance, gates: list[Gate], mode: Mode) -> Result:
         if not self._is_verified:  # it was down at start-up
             try:
-                await self.verify()
+                async with asyncio.timeout(allowance.seconds_left):
+                    await self.verify()
+            except TimeoutError:
+                raise allowance.meter.overdue() from None
             except Misconfigured as error:
                 raise DatabaseUnavailable(error.message) from None
         return await self.runner.run(work, allowance, gates, mode)

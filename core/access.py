@@ -65,7 +65,9 @@ class Grant:
             raise Forbidden("The token grants no namespace.", field="namespace")
         if len(self.namespaces) > 1 or EVERY_NAMESPACE in self.namespaces:
             raise InvalidQuery(
-                "Give a namespace: the token grants several and names no default.", field="namespace"
+                "Give a namespace: the token grants several and names no default.",
+                field="namespace",
+                missing="namespace",
             )
         return next(iter(self.namespaces))
 

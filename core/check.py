@@ -103,11 +103,12 @@ class Checker:
 
     def orders(self, orders: tuple[Order, ...]) -> tuple[Order, ...]:
         if len(orders) > limits.MAX_ORDERS:
-            raise InvalidQuery(f"Order by at most {limits.MAX_ORDERS} things.", field="orderBy")
+            position = orders[limits.MAX_ORDERS].position
+            raise language.mistake(position, f"Order by at most {limits.MAX_ORDERS} things.", "orderBy")
         distinct: dict[Field | Key, Order] = {}
         for order in orders:
-            if self.registered_type(order.subject, "sort by") is AttributeType.KEYWORD_LIST:
-                raise _refusal(order.subject, "is a keyword_list, which has no order. Sort by a scalar.")
+            if self.registered_type(order, "sort by") is AttributeType.KEYWORD_LIST:
+                raise _refusal(order, "is a keyword_list, which has no order. Sort by a scalar.")
             distinct.setdefault(order.subject, order)
         return tuple(distinct.values())
 
@@ -121,9 +122,10 @@ class Checker:
         self.used[definition.key] = definition
         return definition.type
 
-    def registered_type(self, subject: Subject, purpose: str) -> AttributeType:
+    def registered_type(self, at: Order | Subject, purpose: str) -> AttributeType:
+        subject = at.subject if isinstance(at, Order) else at
         if (type := self.type_of(subject)) is None:
-            raise _refusal(subject, f"is not registered. Register it to {purpose} it.{self._hint(subject)}")
+            raise _refusal(at, f"is not registered. Register it to {purpose} it.{self._hint(subject)}")
         return type
 
     def _comparison(self, node: Compare) -> Compare:
@@ -198,10 +200,9 @@ def _flatten(joiner: type[And] | type[Or], parts: list[Filter]) -> Filter:
     return flat[0] if len(flat) == 1 else joiner(tuple(flat))
 
 
-def _refusal(at: Compare | Subject, complaint: str) -> InvalidQuery:
-    subject, position = (at.subject, at.position) if isinstance(at, Compare) else (at, None)
-    where = {} if position is None else {"position": position}
-    return InvalidQuery(f"{describe(subject)} {complaint}", field=subject.label, **where)
+def _refusal(at: Compare | Order | Subject, complaint: str) -> InvalidQuery:
+    subject, position = (at.subject, at.position) if isinstance(at, Compare | Order) else (at, None)
+    return language.mistake(position, f"{describe(subject)} {complaint}", subject.label)
 
 
 def _too_big(complaint: str) -> InvalidQuery:

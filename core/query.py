@@ -182,6 +182,7 @@ class Order:
     subject: Field | Key
     descending: bool = False
     by_millisecond: bool = False
+    position: int | None = field(default=None, compare=False, repr=False)  # in a query's text
 
 
 NEWEST_FIRST = (Order(Field.STARTED_AT, descending=True),)

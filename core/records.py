@@ -45,9 +45,14 @@ class EventRecord(msgspec.Struct, frozen=True):
             self.event_id,
             self.node_status,
             sorted(self.fields.items()),
-            sorted([(write.key, write.text) for write in self.attributes]),
+            sorted([(write.key, _one_spelling(write)) for write in self.attributes]),
         )
         return int.from_bytes(blake2b(msgspec.json.encode(content), digest_size=8).digest(), signed=True)
+
+
+def _one_spelling(write: Write) -> str | None:
+    """JSON has one kind of number, and tools that rewrite a file turn 7.0 into 7, or 7 into 7.0."""
+    return write.text.removesuffix(".0") if write.text and write.is_json else write.text
 
 
 class Snapshot(msgspec.Struct, frozen=True):

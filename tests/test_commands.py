@@ -158,3 +158,24 @@ def test_the_demo_leaves_nothing_behind(environment, tmp_path):
 
         assert (process.wait(60), process.stderr.read()) == (0, "")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_input_that_cannot_be_read_is_reported_in_words(environment, tmp_path):
+    with (
+        (tmp_path / "events.jsonl").open("wb") as write_only,
+        started(environment, "ingest", "-", stdin=write_only) as process,
+    ):
+        _, complaint = process.communicate(timeout=60)
+
+    assert process.returncode == 1
+    assert complaint.splitlines()[-1].startswith("Error: Cannot read standard input: ")
+
+
+def test_text_that_the_locale_lacks_is_printed_as_escapes(environment):
+    load(environment, event("a", attributes={"地域": "eu"}))
+
+    with started(environment | {"PYTHONIOENCODING": "latin-1"}, "attributes", "list", "orders") as process:
+        listed, _ = process.communicate(timeout=60)
+
+    assert process.returncode == 0
+    assert r"\u5730\u57df" in listed

@@ -1,5 +1,6 @@
 """Work that nobody waits for any more is stopped in the database itself."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -13,6 +14,10 @@ import msgspec
 import pytest
 import sqlalchemy as sa
 
+from runglass.backends.allowance import Allowance
+from runglass.backends.backend import Backend
+from runglass.core.budget import Budget
+from runglass.core.errors import DeadlineExceeded
 from runglass.gateway.settings import BackendSettings, ServerSettings
 from tests.gateways import event, running_gateway, settings_for, wait_until
 from tests.stores import intercepting
@@ -219,3 +224,16 @@ def test_pooled_connections_that_the_server_closed_are_replaced_silently(databas
             use()
 
         assert tenant.workflow_ids() == ["run"]
+
+
+def test_checking_a_backend_that_was_down_at_start_up_keeps_to_the_callers_deadline():
+    async def ask(port):
+        backend = Backend("late", f"postgresql://runglass@127.0.0.1:{port}/runglass")
+        try:
+            with Allowance(Budget(max_time_ms=50)) as allowance, pytest.raises(DeadlineExceeded):
+                await backend.query(lambda transaction: transaction.scalar(sa.select(1)), allowance)
+        finally:
+            await backend.runner.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        asyncio.run(ask(silent.getsockname()[1]))

@@ -169,3 +169,11 @@ def test_a_line_past_the_limit_is_dropped_and_the_next_is_read():
         b"next",
         None,
     ]
+
+
+def test_a_whole_number_repeats_with_or_without_its_point_but_text_does_not():
+    def digest(value):
+        return parse_line(line(attributes={"Total": value})).event.digest()
+
+    assert digest(7) == digest(7.0) != digest(70)
+    assert digest("7") != digest("7.0")

@@ -72,3 +72,18 @@ def test_the_manuals_examples_find_executions_in_the_demo(demo, query):
     ).json()
     assert "errors" not in answer, answer["errors"]
     assert ids(answer["data"])
+
+
+def test_the_checkers_refusals_give_their_position_too(sqlite_tenant):
+    sqlite_tenant.register(Items="int", Labels="keyword_list")
+    groups = "query ($query: String) { aggregate(query: $query, measures: {op: COUNT}) { __typename } }"
+    for document, marked in (
+        (PAGE, "IsRoot AND ^Items CONTAINS 1"),
+        (PAGE, "ORDER BY Items, ^Labels"),
+        (PAGE, "ORDER BY ^`Unregistered`"),
+        (PAGE, f"ORDER BY {'Id, ' * 16}^Items"),
+        (groups, "IsRoot ORDER BY ^Items"),
+    ):
+        error = sqlite_tenant.error(document, query=marked.replace("^", ""))
+        assert error["position"] == marked.index("^")
+        assert f"position {error['position']}." in error["message"]

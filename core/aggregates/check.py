@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from .. import limits
 from ..check import Checker, describe
 from ..errors import InvalidQuery
+from ..language import mistake
 from ..query import EVERYTHING, Filter, Instant, Operator, QueryText
 from ..values import AttributeType
 from .buckets import Calendar
@@ -73,7 +74,7 @@ def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> Checke
 def _selection(checker: Checker, where: Filter, text: QueryText | None, now: int) -> Filter:
     checked, order = checker.selection(where, text, now)
     if order:
-        raise InvalidQuery("ORDER BY sorts executions. To sort groups, use orderBy.", field="query")
+        raise mistake(order[0].position, "ORDER BY sorts executions. To sort groups, use orderBy.")
     return checked
 
 

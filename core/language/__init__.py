@@ -8,7 +8,7 @@ from .full import FullReader
 from .strict import STATUS_BUCKETS, STRICT_FIELDS, read_strict
 from .syntax import MAX_QUERY_CHARACTERS, mistake
 
-__all__ = ["STATUS_BUCKETS", "STRICT_FIELDS", "Parsed", "parse"]
+__all__ = ["STATUS_BUCKETS", "STRICT_FIELDS", "Parsed", "mistake", "parse"]
 
 
 class Parsed(NamedTuple):

@@ -37,7 +37,7 @@ class FullReader:
         subject = resolve(name, self._registry)
         if isinstance(subject, Flag):
             raise mistake(name, f"{name} can be tested, but not sorted by.")
-        return Order(subject, descending=bool(tokens(node, "DESC")))
+        return Order(subject, descending=bool(tokens(node, "DESC")), position=name.start_pos)
 
     def _filter(self, node: ParseTree) -> Filter:
         parts = tuple(map(self._filter, subtrees(node)))

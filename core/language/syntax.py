@@ -1,7 +1,7 @@
 """Turns text into a syntax tree, or into an error that says where and what was expected."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal, cast
 
@@ -32,13 +32,18 @@ _EXPECTATIONS = {
 }
 
 
-def mistake(at: Token | int, complaint: str) -> InvalidQuery:
-    position = at if isinstance(at, int) else at.start_pos
+def mistake(at: Token | int | None, complaint: str, field: str = "query") -> InvalidQuery:
+    """`at` is None for a part of a query that was not given as text."""
+    position = at.start_pos if isinstance(at, Token) else at
+    if position is None:
+        return InvalidQuery(complaint, field=field)
     return InvalidQuery(
-        f"The query is invalid at position {position}. {complaint}", position=position, field="query"
+        f"The query is invalid at position {position}. {complaint}", position=position, field=field
     )
 
 
+# A request reads its text again for each shard and for its count. The longest text's tree takes megabytes.
+@lru_cache(maxsize=16)
 def syntax_tree(text: str, start: Literal["full", "strict"]) -> ParseTree:
     parser = _parser().parse_interactive(text, start=start)  # pyright: ignore[reportUnknownMemberType]
     depth = 0

@@ -3,6 +3,7 @@
 To add a command, define it under its own name in the module of that name.
 """
 
+import io
 import os
 import pkgutil
 import sys
@@ -40,6 +41,8 @@ class _Commands(click.Group):
             raise click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx) from None
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may have no way to write a user's text
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except RunglassError as error:

@@ -232,7 +232,7 @@ def _details(error: Json) -> Json:
 
 
 def _lacks_namespace(answer: Json) -> bool:
-    return answer["errors"][0]["message"].startswith("Give a namespace")
+    return _details(answer["errors"][0]).get("missing") == "namespace"
 
 
 def _endpoint(url: str) -> str:

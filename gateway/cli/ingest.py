@@ -62,10 +62,12 @@ async def _ingest_file(store: "Store", grant: Grant, namespace: str | None, path
             await stream.run(
                 _chunks(file.fileno(), lambda done: update(done, f"{stream.report.stored:,} stored"))
             )
-    except BaseException:
+    except BaseException as error:
         click.echo(
             f"{name}: stopped after line {stream.report.through_line}. It is safe to run again.", err=True
         )
+        if isinstance(error, OSError):
+            raise click.ClickException(f"Cannot read {name}: {error.strerror}.") from None
         raise
     finally:
         click.echo(f"{name}: {_summary(stream.report)}")
