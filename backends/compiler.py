@@ -30,7 +30,7 @@ from ..core.values import AttributeType
 from .dialects import Dialect
 from .namespaces import Namespace
 from .slots import column_name, in_pool
-from .statements import parameter
+from .statements import parameter, parameter_list
 from .tables import NO_START, attribute_values, events, executions
 
 Condition = sa.ColumnElement[bool]
@@ -160,14 +160,16 @@ class Compiler:
             value = _folded(value)
         if node.by_millisecond:
             value = whole_milliseconds(value)
-        operands = [parameter(operand, value) for operand in node.operands]
+        operands = [parameter(operand, value) for operand in node.operands[:1]]
         match node.operator:
             case Operator.EXISTS:
                 test = value.is_not(None)
             case Operator.IN | Operator.CONTAINS_ANY if not operands:
                 return value.is_not(None) if negated else sa.false()
+            case Operator.IN | Operator.CONTAINS_ANY if len(node.operands) == 1:
+                test = value == operands[0]
             case Operator.IN | Operator.CONTAINS_ANY:
-                test = value == operands[0] if len(operands) == 1 else value.in_(operands)
+                test = value.in_(parameter_list(node.operands, value))
             case Operator.CONTAINS:
                 test = self.dialect.contains(value, operands[0])
             case Operator.STARTS_WITH:

@@ -31,6 +31,11 @@ def parameter(
     return sa.literal(change(value) if change else value, like.type)
 
 
+def parameter_list(operands: Sequence[Operand], like: sa.ColumnElement[Any]) -> sa.BindParameter[Any]:
+    """Operands or their slots as one parameter, which compiles many times faster than one for each."""
+    return sa.bindparam(None, list(map(stored, operands)), like.type, expanding=True)
+
+
 def shape_of(node: Filter, values: list[Any]) -> Filter:
     """The filter with a slot in the place of each operand, which is added to `values`."""
     match node:

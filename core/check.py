@@ -10,6 +10,7 @@ from . import language, limits
 from .attributes import Definition, Registry, check_key
 from .errors import InvalidQuery, did_you_mean, quoted
 from .query import (
+    EVERYTHING,
     And,
     Compare,
     Field,
@@ -78,7 +79,9 @@ class Checker:
         if text is None:
             return self.filter(where), ()
         parsed = language.parse(text.text, text.dialect, self.registry, now)
-        return _flatten(And, [self.filter(where), self.filter(parsed.where)]), parsed.order
+        # An absent filter must not count as a condition.
+        given = [part for part in (where, parsed.where) if part != EVERYTHING]
+        return _flatten(And, list(map(self.filter, given))), parsed.order
 
     def filter(self, node: Filter, negated: bool = False, depth: int = 0) -> Filter:
         if depth > limits.MAX_FILTER_DEPTH:

@@ -87,3 +87,11 @@ def test_the_checkers_refusals_give_their_position_too(sqlite_tenant):
         error = sqlite_tenant.error(document, query=marked.replace("^", ""))
         assert error["position"] == marked.index("^")
         assert f"position {error['position']}." in error["message"]
+
+
+def test_text_may_have_exactly_the_stated_number_of_conditions(sqlite_tenant):
+    sqlite_tenant.ingest(event("a"))
+    most = " OR ".join(["IsRoot"] * 256)
+
+    assert ids(sqlite_tenant.query(PAGE, query=most)) == "a"
+    assert "more than 256 conditions" in sqlite_tenant.error(PAGE, query=f"{most} OR IsRoot")["message"]
