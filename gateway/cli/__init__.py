@@ -8,7 +8,7 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -41,8 +41,8 @@ class _Commands(click.Group):
             raise click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx) from None
 
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may have no way to write a user's text
-            sys.stdout.reconfigure(errors="backslashreplace")
+        # The locale may have no way to write a user's text.
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except RunglassError as error:
