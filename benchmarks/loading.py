@@ -8,7 +8,7 @@ import msgspec
 import psutil
 
 from runglass.backends.tables import metadata
-from runglass.sources.ingest import BATCH_LINES
+from runglass.sources.ingest import FILE_BATCH_LINES
 
 from .databases import TABLES, Bench
 from .dataset import ATTRIBUTE_TYPES, NAMESPACE
@@ -40,7 +40,7 @@ def ingest(bench: Bench) -> Measured:
     with connect(bench.loaded("large")) as source, connect(bench.create("bare")) as target:
         while copied < count and seconds < bench.bare_seconds:
             batch = {table: _finished_rows(source, table, copied) for table in TABLES}
-            check_equal("Runs in a batch", len(batch["executions"]), min(BATCH_LINES, count - copied))
+            check_equal("Runs in a batch", len(batch["executions"]), min(FILE_BATCH_LINES, count - copied))
             seconds += _insert(target, batch)
             copied += len(batch["executions"])
     bench.drop("bare")
@@ -82,7 +82,7 @@ def _finished_rows(source: Driver, table: str, after: int) -> Rows:
             AND t.namespace_id = e.namespace_id AND t.execution_key = e.execution_key
         ORDER BY e.position""",
         after,
-        after + BATCH_LINES,
+        after + FILE_BATCH_LINES,
     )
     return [tuple(row) for row in rows]
 

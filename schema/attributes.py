@@ -12,6 +12,8 @@ from .enums import AttributeState, AttributeType
 from .paging import NODES, Listed, PageInfo
 from .scalars import DateTime, Long
 
+_NUMERIC = (AttributeType.INT, AttributeType.DOUBLE)
+
 
 @strawberry.type(
     description="A typed value. `text` is always exact; the others are set where they suit the type."
@@ -25,7 +27,7 @@ class Value:
     )
     @staticmethod
     def number(value: Parent[values.Value]) -> float | None:
-        return float(value.text) if value.type in (AttributeType.INT, AttributeType.DOUBLE) else None
+        return float(value.content) if value.type in _NUMERIC else None  # pyright: ignore[reportArgumentType]
 
     @strawberry.field(description="For BOOL.", name="bool")
     @staticmethod

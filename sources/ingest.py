@@ -15,8 +15,11 @@ from ..core.records import EventRecord
 from .event_records import parse_line
 from .lines import MAX_LINE_BYTES, LineSplitter
 
+# A server takes small batches, as its other requests wait while it works on one. A file takes large ones:
+# a commit rewrites every index page that it touched, and more rows share a page in a larger batch.
 BATCH_LINES = 2_000
-_BATCH_BYTES = 4 * 1024 * 1024
+FILE_BATCH_LINES = 10_000
+_BATCH_BYTES = 5 * 1024 * 1024
 # A slow stream, such as a log being tailed, shows up after this long.
 _BATCH_SECONDS = 1.0
 _MOST_IGNORED_NAMED = 100
@@ -49,13 +52,19 @@ class Ingest:
     """One stream. Good lines are stored whatever is wrong with others, as storing them again is harmless."""
 
     def __init__(
-        self, store: Store, grant: Grant, namespace: str | None, on_problem: Callable[[Problem], None]
+        self,
+        store: Store,
+        grant: Grant,
+        namespace: str | None,
+        on_problem: Callable[[Problem], None],
+        batch_lines: int | None = None,
     ) -> None:
         self.report = Report()
         self._store = store
         self._grant = grant
         self._given = None if namespace is None else grant.scope(namespace, Permission.INGEST)
         self._on_problem = on_problem
+        self._batch_lines = batch_lines or BATCH_LINES
         self._line = 0
         self._scopes: dict[str, Scope] = {}
         self._events: defaultdict[str, list[tuple[int, EventRecord]]] = defaultdict(list)
@@ -91,7 +100,7 @@ class Ingest:
                 self._accept(line)
             except (InvalidRecord, InvalidQuery, Forbidden) as error:
                 self._problems.append(Problem(self._line, InvalidRecord.code, error.message))
-            if self._line - self.report.through_line >= BATCH_LINES or self._bytes >= _BATCH_BYTES:
+            if self._line - self.report.through_line >= self._batch_lines or self._bytes >= _BATCH_BYTES:
                 await self._flush()
 
     def _accept(self, line: bytes | None) -> None:

@@ -20,6 +20,7 @@ _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # a commit survives a power cut
     "cache_size = -32768",
+    "wal_autocheckpoint = 16384",  # 64 MiB, so that small commits share a checkpoint
     "journal_size_limit = 67108864",
 )
 # About a millisecond of work. Each check takes the interpreter's lock.

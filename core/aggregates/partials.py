@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from hashlib import sha256
@@ -20,9 +20,9 @@ SKETCH_BYTES = 2**_INDEX_BITS
 RELATIVE_STANDARD_ERROR = 1.04 / math.sqrt(SKETCH_BYTES)
 
 
-def state_bytes(values: Iterable[object]) -> int:
+def state_bytes(values: Sequence[object]) -> int:
     """What values count for against a budget of working state."""
-    return sum(16 + len(value.encode()) if isinstance(value, str) else 16 for value in values)
+    return 16 * len(values) + len("".join([value for value in values if isinstance(value, str)]).encode())
 
 
 @dataclass(frozen=True, slots=True)

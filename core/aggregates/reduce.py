@@ -25,19 +25,28 @@ def reduce_groups(
 ) -> Page[Group]:
     gathered: defaultdict[Keys, list[PartialGroup]] = defaultdict(list)
     for partials in stores:
-        for keys, partial in partials.items():
-            gathered[keys].append(partial)
-    for keys in _gaps(query, list(gathered), meter):
-        gathered.setdefault(keys, [])
+        for key, partial in partials.items():
+            gathered[key].append(partial)
+    for key in _gaps(query, list(gathered), meter):
+        gathered.setdefault(key, [])
     meter.note_groups(len(gathered))
 
     order = [*query.order, *(GroupOrder(index, by_measure=False) for index in range(len(query.dimensions)))]
-    placed: list[tuple[Position, tuple[Keys, list[tuple[Any, bool]]] | None]] = []
-    for keys, partials in gathered.items():
-        values = [_finish(measure, index, partials) for index, measure in enumerate(query.measures)]
-        if all(_holds(having, values[having.measure][0]) for having in query.having):
-            position = tuple(values[by.index][0] if by.by_measure else keys[by.index] for by in order)
-            placed.append((position, (keys, values)))
+    # A column at a time, as there are many groups and few measures.
+    keys, members = list(gathered), list(gathered.values())
+    finished = [
+        [_finish(each, at, partials) for partials in members] for at, each in enumerate(query.measures)
+    ]
+    value_columns = [[value for value, _ in column] for column in finished]
+    key_columns = list(zip(*keys, strict=True)) or [()] * len(query.dimensions)
+    by_order = [(value_columns if by.by_measure else key_columns)[by.index] for by in order]
+    positions: list[Position] = list(zip(*by_order, strict=True)) if order else [()] * len(keys)
+    placed: list[tuple[Position, int | None]] = list(zip(positions, range(len(keys)), strict=True))
+    for having in query.having:
+        tested = value_columns[having.measure]
+        placed = [
+            (position, row) for position, row in placed if row is not None and _holds(having, tested[row])
+        ]
 
     types = [(query.measures if by.by_measure else query.dimensions)[by.index].type for by in order]
     steps = [
@@ -47,9 +56,17 @@ def reduce_groups(
         # Sorted among the groups, the cursor lands just after its own, if that is still there.
         placed.append((paging.after.position_in(identity, steps), None))
     ordered = in_order(placed, steps)
-    start = next((index + 1 for index, (_, group) in enumerate(ordered) if group is None), 0)
+    start = next((index + 1 for index, (_, row) in enumerate(ordered) if row is None), 0)
     shown = ordered[start : start + paging.first]
-    groups = [_typed(query, *group) for _, group in shown if group]
+    rows = [row for _, row in shown if row is not None]
+    groups = list(
+        map(
+            Group,
+            _typed([each.type for each in query.dimensions], key_columns, rows),
+            _typed([each.type for each in query.measures], value_columns, rows),
+            [tuple([at for at, column in enumerate(finished) if column[row][1]]) for row in rows],
+        )
+    )
     has_more = len(ordered) > start + paging.first
     return Page(groups, has_more, [position for position, _ in shown], steps, identity, paging.now)
 
@@ -103,17 +120,16 @@ def _holds(having: Having, value: Any) -> bool:
     return ORDERINGS[having.operator](value, stored(having.operands[0])) != having.negated
 
 
-def _typed(query: CheckedAggregate, keys: Keys, values: list[tuple[Any, bool]]) -> Group:
-    def typed(type: AttributeType, content: Any) -> Value | None:
-        return (
-            None if content is None else Value(type, bool(content) if type is AttributeType.BOOL else content)
-        )
-
-    return Group(
-        tuple(typed(dimension.type, key) for dimension, key in zip(query.dimensions, keys, strict=True)),
-        tuple(typed(measure.type, value) for measure, (value, _) in zip(query.measures, values, strict=True)),
-        tuple(index for index, (_, is_estimate) in enumerate(values) if is_estimate),
-    )
+def _typed(
+    types: Sequence[AttributeType], columns: Sequence[Sequence[Any]], rows: Sequence[int]
+) -> list[tuple[Value | None, ...]]:
+    typed: list[list[Value | None]] = []
+    for type, column in zip(types, columns, strict=True):
+        contents = [column[row] for row in rows]
+        if type is AttributeType.BOOL:
+            contents = [None if content is None else bool(content) for content in contents]
+        typed.append([None if content is None else Value(type, content) for content in contents])
+    return list(zip(*typed, strict=True)) if typed else [()] * len(rows)
 
 
 def _gaps(query: CheckedAggregate, found: Sequence[Keys], meter: Meter) -> list[Keys]:

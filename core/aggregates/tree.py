@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+import msgspec
+
 from ..query import EVERYTHING, Field, Filter, Key, Operand, Operator, QueryText
 from ..values import Value
 
@@ -76,8 +78,7 @@ class AggregateQuery:
     after: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+class Group(msgspec.Struct, frozen=True):
     keys: tuple[Value | None, ...]
     values: tuple[Value | None, ...]
     estimated: tuple[int, ...] = ()  # indexes of the values that are not exact

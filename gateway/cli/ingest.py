@@ -46,14 +46,14 @@ def ingest(files: tuple[str, ...], namespace: str | None) -> None:
 
 
 async def _ingest_file(store: "Store", grant: Grant, namespace: str | None, path: str) -> bool:
-    from ...sources.ingest import Ingest
+    from ...sources.ingest import FILE_BATCH_LINES, Ingest
 
     name = "standard input" if path == "-" else inert(click.format_filename(path))
 
     def show(problem: "Problem") -> None:
         print(f"{name}, line {problem.line}: {problem.message}", file=sys.stderr)
 
-    stream = Ingest(store, grant, namespace, show)
+    stream = Ingest(store, grant, namespace, show, FILE_BATCH_LINES)
     try:
         with (
             click.open_file(path, "rb") as file,

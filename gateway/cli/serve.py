@@ -23,7 +23,7 @@ _port = click.option(
 @click.option("--workers", type=click.IntRange(min=1), default=1, show_default=True, help="Server processes.")
 @click.option("--rpc-port", type=click.IntRange(0, 65535), help="Also serve native gRPC, on this port.")
 def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
-    """Serve the API at /graphql, and the explorer at /graphiql."""
+    """Serve the console at /, the API at /graphql, and the explorer at /graphiql."""
     from .. import rpc, server
 
     settings = load_settings()
