@@ -118,7 +118,7 @@ async def _rows_after(
     size, rows = min(BATCH_SIZE, meter.budget.max_rows), list[Row]()
     if mark.position < head:
         later = sa.select(table.c.position, *columns).where(
-            namespace.owns(table), table.c.position.between(mark.position + 1, head)
+            namespace.owns(table), table.c.position > mark.position
         )
         rows = await transaction.scan(later.order_by(table.c.position).limit(size), unfiltered=True)
         meter.add_rows(len(rows))
