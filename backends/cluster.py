@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
@@ -82,6 +84,22 @@ class Cluster:
         self.shard_timeout_ms = shard_timeout_ms
         # A window or None for each namespace of the settings. "*" stands only for the others.
         self.retention = retention or {}
+        self._scans_at_once = max(1, min(backend.runner.pool.size for backend in backends) // 8)
+        self._scan_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def turn_to_scan(self, allowance: Allowance) -> AsyncGenerator[None]:
+        """An aggregate can keep a core busy, so a tenant runs only one for every 8 connections."""
+        turns = self._scan_turns.setdefault(allowance.tenant, asyncio.Semaphore(self._scans_at_once))
+        try:
+            async with asyncio.timeout(allowance.seconds_left):
+                await turns.acquire()
+        except TimeoutError:
+            raise allowance.meter.overdue() from None
+        try:
+            yield
+        finally:
+            turns.release()
 
     def shards(self, namespace: str) -> list[Shard]:
         if backends := self.placements.get(namespace, self.default_placement):
@@ -311,19 +329,19 @@ class Cluster:
 
 
 def _check_ownership(shard: Shard, share: Namespace) -> None:
-    if not share.id:
+    owns_the_range = (share.first_hash, share.last_hash) == (shard.first_hash, shard.last_hash)
+    if not share.id or (owns_the_range and share.state in SERVED):
         return
     name, layout = quoted(shard.namespace), ", ".join(share.layout)
     if share.state is State.MOVED:
         raise Misplaced(f"{name} has moved to {layout}. Give it those backends in the settings, and restart.")
     if share.state not in SERVED:
         raise Misplaced(f"{name} is still being moved to {layout}. Let `runglass move` finish.")
-    if (share.first_hash, share.last_hash) != (shard.first_hash, shard.last_hash):
-        raise Misplaced(
-            f"The settings give backend {quoted(shard.backend)} other hashes of {name} than it owns: the "
-            f"namespace lives on {layout}, in that order. Give it that list in the settings and restart, or "
-            "use `runglass move`."
-        )
+    raise Misplaced(
+        f"The settings give backend {quoted(shard.backend)} other hashes of {name} than it owns: the "
+        f"namespace lives on {layout}, in that order. Give it that list in the settings and restart, or "
+        "use `runglass move`."
+    )
 
 
 async def share_of(_: Transaction, share: Namespace) -> Namespace:

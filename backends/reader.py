@@ -169,7 +169,8 @@ class Reader:
             return identity_of(self._names, checker, checked), checked, used, partials
 
         while True:
-            answers = await self._read(work)
+            async with self._cluster.turn_to_scan(self._allowance):
+                answers = await self._read(work)
             _require_agreement(result[0] for result in answers.results)
             identity, checked, used, _ = answers.results[0]
             partials = [result[3] for result in answers.results]

@@ -3,14 +3,29 @@
 Building and compiling a page's statement costs SQLAlchemy several times what the database takes to run it.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import sqlalchemy as sa
 
-from ..core.query import And, Compare, Filter, HasEvent, Not, OfExecution, Operand, Or, stored
+from ..core.query import (
+    And,
+    Compare,
+    Field,
+    Filter,
+    HasEvent,
+    Not,
+    OfExecution,
+    Operand,
+    Operator,
+    Or,
+    stored,
+)
 from .dialects import Dialect
+
+_PLAIN = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +54,8 @@ def parameter_list(operands: Sequence[Operand], like: sa.ColumnElement[Any]) -> 
 def shape_of(node: Filter, values: list[Any]) -> Filter:
     """The filter with a slot in the place of each operand, which is added to `values`."""
     match node:
+        case Compare(Field.STATUS | Field.WORKFLOW_TYPE, Operator.IN, (str(name),)) if _PLAIN.fullmatch(name):
+            return node  # a few values that are asked for again and again: each gets a statement of its own
         case Compare(subject, operator, operands, ignore_case, by_millisecond):
             slots: Any = tuple(map(Slot, range(len(values), len(values) + len(operands))))
             values += map(stored, operands)
@@ -51,11 +68,19 @@ def shape_of(node: Filter, values: list[Any]) -> Filter:
             return node
 
 
+def _is_plain(value: object) -> bool:
+    """Whether it is safe to write into a statement, whatever the rules of quoting."""
+    return type(value) is int or (isinstance(value, str) and _PLAIN.fullmatch(value) is not None)
+
+
 class Compiled:
     def __init__(self, dialect: Dialect, statement: sa.Select[*tuple[Any, ...]]) -> None:
         driver = dialect.engine.dialect
         compiled = statement.compile(dialect=driver, compile_kwargs={"render_postcompile": True})
         given = compiled.params
+        if dialect.keeps_plans and all(map(_is_plain, given.values())):
+            # With no parameter left, the database plans it once: that is half of its work on a page.
+            compiled = statement.compile(dialect=driver, compile_kwargs={"literal_binds": True})
         self.sql = str(compiled)
         self._parameters = [given[name] for name in compiled.positiontup or ()]
         self._slots = [(at, slot) for at, slot in enumerate(self._parameters) if isinstance(slot, Slot)]

@@ -77,7 +77,7 @@ def _start(stack: ExitStack, url: str) -> dict[str, _Server]:
     theirs = [request_body(_THEIR_PAGE, {"namespace": namespace, "type": name}) for name in TYPES]
     stock = [sys.executable, "-m", "benchmarks.stock_executor"]
     floor = [sys.executable, "-m", "uvicorn", "benchmarks.floor:app", "--log-level=warning"]
-    floor += ["--no-access-log", "--no-server-header", "--no-proxy-headers"]
+    floor += ["--http=httptools", "--no-access-log", "--no-server-header", "--no-proxy-headers"]
     node = [find("node"), str(HERE / "postgraphile.mjs")]
     production = {"DATABASE_URL": url, "NODE_ENV": "production", "GRAPHILE_ENV": "production"}
     return {

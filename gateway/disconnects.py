@@ -1,9 +1,13 @@
 """Cancels a handler whose client has gone, which Starlette does not do by itself."""
 
 import asyncio
+from contextlib import suppress
 
-import anyio
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+# Most requests end sooner than this, and so are spared the cost of a task that listens.
+_LISTEN_AFTER_SECONDS = 0.05
 
 
 class CancelOnDisconnect:
@@ -13,17 +17,46 @@ class CancelOnDisconnect:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        # With room for one message, a body is still read no faster than the handler takes it.
-        inbox: asyncio.Queue[Message] = asyncio.Queue(maxsize=1)
+        watch = _Watch(receive, has_body=scope["method"] == "POST")
+        try:
+            with suppress(ClientDisconnect):  # a handler that is reading the body finds out for itself
+                await self._app(scope, watch.receive, send)
+        except asyncio.CancelledError:
+            if not watch.has_cancelled or watch.handler.uncancel():
+                raise
+        finally:
+            watch.stop()
 
-        async def listen(handling: anyio.CancelScope) -> None:
-            while (message := await receive())["type"] != "http.disconnect":
-                await inbox.put(message)
-            handling.cancel()
 
-        with anyio.CancelScope() as handling:
-            listening = asyncio.create_task(listen(handling))
-            try:
-                await self._app(scope, inbox.get, send)
-            finally:
-                listening.cancel()
+class _Watch:
+    def __init__(self, receive: Receive, has_body: bool) -> None:
+        self.handler: asyncio.Task[object] = asyncio.current_task()  # pyright: ignore[reportAttributeAccessIssue]
+        self.has_cancelled = False
+        self._receive = receive
+        self._is_body_unread = has_body
+        self._wait()
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._is_body_unread = message.get("more_body", False)
+        return message
+
+    def stop(self) -> None:
+        self._pending.cancel()
+        del self._pending  # it refers back to this, and a cycle would keep the request's data alive
+
+    def _wait(self) -> None:
+        self._pending: asyncio.Handle | asyncio.Task[None] = self.handler.get_loop().call_later(
+            _LISTEN_AFTER_SECONDS, self._begin
+        )
+
+    def _begin(self) -> None:
+        if self._is_body_unread:  # listening would take the body from the handler
+            self._wait()
+        else:
+            self._pending = asyncio.create_task(self._listen())
+
+    async def _listen(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.has_cancelled = self.handler.cancel()

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ..core.errors import InternalError, InvalidRecord, RunglassError
@@ -40,6 +40,8 @@ async def ingest_endpoint(request: Request) -> Response:
         return json_response(account(ingest))
     except RunglassError as refusal:
         error = refusal
+    except ClientDisconnect:
+        raise
     except Exception:  # the caller must still learn what was stored
         log.exception("An ingest failed")
         error = InternalError()

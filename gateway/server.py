@@ -63,7 +63,7 @@ def run(
         (lambda: worker_app(settings)) if workers == 1 else f"{__name__}:worker_app",
         factory=True,
         workers=workers,
-        http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else "auto",
+        http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else "httptools",
         lifespan="on",
         log_config=log_config(settings.operations),
         log_level="warning",

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +14,9 @@ settings.register_profile(
     "runglass", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("runglass")
+
+# A shell starts a background job with SIGINT ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 BACKENDS = pytest.StashKey[list[str]]()
 VERSIONS = pytest.StashKey[dict[str, str]]()

@@ -41,4 +41,8 @@ def test_the_image_is_given_every_source_folder_and_installs_every_extra_for_use
     extras = re.search(r"ARG EXTRAS=(.+)", (ROOT / "docker" / "Dockerfile").read_text())[1]
 
     assert set(PROJECT["tool"]["setuptools"]["package-dir"].values()) <= set(let_in)
-    assert set(extras.split(",")) == PROJECT["project"]["optional-dependencies"].keys() - {"test", "lint"}
+    assert set(extras.split(",")) == PROJECT["project"]["optional-dependencies"].keys() - {
+        "benchmark",
+        "lint",
+        "test",
+    }

@@ -127,7 +127,7 @@ def test_a_transaction_cut_half_way_fails_whole_and_gives_back_its_connection_an
 ):
     async def run(cluster):
         shard, settled = cluster.shards(ORDERS)[1], asyncio.Event()
-        pool = cluster.backends["east"].runner.dialect.engine.pool
+        pool = cluster.backends["east"].runner.pool
 
         async def read(transaction, _):
             getattr(own_server.process, outage)()
@@ -146,7 +146,7 @@ def test_a_transaction_cut_half_way_fails_whole_and_gives_back_its_connection_an
         with pytest.raises((Unavailable, DeadlineExceeded)):
             await cluster.write(shard, write)
         own_server.process.bring_back()
-        await asyncio.to_thread(wait_until, lambda: not pool.checkedout())
+        await asyncio.to_thread(wait_until, lambda: not pool.in_use)
 
     deployment.with_cluster(run)
 

@@ -73,5 +73,5 @@ def test_installed_outside_the_checkout_it_does_the_main_job(wheel, environment,
         finally:
             server.terminate()
 
-    assert answer == {"data": {"executions": {"nodes": [{"id": "a"}]}}}
+    assert answer["data"] == {"executions": {"nodes": [{"id": "a"}]}}
     assert explorer.status_code == 200

@@ -410,7 +410,7 @@ async def test_a_bad_document_is_logged_with_its_cause(provider, caplog, path, d
     provider.documents[path] = document
     with pytest.raises(Unavailable):
         await verify(authorization, oidc_issuer=provider.issuer)
-    assert cause in caplog.text
+    assert cause in " ".join(caplog.messages)
     assert authorization.split(".")[1] not in caplog.text
 
 

@@ -36,6 +36,8 @@ class Dialect(ABC):
     creates_itself: ClassVar[bool] = False
     # Whether its planner has statistics, and can start from either side of an EXISTS.
     knows_rarity: ClassVar[bool] = True
+    # Whether it keeps the plan of a statement that has no parameters.
+    keeps_plans: ClassVar[bool] = False
     # Whether `percentile` takes doubles as well as integers.
     ranks_doubles: ClassVar[bool] = False
     # Whether the driver gives text as `str` and booleans as `bool` with no help.

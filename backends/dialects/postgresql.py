@@ -16,6 +16,7 @@ _LIBPQ_ONLY = ("channel_binding", "connect_timeout")
 
 
 class PostgreSQL(Dialect):
+    keeps_plans = True
     ranks_doubles = True
     reads_exact_types = True
 

@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from uvicorn.protocols.http.auto_zttp_impl import AutoZttpProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 
 class ProtocolByPort(asyncio.Protocol):
@@ -16,6 +16,6 @@ class ProtocolByPort(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         is_rpc = transport.get_extra_info("sockname")[1] == self._rpc_port
-        protocol = (AutoZttpProtocol if is_rpc else AutoHTTPProtocol)(**self._arguments)
+        protocol = (AutoZttpProtocol if is_rpc else HttpToolsProtocol)(**self._arguments)
         transport.set_protocol(protocol)
         protocol.connection_made(cast(asyncio.Transport, transport))
