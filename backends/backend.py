@@ -10,11 +10,11 @@ from ..core.budget import Budget
 from ..core.errors import InvalidQuery, Misconfigured, Unavailable
 from ..core.memo import Memo
 from . import versions
-from .allowance import Allowance
 from .dialects import dialect_for
 from .namespaces import Directory, Namespace
-from .runner import DatabaseUnavailable, Gate, Runner, Work
-from .transaction import Mode, NeedsSnapshot, Transaction
+from .running.allowance import Allowance
+from .running.runner import DatabaseUnavailable, Gate, Runner, Work
+from .running.transaction import Mode, NeedsSnapshot, Transaction
 
 Result = TypeVar("Result")
 NamespaceWork = Callable[[Transaction, Namespace], Awaitable[Result]]

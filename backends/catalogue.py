@@ -16,11 +16,11 @@ from ..core.freshness import Freshness
 from ..core.placement import Shard
 from ..core.values import AttributeType
 from . import registry
-from .allowance import Allowance
 from .backend import NamespaceWork
 from .cluster import Cluster
 from .namespaces import Namespace
-from .transaction import Transaction
+from .running.allowance import Allowance
+from .running.transaction import Transaction
 
 # SQLite's lock has no queue: a writer in another process gets in only if it finds the lock free.
 PAUSE_BETWEEN_BATCHES = 0.01

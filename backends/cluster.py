@@ -14,12 +14,12 @@ from ..core.access import EVERY_NAMESPACE
 from ..core.errors import DeadlineExceeded, InvalidQuery, RunglassError, Unavailable, quoted
 from ..core.freshness import Freshness, ShardState
 from ..core.placement import Shard, divide
-from .allowance import Allowance
 from .backend import Backend, NamespaceWork
 from .namespaces import SERVED, Namespace, State, claim
-from .runner import DatabaseUnavailable
+from .running.allowance import Allowance
+from .running.runner import DatabaseUnavailable
+from .running.transaction import Transaction
 from .tables import namespaces
-from .transaction import Transaction
 from .versions import unusable
 
 log = logging.getLogger(__name__)

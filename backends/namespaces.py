@@ -10,9 +10,9 @@ from ..core.attributes import Definition, Registry
 from ..core.memo import Memo
 from ..core.placement import Shard
 from ..core.values import AttributeType
-from .bulk import BulkInsert
+from .running.bulk import BulkInsert
+from .running.transaction import Row, Transaction
 from .tables import attribute_definitions, namespaces
-from .transaction import Row, Transaction
 
 _CLAIM = BulkInsert(
     namespaces,

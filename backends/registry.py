@@ -8,14 +8,14 @@ import sqlalchemy as sa
 from ..core import instants
 from ..core.attributes import KeyReport, RegistryChange
 from ..core.values import AttributeType
-from .bulk import in_lists, upsert_into
-from .compiler import Compiler
-from .drafts import load_drafts, save_drafts
 from .namespaces import Namespace
+from .reading.compiler import Compiler
+from .running.bulk import in_lists, upsert_into
+from .running.transaction import Transaction
 from .slots import choose_slot, column_name, in_pool
 from .tables import POOL, attribute_definitions, attribute_journal, attribute_keys, executions
-from .tally import Tally, unpack_types
-from .transaction import Transaction
+from .writing.drafts import load_drafts, save_drafts
+from .writing.tally import Tally, unpack_types
 
 # Writers wait while a batch holds the namespace's lock, so a batch is kept to tens of milliseconds.
 REPROJECTION_BATCH = 500

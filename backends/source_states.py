@@ -15,13 +15,13 @@ from ..core.errors import Unavailable
 from ..core.identity import execution_key, workflow_hash
 from ..core.model import OPEN_STATUSES
 from ..core.state import ExecutionState
-from .allowance import Allowance
-from .bulk import in_lists
 from .cluster import Cluster
-from .drafts import load_drafts
 from .namespaces import Namespace
+from .running.allowance import Allowance
+from .running.bulk import in_lists
+from .running.transaction import Row, Transaction
 from .tables import executions, sources
-from .transaction import Row, Transaction
+from .writing.drafts import load_drafts
 
 _RUNS_AT_ONCE = 500
 

@@ -10,12 +10,12 @@ from ..core.identity import hash_of_workflow
 from ..core.limits import MAX_NAMESPACES
 from ..core.placement import Shard
 from ..core.records import Record
-from .allowance import Allowance
 from .catalogue import Catalogue
 from .cluster import Cluster
-from .feed import Feeds
-from .projector import Outcome, project
-from .reader import Reader
+from .feed.feeds import Feeds
+from .reading.reader import Reader
+from .running.allowance import Allowance
+from .writing.projector import Outcome, project
 
 
 class Store:

@@ -15,9 +15,9 @@ from sqlalchemy.exc import DBAPIError
 from .. import migrations
 from ..core.budget import Budget
 from ..core.errors import DeadlineExceeded, Misconfigured, quoted
-from .allowance import Allowance
-from .runner import DatabaseUnavailable, Runner, Work
-from .transaction import Mode, Transaction
+from .running.allowance import Allowance
+from .running.runner import DatabaseUnavailable, Runner, Work
+from .running.transaction import Mode, Transaction
 
 _ALEMBIC = threading.Lock()  # it keeps the migration in progress in module globals
 _CHECK_MS = 10_000

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ..backends.allowance import Allowance
+from ..backends.running.allowance import Allowance
 from ..core.budget import Budget, Meter
 from ..core.errors import ResourceExhausted
 from .quota_policy import QuotaPolicy, TenantPolicy

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection
 
+from ..backends.maintenance.upkeep import keep_up
 from ..backends.store import Store, open_store
-from ..backends.upkeep import keep_up
 from ..core.access import Grant
 from ..core.budget import Budget
 from ..sources.following.registry import Source, configured_sources

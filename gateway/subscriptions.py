@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from ..backends.allowance import Allowance
-from ..backends.feed import Feed
+from ..backends.feed.feeds import Feed
+from ..backends.running.allowance import Allowance
 from ..core.access import Grant
 from ..core.budget import Budget
 from ..core.errors import InternalError, RunglassError, Unauthenticated

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import strawberry
 from strawberry.dataloader import DataLoader
 
-from ..backends.allowance import Allowance
 from ..backends.catalogue import Catalogue
-from ..backends.reader import Reader, Relation
+from ..backends.reading.reader import Reader, Relation
+from ..backends.running.allowance import Allowance
 from ..backends.source_states import SourceReport, source_reports
 from ..backends.store import Store
 from ..core.access import Grant

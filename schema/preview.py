@@ -6,7 +6,7 @@ from enum import Enum
 
 import strawberry
 
-from ..backends.allowance import Allowance
+from ..backends.running.allowance import Allowance
 from ..backends.store import Store
 from ..core import freshness as shards
 from ..core import instants, model

@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import distinct_on
 
-from ..backends.transaction import Row, Transaction
+from ..backends.running.transaction import Row, Transaction
 from ..core import instants
 from ..core.limits import MAX_NAME_BYTES
 from ..core.model import Status

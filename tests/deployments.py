@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from runglass.backends.batches import tables_with
+from runglass.backends.maintenance.batches import tables_with
 from runglass.gateway.deployment import cluster_of
 from runglass.gateway.settings import load_settings
 from tests.commands import run

@@ -4,8 +4,8 @@ import asyncio
 
 import sqlalchemy as sa
 
-from runglass.backends.allowance import Allowance
-from runglass.backends.transaction import Mode
+from runglass.backends.running.allowance import Allowance
+from runglass.backends.running.transaction import Mode
 from runglass.gateway.deployment import cluster_of
 
 

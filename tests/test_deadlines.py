@@ -14,8 +14,8 @@ import msgspec
 import pytest
 import sqlalchemy as sa
 
-from runglass.backends.allowance import Allowance
 from runglass.backends.backend import Backend
+from runglass.backends.running.allowance import Allowance
 from runglass.core.budget import Budget
 from runglass.core.errors import DeadlineExceeded
 from runglass.gateway.settings import BackendSettings, ServerSettings

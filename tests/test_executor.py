@@ -7,7 +7,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from graphql import get_named_type, is_object_type
 
-from runglass.backends.allowance import Allowance
+from runglass.backends.running.allowance import Allowance
 from runglass.backends.store import Store, open_store
 from runglass.core.access import Grant, Permission
 from runglass.core.budget import Budget

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from runglass.backends import batches, copying, moving
+from runglass.backends.maintenance import batches, copying, moving
 from runglass.backends.namespaces import SERVED, State, shares_named
 from runglass.backends.store import Store
 from runglass.backends.tables import attribute_keys, events, executions, sources, tombstones

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 import sqlalchemy as sa
 
-from runglass.backends.allowance import Allowance
+from runglass.backends.running.allowance import Allowance
 from runglass.backends.tables import sources
 from runglass.core.budget import Budget
 from runglass.core.errors import DeadlineExceeded, Unavailable

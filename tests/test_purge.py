@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from runglass.backends import batches, purging
-from runglass.backends.purging import Purge, expire
+from runglass.backends.maintenance import batches, purging
+from runglass.backends.maintenance.purging import Purge, expire
 from tests.deployments import ORDERS, deployment_on
 from tests.gateways import event, wait_until
 

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 import pytest
 import sqlalchemy as sa
 
-from runglass.backends import feed_past
 from runglass.backends.dialects.sqlite import SQLite
+from runglass.backends.feed import past as feed_past
 from runglass.gateway.quota_policy import QuotaPolicy, TenantPolicy
 from tests import faults
 from tests.gateways import event, running_gateway, settings_for, wait_until

@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from runglass.backends import feed_batches, feed_past, feed_reads
+from runglass.backends.feed import batches as feed_batches
+from runglass.backends.feed import past as feed_past
+from runglass.backends.feed import reads as feed_reads
 from tests.gateways import event, running_gateway
 from tests.subscribers import CHANGES, EVENTS, changes_cursor, run, socket_of, subscribed
 

@@ -29,7 +29,7 @@ def move(namespace: str, further: tuple[str, ...], to: tuple[str, ...], abort: b
       runglass move orders --to main east west
       runglass move orders --abort
     """
-    from ...backends import moving
+    from ...backends.maintenance import moving
 
     if abort == bool(to) or (further and len(to) != 1):
         raise click.UsageError("Give either --to and a list of backends, or --abort.")

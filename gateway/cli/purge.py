@@ -32,7 +32,7 @@ def purge(namespace: str, workflow: str | None, older_than: str | None, yes: boo
       runglass purge orders --older-than 90d
       runglass purge orders --workflow order-1001 --yes
     """
-    from ...backends.purging import Purge, cutoff_of
+    from ...backends.maintenance.purging import Purge, cutoff_of
 
     if (workflow is None) == (older_than is None):
         raise click.UsageError("Give either --workflow or --older-than.")

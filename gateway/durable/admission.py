@@ -9,9 +9,9 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...backends.allowance import Allowance
 from ...backends.catalogue import Catalogue
-from ...backends.reader import Reader
+from ...backends.reading.reader import Reader
+from ...backends.running.allowance import Allowance
 from ...core.access import Grant, Permission, Scope
 from ...core.errors import Forbidden, InternalError, InvalidQuery, RunglassError, Unauthenticated, quoted
 from ..http import error_headers, json_response

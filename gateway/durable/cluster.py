@@ -5,7 +5,7 @@ from importlib.metadata import version
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...backends.allowance import Allowance
+from ...backends.running.allowance import Allowance
 from ...core import instants
 from ...core.access import Permission
 from ...core.budget import Budget

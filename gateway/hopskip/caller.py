@@ -7,7 +7,7 @@ from typing import Self
 
 from starlette.requests import HTTPConnection
 
-from ...backends.allowance import Allowance
+from ...backends.running.allowance import Allowance
 from ...backends.store import Store
 from ...core.access import Grant
 from ...core.errors import RunglassError

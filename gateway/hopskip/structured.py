@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ...backends.reader import Reader
+from ...backends.reading.reader import Reader
 from ...core.aggregates.partials import ESTIMATOR, RELATIVE_STANDARD_ERROR
 from ...core.aggregates.tree import Group
 from ...core.errors import InvalidQuery, quoted

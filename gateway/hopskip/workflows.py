@@ -1,6 +1,6 @@
 """The list of workflows, and one workflow's current values and their history."""
 
-from ...backends.reader import Reader
+from ...backends.reading.reader import Reader
 from ...core import freshness
 from ...core.attributes import check_key
 from ...core.errors import InvalidCursor, RunglassError, quoted

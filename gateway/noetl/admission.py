@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from ...backends.allowance import Allowance
-from ...backends.reader import Reader
+from ...backends.reading.reader import Reader
+from ...backends.running.allowance import Allowance
 from ...core.access import Scope
 from ...core.errors import BadRequest, InternalError, RunglassError, quoted
 from ...core.limits import MAX_PAGE_SIZE

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ...backends.backend import Backend
 from ...backends.cluster import Cluster
-from ...backends.inspection import Holding, holdings, is_yet_to_be_made, shard_problems
+from ...backends.maintenance.inspection import Holding, holdings, is_yet_to_be_made, shard_problems
 from ...backends.namespaces import State
 from ...backends.source_states import Phase, SourceReport
 from ...core.errors import RunglassError, quoted

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from ...backends.backend import Backend
-from ...backends.inspection import answers
+from ...backends.maintenance.inspection import answers
 from ..settings import Settings
 
 PROBE_SECONDS = 2

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 from sqlalchemy.exc import ProgrammingError
 
-from ...backends.allowance import Allowance
 from ...backends.dialects.foreign import source_dialect
-from ...backends.runner import Result, Runner, Work
-from ...backends.transaction import Row
+from ...backends.running.allowance import Allowance
+from ...backends.running.runner import Result, Runner, Work
+from ...backends.running.transaction import Row
 from ...core import instants
 from ...core.budget import Budget
 from ...core.errors import DeadlineExceeded, Unavailable

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 import sqlalchemy as sa
 
-from ...backends.transaction import Row
+from ...backends.running.transaction import Row
 from ...core.errors import quoted
 from ...core.records import EventRecord
 from ...core.state import ExecutionState

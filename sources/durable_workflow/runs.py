@@ -9,7 +9,7 @@ from typing import Any, cast
 import msgspec
 import sqlalchemy as sa
 
-from ...backends.transaction import Row, Transaction
+from ...backends.running.transaction import Row, Transaction
 from ...core import instants
 from ...core.attributes import Write
 from ...core.model import OPEN_STATUSES, Status

@@ -12,9 +12,9 @@ import msgspec
 
 from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
 from ...backends.cluster import Cluster
+from ...backends.maintenance.upkeep import repeat
 from ...backends.source_states import Phase, SourceReport, SourceRow, SourceState, source_reports
 from ...backends.store import Store
-from ...backends.upkeep import repeat
 from ...core import instants
 from ...core.access import Grant, Permission, Scope
 from ...core.errors import DeadlineExceeded, RunglassError, Unavailable

@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..core.attributes import Definition, value_marker, write_marker
-from ..core.instants import EARLIEST
-from ..core.limits import MAX_VALUE_BYTES
-from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
-from ..core.query import (
+from ...core.attributes import Definition, value_marker, write_marker
+from ...core.instants import EARLIEST
+from ...core.limits import MAX_VALUE_BYTES
+from ...core.model import OPEN_STATUSES, TERMINAL_STATUSES
+from ...core.query import (
     ORDERINGS,
     And,
     Compare,
@@ -26,12 +26,12 @@ from ..core.query import (
     Or,
     WritesAttribute,
 )
-from ..core.values import AttributeType
-from .dialects import Dialect
-from .namespaces import Namespace
-from .slots import column_name, in_pool
-from .statements import parameter, parameter_list
-from .tables import NO_START, attribute_values, events, executions
+from ...core.values import AttributeType
+from ..dialects import Dialect
+from ..namespaces import Namespace
+from ..running.statements import parameter, parameter_list
+from ..slots import column_name, in_pool
+from ..tables import NO_START, attribute_values, events, executions
 
 Condition = sa.ColumnElement[bool]
 Expression = sa.ColumnElement[Any]

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ..core.attributes import Definition
-from ..core.query import Compare, Field, Filter, Key, Operator
+from ...core.attributes import Definition
+from ...core.query import Compare, Field, Filter, Key, Operator
+from ..namespaces import Namespace
+from ..running.statements import parameter
+from ..running.transaction import Transaction
+from ..slots import column_name, in_pool
+from ..tables import NO_START, attribute_values, executions
 from .compiler import Compiler, Condition, alias
-from .namespaces import Namespace
-from .slots import column_name, in_pool
-from .statements import parameter
-from .tables import NO_START, attribute_values, executions
-from .transaction import Transaction
 
 LEADING_SIDE = alias(attribute_values, "leading")
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..core import instants
-from ..core.attributes import pack_writes
-from ..core.identity import execution_key, workflow_hash
-from ..core.records import EventRecord, Record, Snapshot
-from ..core.state import ExecutionState
-from .bulk import BulkInsert, in_lists
+from ...core import instants
+from ...core.attributes import pack_writes
+from ...core.identity import execution_key, workflow_hash
+from ...core.records import EventRecord, Record, Snapshot
+from ...core.state import ExecutionState
+from ..namespaces import Namespace
+from ..running.bulk import BulkInsert, in_lists
+from ..running.transaction import Transaction
+from ..tables import events, executions, tombstones
 from .drafts import Draft, fold_case, foldable_columns, load_drafts, save_drafts
-from .namespaces import Namespace
-from .tables import events, executions, tombstones
 from .tally import Tally
-from .transaction import Transaction
 
 _INSERT_EVENTS = BulkInsert(events)
 _FOLDABLE = foldable_columns(events)

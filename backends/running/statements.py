@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import sqlalchemy as sa
 
-from ..core.query import (
+from ...core.query import (
     And,
     Compare,
     Field,
@@ -23,7 +23,7 @@ from ..core.query import (
     Or,
     stored,
 )
-from .dialects import Dialect
+from ..dialects import Dialect
 
 _PLAIN = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
-from ..core.budget import Budget
-from ..core.errors import RunglassError
-from .allowance import Allowance
-from .backend import Backend
-from .cluster import Cluster
-from .namespaces import Namespace, State
-from .runner import DatabaseUnavailable
-from .tables import attribute_definitions, namespaces
-from .transaction import Transaction
-from .versions import unusable
+from ...core.budget import Budget
+from ...core.errors import RunglassError
+from ..backend import Backend
+from ..cluster import Cluster
+from ..namespaces import Namespace, State
+from ..running.allowance import Allowance
+from ..running.runner import DatabaseUnavailable
+from ..running.transaction import Transaction
+from ..tables import attribute_definitions, namespaces
+from ..versions import unusable
 
 
 class Holding(NamedTuple):

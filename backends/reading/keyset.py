@@ -8,14 +8,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from ..core.errors import InvalidCursor
-from ..core.paging import Page, Paging, Position, Step, fingerprint
+from ...core.errors import InvalidCursor
+from ...core.paging import Page, Paging, Position, Step, fingerprint
+from ..dialects import Dialect
+from ..namespaces import Namespace
+from ..running.statements import Compiled, Slot, parameter
+from ..running.transaction import Mode, NeedsSnapshot, Transaction
+from ..tables import namespaces
 from .compiler import Condition, Expression
-from .dialects import Dialect
-from .namespaces import Namespace
-from .statements import Compiled, Slot, parameter
-from .tables import namespaces
-from .transaction import Mode, NeedsSnapshot, Transaction
 
 Node = TypeVar("Node")
 Owner = TypeVar("Owner", bound=Hashable)

@@ -5,9 +5,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from .compiler import Condition
-from .tables import metadata
-from .transaction import Row, Transaction
+from ..reading.compiler import Condition
+from ..running.transaction import Row, Transaction
+from ..tables import metadata
 
 # Writers wait while a batch holds the namespace's lock, so a batch is kept to tens of milliseconds.
 DELETED_AT_ONCE = 2_000

@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from ..core.attributes import Definition, Write, pack_writes, unpack_writes
-from ..core.identity import workflow_hash
-from ..core.state import ExecutionState, Ledger
-from ..core.values import Content, Raw
-from .bulk import BulkInsert, in_lists, upsert_into
-from .feed_past import keep_past
-from .namespaces import Namespace
-from .slots import column_name, in_pool
-from .tables import NO_START, POOL, attribute_values, executions
+from ...core.attributes import Definition, Write, pack_writes, unpack_writes
+from ...core.identity import workflow_hash
+from ...core.state import ExecutionState, Ledger
+from ...core.values import Content, Raw
+from ..feed.past import keep_past
+from ..namespaces import Namespace
+from ..running.bulk import BulkInsert, in_lists, upsert_into
+from ..running.transaction import Row, Transaction
+from ..slots import column_name, in_pool
+from ..tables import NO_START, POOL, attribute_values, executions
 from .tally import Tally
-from .transaction import Row, Transaction
 
 _INSERT_EXECUTIONS = BulkInsert(executions)
 _UPSERT_EXECUTIONS = upsert_into(executions)

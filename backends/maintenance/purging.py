@@ -9,22 +9,22 @@ from typing import Self
 
 import sqlalchemy as sa
 
-from ..core import instants
-from ..core.access import EVERY_NAMESPACE
-from ..core.attributes import unpack_writes
-from ..core.errors import RunglassError
-from ..core.identity import hash_of_workflow, workflow_hash
-from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES
-from ..core.placement import Shard
+from ...core import instants
+from ...core.access import EVERY_NAMESPACE
+from ...core.attributes import unpack_writes
+from ...core.errors import RunglassError
+from ...core.identity import hash_of_workflow, workflow_hash
+from ...core.model import OPEN_STATUSES, TERMINAL_STATUSES
+from ...core.placement import Shard
+from ..catalogue import PAUSE_BETWEEN_BATCHES
+from ..cluster import Cluster
+from ..namespaces import Namespace
+from ..reading.compiler import Condition
+from ..running.bulk import BulkInsert
+from ..running.transaction import Transaction
+from ..tables import events, executions, tombstones
+from ..writing.tally import Tally
 from .batches import DELETED_AT_ONCE, delete_some, tables_with
-from .bulk import BulkInsert
-from .catalogue import PAUSE_BETWEEN_BATCHES
-from .cluster import Cluster
-from .compiler import Condition
-from .namespaces import Namespace
-from .tables import events, executions, tombstones
-from .tally import Tally
-from .transaction import Transaction
 
 log = logging.getLogger(__name__)
 

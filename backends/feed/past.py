@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from ..core.query import Compare, Filter, Flag, HasEvent, Key, Operator
-from .bulk import in_lists
-from .compiler import Compiler, Condition, alias
-from .dialects import Dialect
-from .namespaces import Namespace
-from .slots import in_pool
-from .tables import events, executions, past_executions
-from .transaction import Transaction
+from ...core.query import Compare, Filter, Flag, HasEvent, Key, Operator
+from ..dialects import Dialect
+from ..namespaces import Namespace
+from ..reading.compiler import Compiler, Condition, alias
+from ..running.bulk import in_lists
+from ..running.transaction import Transaction
+from ..slots import in_pool
+from ..tables import events, executions, past_executions
 
 # In positions, so that the table's size is bounded however fast a namespace changes.
 REMEMBERED = 100_000

@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from ..core.errors import RunglassError
+from ...core.errors import RunglassError
+from ..dialects import Dialect
 from .allowance import Allowance
-from .dialects import Dialect
 from .statements import Compiled
 
 Row = sa.Row[*tuple[Any, ...]]

@@ -8,13 +8,13 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from ..core.errors import RunglassError
-from .backend import Backend
-from .catalogue import PAUSE_BETWEEN_BATCHES, reproject_more, spread_changes
-from .cluster import Cluster
-from .namespaces import State
+from ...core.errors import RunglassError
+from ..backend import Backend
+from ..catalogue import PAUSE_BETWEEN_BATCHES, reproject_more, spread_changes
+from ..cluster import Cluster
+from ..namespaces import State
+from ..tables import attribute_definitions, namespaces
 from .purging import expire
-from .tables import attribute_definitions, namespaces
 
 log = logging.getLogger(__name__)
 

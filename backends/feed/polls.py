@@ -7,14 +7,14 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from ..core.budget import Budget
-from ..core.errors import RunglassError
-from .allowance import Allowance
-from .backend import Backend
-from .bulk import in_lists
-from .statements import Compiled, Slot, parameter
-from .tables import namespaces
-from .transaction import Mode, NeedsSnapshot, Transaction
+from ...core.budget import Budget
+from ...core.errors import RunglassError
+from ..backend import Backend
+from ..running.allowance import Allowance
+from ..running.bulk import in_lists
+from ..running.statements import Compiled, Slot, parameter
+from ..running.transaction import Mode, NeedsSnapshot, Transaction
+from ..tables import namespaces
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Self
 
-from ..core.budget import Budget, Meter
+from ...core.budget import Budget, Meter
 
 
 class Allowance:

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from ..core.attributes import AttributeState, Write
-from ..core.values import AttributeType, Raw
-from .bulk import in_lists, upsert_into
-from .namespaces import Namespace
-from .tables import attribute_keys
-from .transaction import Transaction
+from ...core.attributes import AttributeState, Write
+from ...core.values import AttributeType, Raw
+from ..namespaces import Namespace
+from ..running.bulk import in_lists, upsert_into
+from ..running.transaction import Transaction
+from ..tables import attribute_keys
 
 _UPSERT = upsert_into(attribute_keys)
 

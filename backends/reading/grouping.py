@@ -9,16 +9,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..core.aggregates.buckets import ERA, ORIGIN, Calendar, Piece
-from ..core.aggregates.check import CheckedAggregate, CheckedMeasure
-from ..core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, share_of, state_bytes
-from ..core.aggregates.tree import Measure, MeasureOp
-from ..core.query import EVERYTHING, Field, Key
-from ..core.values import AttributeType
+from ...core.aggregates.buckets import ERA, ORIGIN, Calendar, Piece
+from ...core.aggregates.check import CheckedAggregate, CheckedMeasure
+from ...core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, share_of, state_bytes
+from ...core.aggregates.tree import Measure, MeasureOp
+from ...core.query import EVERYTHING, Field, Key
+from ...core.values import AttributeType
+from ..namespaces import Namespace
+from ..running.transaction import Row, Transaction
+from ..tables import executions
 from .compiler import Compiler, Condition, Expression, number, whole_milliseconds
-from .namespaces import Namespace
-from .tables import executions
-from .transaction import Row, Transaction
 
 _FLAT_CASE = 8
 _TOO_LARGE = object()

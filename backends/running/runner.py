@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from ..core.errors import RunglassError, Unavailable
+from ...core.errors import RunglassError, Unavailable
+from ..dialects import Dialect
 from .allowance import Allowance
-from .dialects import Dialect
 from .pool import Pool
 from .transaction import Mode, NeedsSnapshot, Transaction
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from .dialects import Dialect
+from ..dialects import Dialect
 from .transaction import Transaction
 
 Item = TypeVar("Item")

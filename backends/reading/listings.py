@@ -7,11 +7,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..core.check import Checker
-from ..core.errors import InvalidQuery
-from ..core.model import Event, Execution, Status, Workflow
-from ..core.paging import Step, fingerprint
-from ..core.query import (
+from ...core.check import Checker
+from ...core.errors import InvalidQuery
+from ...core.model import Event, Execution, Status, Workflow
+from ...core.paging import Step, fingerprint
+from ...core.query import (
     EVERYTHING,
     NEWEST_FIRST,
     ORDERINGS,
@@ -26,14 +26,14 @@ from ..core.query import (
     Order,
     conjuncts,
 )
-from ..core.values import STORED_CLASS
+from ...core.values import STORED_CLASS
+from ..namespaces import Namespace
+from ..running.statements import shape_of
+from ..running.transaction import Mode, NeedsSnapshot, Transaction
+from ..tables import events, executions
 from .compiler import Compiler, Condition, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
 from .leads import LEADING_SIDE, choose_lead, in_side, side_test
-from .namespaces import Namespace
-from .statements import shape_of
-from .tables import events, executions
-from .transaction import Mode, NeedsSnapshot, Transaction
 
 _MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry
 EXECUTION_COLUMNS = [executions.c["execution_key" if name == "key" else name] for name in _MEMBERS]

@@ -6,19 +6,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from ..core import instants
-from ..core.access import Permission, Scope
-from ..core.feed import Change, Mark, expired, feed_cursor, parse_feed_cursor
-from ..core.freshness import Freshness
-from ..core.placement import Shard
-from ..core.query import EventQuery, ExecutionQuery
-from .allowance import Allowance
-from .cluster import Cluster
-from .feed_batches import read_changes, read_events
-from .feed_polls import Poll
-from .feed_reads import Interest, Lane, SharedReads
-from .namespaces import Namespace
-from .transaction import Transaction
+from ...core import instants
+from ...core.access import Permission, Scope
+from ...core.feed import Change, Mark, expired, feed_cursor, parse_feed_cursor
+from ...core.freshness import Freshness
+from ...core.placement import Shard
+from ...core.query import EventQuery, ExecutionQuery
+from ..cluster import Cluster
+from ..namespaces import Namespace
+from ..running.allowance import Allowance
+from ..running.transaction import Transaction
+from .batches import read_changes, read_events
+from .polls import Poll
+from .reads import Interest, Lane, SharedReads
 
 
 class Feeds:

@@ -11,15 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..core.errors import InvalidQuery, RunglassError, Unavailable, did_you_mean, quoted
-from ..core.placement import Shard, divide
+from ...core.errors import InvalidQuery, RunglassError, Unavailable, did_you_mean, quoted
+from ...core.placement import Shard, divide
+from ..catalogue import PAUSE_BETWEEN_BATCHES
+from ..cluster import Cluster, Misplaced
+from ..namespaces import SERVED, Namespace, State, claim, shares_named
+from ..running.transaction import Row, Transaction
+from ..tables import namespaces
 from .batches import delete_some, tables_with
-from .catalogue import PAUSE_BETWEEN_BATCHES
-from .cluster import Cluster, Misplaced
 from .copying import Overtaken, Report, Site, copy, differences
-from .namespaces import SERVED, Namespace, State, claim, shares_named
-from .tables import namespaces
-from .transaction import Row, Transaction
 
 _HOW_TO_GO_ON = "Run the same `runglass move` again to finish it, or abandon it with --abort."
 

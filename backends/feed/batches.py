@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..core.attributes import unpack_writes
-from ..core.feed import Mark
-from ..core.limits import MAX_FILTER_VALUES
-from ..core.model import Event, Execution
-from ..core.query import (
+from ...core.attributes import unpack_writes
+from ...core.feed import Mark
+from ...core.limits import MAX_FILTER_VALUES
+from ...core.model import Event, Execution
+from ...core.query import (
     EVERYTHING,
     And,
     Compare,
@@ -25,13 +25,13 @@ from ..core.query import (
     Or,
     conjuncts,
 )
-from .compiler import Compiler, Condition
-from .feed_past import PastCompiler, is_remembered
-from .listings import EVENT_COLUMNS, EXECUTION_COLUMNS, build_executions
-from .namespaces import Namespace
-from .slots import in_pool
-from .tables import events, executions, past_executions
-from .transaction import Row, Transaction
+from ..namespaces import Namespace
+from ..reading.compiler import Compiler, Condition
+from ..reading.listings import EVENT_COLUMNS, EXECUTION_COLUMNS, build_executions
+from ..running.transaction import Row, Transaction
+from ..slots import in_pool
+from ..tables import events, executions, past_executions
+from .past import PastCompiler, is_remembered
 
 # The most that a subscriber holds of one shard while its client is slow.
 BATCH_SIZE = 500

@@ -12,17 +12,16 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from ..core.errors import DeadlineExceeded, RunglassError, Unavailable, quoted
-from ..core.placement import Shard
-from . import registry
-from .allowance import Allowance
-from .backend import Backend, NamespaceWork
-from .batches import Mark, after, key_columns, last_mark, mark_of
-from .bulk import BulkInsert, upsert_into
-from .cluster import share_of
-from .drafts import Draft, load_drafts, save_drafts
-from .namespaces import Namespace, State
-from .tables import (
+from ...core.errors import DeadlineExceeded, RunglassError, Unavailable, quoted
+from ...core.placement import Shard
+from .. import registry
+from ..backend import Backend, NamespaceWork
+from ..cluster import share_of
+from ..namespaces import Namespace, State
+from ..running.allowance import Allowance
+from ..running.bulk import BulkInsert, upsert_into
+from ..running.transaction import Row, Transaction
+from ..tables import (
     POOL,
     attribute_definitions,
     attribute_journal,
@@ -32,8 +31,9 @@ from .tables import (
     sources,
     tombstones,
 )
-from .tally import Tally
-from .transaction import Row, Transaction
+from ..writing.drafts import Draft, load_drafts, save_drafts
+from ..writing.tally import Tally
+from .batches import Mark, after, key_columns, last_mark, mark_of
 
 Result = TypeVar("Result")
 Report = Callable[[str, float], None]  # takes a stage, and the share of it that is done

@@ -8,17 +8,17 @@ from typing import TypeVar
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ..core import instants
-from ..core.aggregates.check import CheckedAggregate, check_aggregate
-from ..core.aggregates.partials import Keys, PartialGroup, WindowTooNarrow
-from ..core.aggregates.reduce import reduce_groups
-from ..core.aggregates.tree import AggregateQuery, Group
-from ..core.check import Checker, check_page_size
-from ..core.errors import InvalidQuery
-from ..core.identity import hash_of_workflow, workflow_hash
-from ..core.model import Event, Execution, Workflow
-from ..core.paging import Page, Paging, merge_pages
-from ..core.query import (
+from ...core import instants
+from ...core.aggregates.check import CheckedAggregate, check_aggregate
+from ...core.aggregates.partials import Keys, PartialGroup, WindowTooNarrow
+from ...core.aggregates.reduce import reduce_groups
+from ...core.aggregates.tree import AggregateQuery, Group
+from ...core.check import Checker, check_page_size
+from ...core.errors import InvalidQuery
+from ...core.identity import hash_of_workflow, workflow_hash
+from ...core.model import Event, Execution, Workflow
+from ...core.paging import Page, Paging, merge_pages
+from ...core.query import (
     EVERYTHING,
     Compare,
     EventQuery,
@@ -29,10 +29,13 @@ from ..core.query import (
     Operator,
     conjuncts,
 )
-from . import registry
-from .allowance import Allowance
-from .backend import NamespaceWork
-from .cluster import Answers, Cluster
+from .. import registry
+from ..backend import NamespaceWork
+from ..cluster import Answers, Cluster
+from ..namespaces import Namespace
+from ..running.allowance import Allowance
+from ..running.transaction import Transaction
+from ..tables import events, executions
 from .compiler import Compiler, Condition
 from .grouping import Grouping
 from .listings import (
@@ -42,9 +45,6 @@ from .listings import (
     list_workflows,
     read_executions,
 )
-from .namespaces import Namespace
-from .tables import events, executions
-from .transaction import Transaction
 
 Result = TypeVar("Result")
 

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..core.attributes import Registry
-from ..core.budget import Budget
-from ..core.check import Checker
-from ..core.errors import DeadlineExceeded, InvalidQuery, ResourceExhausted, Unavailable
-from ..core.feed import Mark, expired
-from ..core.placement import Shard
-from ..core.query import Filter, QueryText
-from .allowance import Allowance
-from .cluster import Cluster
-from .feed_batches import Batch, BatchReader
-from .namespaces import Namespace
-from .transaction import Transaction
+from ...core.attributes import Registry
+from ...core.budget import Budget
+from ...core.check import Checker
+from ...core.errors import DeadlineExceeded, InvalidQuery, ResourceExhausted, Unavailable
+from ...core.feed import Mark, expired
+from ...core.placement import Shard
+from ...core.query import Filter, QueryText
+from ..cluster import Cluster
+from ..namespaces import Namespace
+from ..running.allowance import Allowance
+from ..running.transaction import Transaction
+from .batches import Batch, BatchReader
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""Moves, purges, and what a server does by itself."""

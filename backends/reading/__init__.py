@@ -1,0 +1,1 @@
+"""From a query tree to SQL, and from rows to pages and groups."""
