@@ -61,10 +61,10 @@ class Document:
         )
 
     def check_cost(self, variables: dict[str, Any], sizes: dict[str, int]) -> None:
-        """The cost depends only on how large each variable is, and on the values of the numbers."""
-        numbers = tuple(value if isinstance(value, int | float) else None for value in variables.values())
+        """The cost depends only on each variable's size and type, and on the values of the numbers."""
+        kinds = tuple(each if isinstance(each, int | float) else type(each) for each in variables.values())
         self._affordable.get(
-            (*sizes.items(), numbers),
+            (*sizes.items(), kinds),
             lambda: bounds.Cost(self._fragments, variables, sizes).add(
                 self.root, self.definition.selection_set
             ),

@@ -48,6 +48,17 @@ def test_a_token_that_was_accepted_is_refused_once_it_expires(sqlite_gateway):
     assert tenant.error(NAMES)["code"] == "UNAUTHENTICATED"
 
 
+def test_a_cheap_use_of_a_document_does_not_vouch_for_a_dear_one(sqlite_tenant):
+    document = """query ($keys: [String!]) {
+        executions(first: 1000) { nodes {
+            children(first: 30) { nodes { attributes(keys: $keys) { key } } }
+        } }
+    }"""
+    sqlite_tenant.query(document, keys=[])
+
+    assert "could return more than" in sqlite_tenant.error(document, keys=None)["message"]
+
+
 def persisted(tenant, text, **members):
     extensions = {"persistedQuery": {"version": 1, "sha256Hash": hashlib.sha256(text.encode()).hexdigest()}}
     return tenant.request("POST", "/graphql", json={"extensions": extensions, **members}).json()
