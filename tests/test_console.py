@@ -371,6 +371,12 @@ def test_an_incomplete_or_lagging_answer_says_so_and_is_not_exported(page, troub
     expect(page.get_by_role("alert")).to_contain_text("Nothing was exported")
 
 
+def test_a_run_opens_while_another_shard_is_away_and_says_that_children_may_be_missing(page, troubled):
+    visit(page, troubled)
+    listed(page).first.click()
+    expect(card(page, "Related runs")).to_contain_text("No answer came from shard-1")
+
+
 def test_the_policy_allows_nothing_inline(sqlite_gateway):
     policy = sqlite_gateway.http.get("/").headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy

@@ -21,7 +21,9 @@ function post(request, accept, signal) {
 }
 
 function dataOf(answer) {
-  if (answer.errors) throw failure(answer.errors[0]);
+  // A cursor for changes needs every shard, but the runs that came with it are worth seeing without one.
+  const error = answer.errors?.find(({ path }) => path?.at(-1) !== "changesCursor");
+  if (error) throw failure(error);
   return answer.data;
 }
 

@@ -15,7 +15,7 @@ const EXECUTION = `query ($namespace: String, $where: Filter, $direction: Direct
       workflowType isTerminal taskQueue businessKey buildId catalogId closedAt currentNode pendingAttempt
       eventCount historyComplete parentWorkflowId
       parent { ...Run }
-      children(first: 20) { nodes { ...Run } pageInfo { hasNextPage } }
+      children(first: 20) { nodes { ...Run } pageInfo { hasNextPage } freshness { complete missingShards } }
       workflow { executions(first: 20) { nodes { ...Run } pageInfo { hasNextPage } } }
       attributes { key raw state history(first: 50) { nodes { raw sequence at } pageInfo { hasNextPage } } }
       events(first: 1000, direction: $direction) { nodes { sequence type at nodeName nodeStatus } pageInfo { hasNextPage } }
@@ -38,7 +38,7 @@ export function Execution({ view }) {
   const answer = useAnswer(request.variables, async (signal) => (await ask(request, signal)).executions);
   const after = answer.data?.changesCursor;
   useLive(answer, after && { namespace: view.ns, where, after });
-  useRetry(answer, answer.data?.freshness.complete === false);
+  useRetry(answer, after === null);
   return html`<${Answer} answer=${answer}>${(page) => html`<div class="stack">
     <${Caveats} of=${page} ns=${view.ns} />
     ${
@@ -109,6 +109,7 @@ function Details({ view, execution, request }) {
       <div class="stack">
         <${Card} title="Related runs"
           tools=${[more(children, itsChildren, "All children"), more(workflow?.executions, itsRuns, "All runs")]}>
+          <${Caveats} of=${children} ns=${ns} />
           ${execution.parentWorkflowId && !parent && html`<${Notice}>Its parent, ${execution.parentWorkflowId}, is not stored.<//>`}
           ${
             related.length

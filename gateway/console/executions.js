@@ -79,7 +79,7 @@ export function Executions({ view, subjects }) {
     live &&
       changesCursor && { namespace: view.ns, where: request.variables.where, query: filter, after: changesCursor },
   );
-  useRetry(table, table.data?.freshness.complete === false);
+  useRetry(table, changesCursor === null);
   useFollowing(starts, table);
 
   function onRun(q) {
