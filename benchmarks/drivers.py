@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 import asyncpg
 import pymysql
 
+from runglass.backends.dialects.sqlite import PRAGMAS
+
 Rows = Sequence[Sequence[Any]]
 
 
@@ -25,7 +27,7 @@ class Driver(Protocol):
 class _SQLite:
     def __init__(self, url: str) -> None:
         self._connection = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
-        for pragma in ("synchronous = FULL", "cache_size = -32768"):  # as in backends/dialects/sqlite.py
+        for pragma in PRAGMAS:
             self.fetch(f"PRAGMA {pragma}")
 
     def fetch(self, sql: str, *parameters: Any) -> Rows:

@@ -59,7 +59,7 @@ def _at_quota(bench: Bench, quota: int) -> Figure:
                 beside.append(p99(seconds))
                 rate_of(wrk)
             _wait_until_idle(bench)
-    work = f"p99 of small pages, beside {quota} heavy aggregates"
+    work = f"p99 of small pages, beside {quota} requests for heavy aggregates"
     return Figure(work, "ms", Spread.of(beside), "the same pages alone", Spread.of(alone), ("at most", 3))
 
 

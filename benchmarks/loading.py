@@ -88,12 +88,17 @@ def _finished_rows(source: Driver, table: str, after: int) -> Rows:
 
 
 def _insert(target: Driver, batch: dict[str, Rows]) -> float:
+    """As we do, it leaves out the columns that are null in every row."""
+    inserts: list[tuple[str, Rows]] = []
+    for table, rows in batch.items():
+        columns = zip(_columns(table), zip(*rows, strict=True), strict=True)
+        used = {name: values for name, values in columns if any(value is not None for value in values)}
+        sql = f"INSERT INTO {table} ({', '.join(used)}) VALUES ({', '.join('?' * len(used))})"
+        inserts.append((sql, list(zip(*used.values(), strict=True))))
     began = time.perf_counter()
     target.fetch("BEGIN")
-    for table, rows in batch.items():
-        names = _columns(table)
-        marks = ", ".join("?" * len(names))
-        target.execute_many(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks})", rows)
+    for sql, rows in inserts:
+        target.execute_many(sql, rows)
     target.fetch("COMMIT")
     return time.perf_counter() - began
 

@@ -76,7 +76,11 @@ def _draw(results: Results, path: Path) -> bool:
 
     panels: dict[str, list[tuple[str, float, bool]]] = {}
     for measured in results.get("throughput", {}).values():
-        bars = [(each.against, each.theirs.median, False) for each in measured.figures if each.theirs]
+        bars = [
+            (each.against, each.theirs.median, False)
+            for each in measured.figures
+            if each.theirs and each.target
+        ]
         bars.append(("Runglass", measured.figures[0].ours.median, True))
         panels["GraphQL pages a second, on PostgreSQL"] = sorted(bars, key=lambda bar: -bar[1])
     for measured in results.get("temporal", {}).values():

@@ -23,6 +23,9 @@ _POSTGRAPHILE, _STOCK, _FLOOR = "PostGraphile", "the stock executor", "hand-writ
 _TARGETS = {_POSTGRAPHILE: 1.2, _STOCK: 5, _FLOOR: 0.4}
 _OUR_PAGE = f"""query($type: String!) {{
     executions(where: {{workflowType: {{eq: $type}}}}, first: {PAGE_SIZE}) {{ nodes {{ {FIELDS} }} }} }}"""
+# The page above gets a statement, and so a kept plan, for each type. This one is planned on each request.
+_PLANNED = "planned each time"
+_BOUNDED_PAGE = _OUR_PAGE.replace("where: {", 'where: {startedAt: {lt: "2100-01-01"}, ')
 _THEIR_PAGE = f"""query($namespace: Int!, $type: String!) {{
     executions: allExecutions(condition: {{namespaceId: $namespace, workflowType: $type}},
         orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: {PAGE_SIZE}
@@ -57,6 +60,12 @@ def throughput(bench: Bench) -> Measured:
         Figure(work, "requests/s", ours, name, Spread.of(rates[name]), ("at least", target))
         for name, target in _TARGETS.items()
     ]
+    bounded = "The same with a time bound, so planned on each request"
+    figures.append(
+        Figure(
+            bounded, "requests/s", Spread.of(rates[_PLANNED]), _POSTGRAPHILE, Spread.of(rates[_POSTGRAPHILE])
+        )
+    )
     return Measured(figures, versions)
 
 
@@ -80,8 +89,10 @@ def _start(stack: ExitStack, url: str) -> dict[str, _Server]:
     floor += ["--http=httptools", "--no-access-log", "--no-server-header", "--no-proxy-headers"]
     node = [find("node"), str(HERE / "postgraphile.mjs")]
     production = {"DATABASE_URL": url, "NODE_ENV": "production", "GRAPHILE_ENV": "production"}
+    client = stack.enter_context(gateway(url))
     return {
-        "ours": _Server(stack.enter_context(gateway(url)), ours),
+        "ours": _Server(client, ours),
+        _PLANNED: _Server(client, [request_body(_BOUNDED_PAGE, {"type": name}) for name in TYPES]),
         _POSTGRAPHILE: _Server(stack.enter_context(_rival(node, "PORT", production)), theirs),
         _STOCK: _Server(stack.enter_context(gateway(url, stock)), ours),
         _FLOOR: _Server(stack.enter_context(_rival(floor, "UVICORN_PORT", production)), theirs),
@@ -106,5 +117,5 @@ def _check(bench: Bench, servers: dict[str, _Server]) -> None:
             node["status"] = node["status"].upper()
             for time in ("startedAt", "closedAt"):
                 node[time] = node[time] and format_instant(int(node[time]))
-    for name in _TARGETS:
+    for name in (*_TARGETS, _PLANNED):
         check_equal(f"The page from {name}", pages[name], pages["ours"])

@@ -16,7 +16,7 @@ from sqlalchemy.sql import operators
 from ...core.errors import Misconfigured
 from .base import MOST_LISTED, Dialect, Watcher, engine_for
 
-_PRAGMAS = (
+PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # a commit survives a power cut
     "cache_size = -32768",
@@ -64,7 +64,7 @@ class SQLite(Dialect):
             await connection.info["driver"].create_function(
                 "nearest_rank", 3, _nearest_rank, deterministic=True
             )
-            for pragma in _PRAGMAS:
+            for pragma in PRAGMAS:
                 await _when_free(connection, f"PRAGMA {pragma}", watcher)
             connection.info["progress"] = progress
 

@@ -46,6 +46,16 @@ async def choose_lead(transaction: Transaction, namespace: Namespace, parts: Seq
     return min(zip((NO_START if reach is None else reach for reach in reaches), indexes, strict=True))[1]
 
 
+def can_seek(namespace: Namespace, part: Filter) -> bool:
+    """Whether an index finds what matches, so that finding nothing is quick."""
+    if not isinstance(part, Compare):
+        return False
+    if part.subject is Field.STARTED_AT:
+        return not part.by_millisecond
+    is_indexed = part.subject in (*_INDEXED, *_NEARLY_UNIQUE) or _definition(namespace, part) is not None
+    return is_indexed and _is_equality(part)
+
+
 def in_side(namespace: Namespace, part: Filter) -> bool:
     definition = _definition(namespace, part)
     return definition is not None and not in_pool(definition)

@@ -14,15 +14,11 @@ from ...core.paging import Step, fingerprint
 from ...core.query import (
     EVERYTHING,
     NEWEST_FIRST,
-    ORDERINGS,
     Compare,
     EventQuery,
     ExecutionQuery,
     Field,
-    Filter,
-    Flag,
     Key,
-    Operator,
     Order,
     conjuncts,
 )
@@ -33,13 +29,12 @@ from ..running.transaction import Mode, NeedsSnapshot, Transaction
 from ..tables import events, executions
 from .compiler import Compiler, Condition, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
-from .leads import LEADING_SIDE, choose_lead, in_side, side_test
+from .leads import LEADING_SIDE, can_seek, choose_lead, in_side, side_test
 
 _MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry
 EXECUTION_COLUMNS = [executions.c["execution_key" if name == "key" else name] for name in _MEMBERS]
 EVENT_COLUMNS = [events.c[name] for name in Event.__struct_fields__[1:]]
 _STATUSES = {status.value: status for status in Status}
-_EQUALITIES = (Operator.IN, Operator.CONTAINS_ANY)
 
 
 def build_executions(
@@ -87,7 +82,7 @@ async def list_executions(
     if query.order and text_order:
         raise InvalidQuery("Give either orderBy or an ORDER BY in the query, not both.", field="orderBy")
     orders = checker.orders(query.order or text_order or NEWEST_FIRST)
-    if transaction.mode is Mode.GLANCE and not all(map(_can_seek, conjuncts(where))):
+    if transaction.mode is Mode.GLANCE and not all(can_seek(namespace, part) for part in conjuncts(where)):
         raise NeedsSnapshot  # a glance that finds nothing is made again, so it is no place for a long search
     lead = None if nested else await choose_lead(transaction, namespace, conjuncts(where))
     values: list[Any] = []
@@ -126,17 +121,6 @@ async def list_executions(
         attributes_used=sorted(checker.used),
         unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
     )
-
-
-def _can_seek(part: Filter) -> bool:
-    if isinstance(part, Compare):
-        return _is_exact(part) and (part.operator in _EQUALITIES or part.operator in ORDERINGS)
-    return isinstance(part, Flag)
-
-
-def _is_exact(part: Compare) -> bool:
-    """Whether it tests the stored value itself, as an index needs."""
-    return not (part.ignore_case or part.by_millisecond)
 
 
 def _sort_keys(

@@ -12,7 +12,7 @@ const REGISTRY = `query ($namespace: String) {
   attributeDefinitions(namespace: $namespace) { key type version actor registeredAt valueCount unparseableCount staleCount }
 }`;
 const UNREGISTERED = `query ($namespace: String) {
-  unregisteredAttributes(namespace: $namespace, first: 100) { key valueCount suggestedType }
+  unregisteredAttributes(namespace: $namespace, first: 1000) { key valueCount suggestedType }
 }`;
 const REGISTER = `mutation ($namespace: String, $key: String!, $type: AttributeType!) {
   changed: registerAttribute(namespace: $namespace, key: $key, type: $type) { key type version }

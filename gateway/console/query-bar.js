@@ -46,7 +46,7 @@ export function QueryBar({ query = "", subjects, error, onRun }) {
     const chosen = options[event.key === "Tab" && !event.shiftKey && start < caret ? Math.max(active, 0) : active];
     if (step && caret === null) suggest();
     else if (step) setActive((Math.max(active, -step) + step + options.length) % options.length);
-    else if (chosen && ["Enter", "Tab"].includes(event.key)) accept(chosen);
+    else if (chosen && ["Enter", "Tab"].includes(event.key) && !event.shiftKey) accept(chosen);
     else return ["Escape", "ArrowLeft", "ArrowRight", "Home", "End"].includes(event.key) && setCaret(null);
     event.preventDefault();
   }
