@@ -25,7 +25,7 @@ _OUR_PAGE = f"""query($type: String!) {{
     executions(where: {{workflowType: {{eq: $type}}}}, first: {PAGE_SIZE}) {{ nodes {{ {FIELDS} }} }} }}"""
 # The page above gets a statement, and so a kept plan, for each type. This one is planned on each request.
 _PLANNED = "planned each time"
-_BOUNDED_PAGE = _OUR_PAGE.replace("where: {", 'where: {startedAt: {lt: "2100-01-01"}, ')
+_FILTERED_PAGE = _OUR_PAGE.replace("where: {", 'where: {taskQueue: {eq: "shop"}, ')
 _THEIR_PAGE = f"""query($namespace: Int!, $type: String!) {{
     executions: allExecutions(condition: {{namespaceId: $namespace, workflowType: $type}},
         orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: {PAGE_SIZE}
@@ -60,10 +60,10 @@ def throughput(bench: Bench) -> Measured:
         Figure(work, "requests/s", ours, name, Spread.of(rates[name]), ("at least", target))
         for name, target in _TARGETS.items()
     ]
-    bounded = "The same with a time bound, so planned on each request"
+    filtered = "The same with a further filter, so planned on each request"
     figures.append(
         Figure(
-            bounded, "requests/s", Spread.of(rates[_PLANNED]), _POSTGRAPHILE, Spread.of(rates[_POSTGRAPHILE])
+            filtered, "requests/s", Spread.of(rates[_PLANNED]), _POSTGRAPHILE, Spread.of(rates[_POSTGRAPHILE])
         )
     )
     return Measured(figures, versions)
@@ -92,7 +92,7 @@ def _start(stack: ExitStack, url: str) -> dict[str, _Server]:
     client = stack.enter_context(gateway(url))
     return {
         "ours": _Server(client, ours),
-        _PLANNED: _Server(client, [request_body(_BOUNDED_PAGE, {"type": name}) for name in TYPES]),
+        _PLANNED: _Server(client, [request_body(_FILTERED_PAGE, {"type": name}) for name in TYPES]),
         _POSTGRAPHILE: _Server(stack.enter_context(_rival(node, "PORT", production)), theirs),
         _STOCK: _Server(stack.enter_context(gateway(url, stock)), ours),
         _FLOOR: _Server(stack.enter_context(_rival(floor, "UVICORN_PORT", production)), theirs),

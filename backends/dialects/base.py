@@ -1,6 +1,7 @@
 """What differs between databases. Each has one subclass, and nothing else asks which one it is."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from fractions import Fraction
@@ -12,6 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from ...core.memo import Memo
 
 CONNECT_SECONDS = 10
+# Safe to write into a statement, whatever the rules of quoting.
+PLAIN_TEXT = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 # Without a percentile function, sorting a list of each group's values beats window functions severalfold.
 MOST_LISTED = 100_000
 
@@ -36,8 +39,6 @@ class Dialect(ABC):
     creates_itself: ClassVar[bool] = False
     # Whether its planner has statistics, and can start from either side of an EXISTS.
     knows_rarity: ClassVar[bool] = True
-    # Whether it keeps the plan of a statement that has no parameters.
-    keeps_plans: ClassVar[bool] = False
     # Whether `percentile` takes doubles as well as integers.
     ranks_doubles: ClassVar[bool] = False
     # Whether the driver gives text as `str` and booleans as `bool` with no help.
@@ -85,6 +86,10 @@ class Dialect(ABC):
         """The clause that turns an INSERT into an upsert."""
         assignments = ", ".join(f"{name} = excluded.{name}" for name in updated)
         return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
+
+    def planned_once(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
+        """The statement in a form whose plan the database will keep, if it keeps any."""
+        return sql, parameters
 
     def same_execution(self, one: sa.FromClause, other: sa.FromClause) -> sa.ColumnElement[bool]:
         """Only a database that places rows by the hash needs to join on it too.

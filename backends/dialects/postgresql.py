@@ -1,6 +1,7 @@
 """PostgreSQL, through asyncpg."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -9,14 +10,13 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from . import citus
-from .base import CONNECT_SECONDS, Dialect, Watcher, engine_for
+from .base import CONNECT_SECONDS, PLAIN_TEXT, Dialect, Watcher, engine_for
 
 # Options of libpq that hosted databases put in their URLs, and that asyncpg would send on as settings.
 _LIBPQ_ONLY = ("channel_binding", "connect_timeout")
 
 
 class PostgreSQL(Dialect):
-    keeps_plans = True
     ranks_doubles = True
     reads_exact_types = True
 
@@ -29,7 +29,6 @@ class PostgreSQL(Dialect):
             "server_settings": {
                 "application_name": "runglass",
                 "jit": "off",  # compiling cannot be cancelled, and costs more than it saves here
-                "plan_cache_mode": "force_custom_plan",  # the best index depends on how rare a value is
             },
         }
         return engine_for("postgresql+asyncpg://", connect_args=arguments)
@@ -45,6 +44,8 @@ class PostgreSQL(Dialect):
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY"
         await connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {isolation}")
+        # The best plan for a search depends on its values, and PostgreSQL settles on one after five runs.
+        await connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         task.cancel()  # asyncpg passes it on to the server, unless a second cancellation interrupts that
@@ -65,6 +66,23 @@ class PostgreSQL(Dialect):
         self.is_spread_out = await citus.distributed_tables(connection) is not None
         encoding = await connection.scalar(sa.text("SHOW server_encoding"))
         return None if encoding == "UTF8" else f"its encoding is {encoding}; create it with ENCODING 'UTF8'"
+
+    def planned_once(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
+        """Writes the constants in. While the limit is a parameter, PostgreSQL plans every run afresh.
+
+        Planning is about half of its work on a page.
+        """
+        numbers: dict[int, int] = {}
+
+        def written(placeholder: re.Match[str]) -> str:
+            value = parameters[index := int(placeholder[1]) - 1]
+            if type(value) is int:
+                return f"({value})"
+            if isinstance(value, str) and PLAIN_TEXT.fullmatch(value):
+                return f"'{value}'"
+            return f"${numbers.setdefault(index, len(numbers) + 1)}"
+
+        return re.sub(r"\$(\d+)", written, sql), [parameters[index] for index in numbers]
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.strpos(text, part) > 0

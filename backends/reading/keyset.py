@@ -39,6 +39,7 @@ class Layout:
     sort: Sequence[SortKey]
     columns: Sequence[Expression]
     distinct: bool = False
+    has_one_plan: bool = False
 
     def select(self) -> sa.Select[*tuple[Any, ...]]:
         position = [key.value.label(f"sort_{index}") for index, key in enumerate(self.sort)]
@@ -153,7 +154,7 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
         key = (namespace.name, namespace.id, namespace.registry.epoch, namespace.state, self.shape, variant)
         if (prepared := known.recall(key)) is None:
             layout = self.lay_out()
-            compiled = Compiled(transaction.dialect, statement(layout))
+            compiled = Compiled(transaction.dialect, statement(layout), layout.has_one_plan)
             prepared = _Prepared(compiled, layout.identity, [each.step for each in layout.sort])
             if len(values) <= _MOST_VALUES_CACHED:
                 known.keep(key, prepared)

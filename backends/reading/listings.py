@@ -18,13 +18,14 @@ from ...core.query import (
     EventQuery,
     ExecutionQuery,
     Field,
+    Filter,
     Key,
     Order,
     conjuncts,
 )
 from ...core.values import STORED_CLASS
 from ..namespaces import Namespace
-from ..running.statements import shape_of
+from ..running.statements import Slot, shape_of
 from ..running.transaction import Mode, NeedsSnapshot, Transaction
 from ..tables import events, executions
 from .compiler import Compiler, Condition, whole_milliseconds
@@ -110,7 +111,11 @@ async def list_executions(
             sort.append(SortKey(compiler.value(Field.NAMESPACE), Step(str, orders[-1].descending)))
         columns = [EXECUTION_COLUMNS[_MEMBERS.index(name)] for name in members]
         identity = identity_of(names, checker, "executions", shape, orders)
-        return Layout(identity, compiler.source, sa.and_(*conditions), sort, columns)
+        # In order of start, neither a bound on the start nor a cursor changes which index is best.
+        has_one_plan = not nested and orders == NEWEST_FIRST and all(map(_is_settled, conjuncts(shape)))
+        return Layout(
+            identity, compiler.source, sa.and_(*conditions), sort, columns, has_one_plan=has_one_plan
+        )
 
     return Listing(
         namespace,
@@ -121,6 +126,13 @@ async def list_executions(
         attributes_used=sorted(checker.used),
         unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
     )
+
+
+def _is_settled(part: Filter) -> bool:
+    """Whether a part of a shape is a bound on the start, or has all its values in place."""
+    if not isinstance(part, Compare):
+        return False
+    return part.subject is Field.STARTED_AT or not any(isinstance(each, Slot) for each in part.operands)
 
 
 def _sort_keys(

@@ -3,7 +3,6 @@
 Building and compiling a page's statement costs SQLAlchemy several times what the database takes to run it.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -24,8 +23,7 @@ from ...core.query import (
     stored,
 )
 from ..dialects import Dialect
-
-_PLAIN = re.compile(r"[A-Za-z0-9_./-]{1,128}")
+from ..dialects.base import PLAIN_TEXT
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +52,9 @@ def parameter_list(operands: Sequence[Operand], like: sa.ColumnElement[Any]) -> 
 def shape_of(node: Filter, values: list[Any]) -> Filter:
     """The filter with a slot in the place of each operand, which is added to `values`."""
     match node:
-        case Compare(Field.STATUS | Field.WORKFLOW_TYPE, Operator.IN, (str(name),)) if _PLAIN.fullmatch(name):
+        case Compare(Field.STATUS | Field.WORKFLOW_TYPE, Operator.IN, (str(name),)) if PLAIN_TEXT.fullmatch(
+            name
+        ):
             return node  # a few values that are asked for again and again: each gets a statement of its own
         case Compare(subject, operator, operands, ignore_case, by_millisecond):
             slots: Any = tuple(map(Slot, range(len(values), len(values) + len(operands))))
@@ -68,21 +68,17 @@ def shape_of(node: Filter, values: list[Any]) -> Filter:
             return node
 
 
-def _is_plain(value: object) -> bool:
-    """Whether it is safe to write into a statement, whatever the rules of quoting."""
-    return type(value) is int or (isinstance(value, str) and _PLAIN.fullmatch(value) is not None)
-
-
 class Compiled:
-    def __init__(self, dialect: Dialect, statement: sa.Select[*tuple[Any, ...]]) -> None:
+    def __init__(
+        self, dialect: Dialect, statement: sa.Select[*tuple[Any, ...]], has_one_plan: bool = False
+    ) -> None:
+        """`has_one_plan` says that the same plan is best whatever goes into the slots."""
         driver = dialect.engine.dialect
         compiled = statement.compile(dialect=driver, compile_kwargs={"render_postcompile": True})
         given = compiled.params
-        if dialect.keeps_plans and all(map(_is_plain, given.values())):
-            # With no parameter left, the database plans it once: that is half of its work on a page.
-            compiled = statement.compile(dialect=driver, compile_kwargs={"literal_binds": True})
-        self.sql = str(compiled)
-        self._parameters = [given[name] for name in compiled.positiontup or ()]
+        self.sql, self._parameters = str(compiled), [given[name] for name in compiled.positiontup or ()]
+        if has_one_plan:
+            self.sql, self._parameters = dialect.planned_once(self.sql, self._parameters)
         self._slots = [(at, slot) for at, slot in enumerate(self._parameters) if isinstance(slot, Slot)]
         types = [column.type.dialect_impl(driver) for column in statement.selected_columns]
         self._width = len(types)
