@@ -110,3 +110,21 @@ def test_rows_are_counted_only_when_the_total_is_selected(four):
     assert not counts("nodes { eventCount children { nodes { id } } } pageInfo { hasNextPage }")
     assert counts("totalCount")
     assert counts("nodes { children { totalCount } }")
+
+
+@pytest.mark.parametrize("direction", ["ASC", "DESC"])
+def test_equal_starts_are_ordered_by_a_second_key_across_pages(tenant, direction):
+    runs = [(number // 4 * 1_000, f"run-{number * 7 % 11:02}") for number in range(11)]
+    tenant.ingest(*(event(id, at=at) for at, id in runs))
+    document = f"""query ($after: String) {{
+        executions(first: 3, after: $after,
+            orderBy: [{{field: STARTED_AT, direction: {direction}}}, {{field: ID}}]) {{
+            nodes {{ id }} pageInfo {{ hasNextPage endCursor }} }} }}"""
+
+    listed, page = [], {"hasNextPage": True, "endCursor": None}
+    while page["hasNextPage"]:
+        answer = tenant.query(document, after=page["endCursor"])["executions"]
+        listed, page = listed + [node["id"] for node in answer["nodes"]], answer["pageInfo"]
+
+    sign = 1 if direction == "ASC" else -1
+    assert listed == [id for _, id in sorted((sign * at, id) for at, id in runs)]

@@ -33,6 +33,8 @@ class Dialect(ABC):
     counts_steps: ClassVar[bool] = False
     # Whether `(a, b) < (x, y)` seeks in an index.
     seeks_by_row_value: ClassVar[bool] = True
+    # Whether it can take part of an order from an index, and sort only the ties.
+    sorts_incrementally: ClassVar[bool] = True
     # Whether writers of different namespaces can work at once.
     has_row_locks: ClassVar[bool] = True
     # Whether an empty database is set up on first use, with no `runglass migrate`.

@@ -44,6 +44,7 @@ async def _connect(**arguments: Any) -> _Connection:
 
 class MySQL(Dialect):
     seeks_by_row_value = False
+    sorts_incrementally = False
 
     def create_engine(self) -> AsyncEngine:
         options = {name.replace("_", "-"): values[-1] for name, values in self.url.normalized_query.items()}

@@ -66,6 +66,8 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
     build: Callable[[Columns], list[Node]]  # given the layout's columns, or its sort keys if it has none
     attributes_used: Sequence[str] = ()
     unfiltered: bool = False
+    # Whether an index gives the first sort key, an integer, but not the ones after it.
+    is_partly_sorted: bool = False
 
     async def page(self, transaction: Transaction, paging: Paging) -> Page[Node]:
         return await self._page(transaction, None, [], paging)
@@ -111,7 +113,9 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
         self, transaction: Transaction, by: sa.Column[Any] | None, owner: list[Any], paging: Paging
     ) -> Page[Node]:
         position = paging.after.position if paging.after else None
-        values = [*self.values, *owner, *(position or ())]
+        needs_edge = self.is_partly_sorted and not transaction.dialect.sorts_incrementally
+        edge = await self._edge(transaction, paging) if needs_edge else []
+        values = [*self.values, *owner, *(position or ()), *edge]
         is_glance = transaction.mode is Mode.GLANCE
 
         def statement(layout: Layout) -> sa.Select[*tuple[Any, ...]]:
@@ -126,10 +130,15 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
                     for at, (key, member) in enumerate(zip(layout.sort, paging.after.position, strict=True))
                 ]
                 page = page.where(_beyond(transaction.dialect, layout.sort, slots))
+            if edge:
+                (value, step), last = layout.sort[0], Slot(len(values) - 1)
+                page = page.where(
+                    value >= parameter(last, value) if step.descending else value <= parameter(last, value)
+                )
             return page.add_columns(*_witnesses(self.namespace)) if is_glance else page
 
         nulls = None if position is None else tuple([member is None for member in position])
-        variant = (is_glance, by is not None and by.name, nulls, paging.first)
+        variant = (is_glance, by is not None and by.name, nulls, paging.first, bool(edge))
         prepared = self._prepared(transaction, variant, values, statement)
         query = fingerprint(prepared.identity, self.values)
         query = fingerprint(query, *owner) if owner else query
@@ -142,6 +151,23 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
                 raise NeedsSnapshot
             self.namespace.last_position, self.namespace.projected_at = last_positions[0], projected_ats[0]
         return self._assemble(prepared, query, *self._read(columns, len(prepared.steps)), paging)
+
+    async def _edge(self, transaction: Transaction, paging: Paging) -> Sequence[int]:
+        """The value of the first sort key that the page cannot pass, if any: no more need be sorted."""
+        if transaction.mode is Mode.GLANCE:
+            raise NeedsSnapshot
+        # A cursor that does not fit is refused along with the page itself.
+        reached = [each for each in paging.after.position[:1] if type(each) is int] if paging.after else []
+
+        def statement(layout: Layout) -> sa.Select[*tuple[Any, ...]]:
+            first = layout.sort[0]
+            later = [_follows(first, parameter(Slot(len(self.values)), first.value))] if reached else []
+            rows = sa.select(first.value).select_from(layout.source).where(layout.where, *later)
+            return rows.order_by(layout.order(transaction.dialect)[0]).offset(paging.first).limit(1)
+
+        values = [*self.values, *reached]
+        prepared = self._prepared(transaction, ("edge", len(reached), paging.first), values, statement)
+        return (await transaction.columns(prepared.statement, values))[0]
 
     def _prepared(
         self,

@@ -35,6 +35,7 @@ from .leads import LEADING_SIDE, can_seek, choose_lead, in_side, side_test
 _MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry
 EXECUTION_COLUMNS = [executions.c["execution_key" if name == "key" else name] for name in _MEMBERS]
 EVENT_COLUMNS = [events.c[name] for name in Event.__struct_fields__[1:]]
+_BY_START = (Order(Field.STARTED_AT), Order(Field.STARTED_AT, descending=True))
 _STATUSES = {status.value: status for status in Status}
 
 
@@ -125,6 +126,7 @@ async def list_executions(
         lambda columns: build_executions(namespace, columns, members),
         attributes_used=sorted(checker.used),
         unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
+        is_partly_sorted=not nested and len(orders) > 1 and orders[0] in _BY_START,
     )
 
 
