@@ -101,9 +101,9 @@ class Dialect(ABC):
         names = ("namespace_id", "execution_key", *(["workflow_hash"] if self.is_spread_out else []))
         return sa.and_(*(one.c[name] == other.c[name] for name in names))
 
-    def unindexed(self, condition: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-        """Keeps a planner that cannot tell a good index from a bad one off this condition's."""
-        return condition
+    def unindexed(self, term: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """Keeps a planner that cannot tell a good index from a bad one off this condition's or key's."""
+        return term
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.instr(text, part) > 0

@@ -80,8 +80,8 @@ class SQLite(Dialect):
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         """The progress handler has already seen that the transaction is abandoned."""
 
-    def unindexed(self, condition: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-        return sa.UnaryExpression(sa.Grouping(condition), operator=operators.custom_op("+"))
+    def unindexed(self, term: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        return sa.UnaryExpression(sa.Grouping(term), operator=operators.custom_op("+"), type_=term.type)
 
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
         ranked = sa.func.nearest_rank(sa.func.group_concat(value), share.numerator, share.denominator)

@@ -128,7 +128,8 @@ class Compiler:
             start = self.table.c.start_order
             if node.operator is Operator.EXISTS:
                 return start == NO_START if negated else start > NO_START
-            return (start > NO_START) & self._test(node, start, negated)
+            # Not `>`, which SQLite would take as the start of the range in place of a real bound.
+            return (start != NO_START) & self._test(node, start, negated)
         if node.operator is Operator.EXISTS and negated:
             return self.value(field).is_(None)
         return self._test(node, self.value(field), negated)
@@ -150,9 +151,11 @@ class Compiler:
         column = side.c[column_name(definition)]
         if node.operator is Operator.EXISTS:
             return self._subquery(held)
-        if node.operator is Operator.CONTAINS_ANY and negated:
-            return self._subquery(held) & ~self._subquery(held.where(self._test(node, column)))
-        return self._subquery(held.where(self._test(node, column, negated)))
+        is_excluded = node.operator is Operator.CONTAINS_ANY and negated
+        # From one execution, its own values are the short way; the index by value is for leading a page.
+        test = self.dialect.unindexed(self._test(node, column, negated and not is_excluded))
+        matches = self._subquery(held.where(test))
+        return self._subquery(held) & ~matches if is_excluded else matches
 
     def _test(self, node: Compare, value: Expression, negated: bool = False) -> Condition:
         """Never true of a null value."""

@@ -104,6 +104,8 @@ class Grouping:
                 value = whole_milliseconds(value)
             if isinstance(subject, Key) and subject.label in self._degraded:
                 conditions.append(compiler.is_sound(subject.label))
+            if self._query.where != EVERYTHING:  # the filter's index beats one in the keys' order
+                value = self._transaction.dialect.unindexed(value)
             columns.append(_labelled(value, self._pieces[index]) if checked.calendar else value)
         for measure in measures:
             value = number(1) if measure.subject is None else compiler.value(measure.subject, apart=True)

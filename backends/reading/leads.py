@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from ...core.attributes import Definition
-from ...core.query import Compare, Field, Filter, Key, Operator
+from ...core.query import Compare, Field, Filter, Key, Operator, conjuncts
 from ..namespaces import Namespace
 from ..running.statements import parameter
 from ..running.transaction import Transaction
@@ -44,6 +44,21 @@ async def choose_lead(transaction: Transaction, namespace: Namespace, parts: Seq
         sa.select(*(_reach(transaction, namespace, candidates[at]) for at in indexes))
     )
     return min(zip((NO_START if reach is None else reach for reach in reaches), indexes, strict=True))[1]
+
+
+def names_executions(where: Filter) -> bool:
+    """Whether the filter is confined to given execution ids or workflow ids."""
+    return bool(_id_tests(where))
+
+
+def is_by_ids(where: Filter) -> bool:
+    """The same, except for one workflow's runs, which have an index in order of start."""
+    return any(test.subject is Field.ID or len(test.operands) > 1 for test in _id_tests(where))
+
+
+def _id_tests(where: Filter) -> list[Compare]:
+    tests = (part for part in conjuncts(where) if isinstance(part, Compare))
+    return [test for test in tests if test.subject in _NEARLY_UNIQUE and _is_equality(test)]
 
 
 def can_seek(namespace: Namespace, part: Filter) -> bool:

@@ -20,6 +20,7 @@ from ...core.query import (
     Field,
     Filter,
     Key,
+    OfExecution,
     Order,
     conjuncts,
 )
@@ -30,7 +31,7 @@ from ..running.transaction import Mode, NeedsSnapshot, Transaction
 from ..tables import events, executions
 from .compiler import Compiler, Condition, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
-from .leads import LEADING_SIDE, can_seek, choose_lead, in_side, side_test
+from .leads import LEADING_SIDE, can_seek, choose_lead, in_side, is_by_ids, names_executions, side_test
 
 _MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry
 EXECUTION_COLUMNS = [executions.c["execution_key" if name == "key" else name] for name in _MEMBERS]
@@ -108,6 +109,8 @@ async def list_executions(
             else:
                 conditions.append(compiler.condition(part))
         sort = _sort_keys(compiler, checker, indexed, orders)
+        if is_by_ids(shape):
+            sort = _in_memory(transaction, sort)
         if len(names) > 1:  # two namespaces may hold the same ids
             sort.append(SortKey(compiler.value(Field.NAMESPACE), Step(str, orders[-1].descending)))
         columns = [EXECUTION_COLUMNS[_MEMBERS.index(name)] for name in members]
@@ -128,6 +131,11 @@ async def list_executions(
         unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
         is_partly_sorted=not nested and len(orders) > 1 and orders[0] in _BY_START,
     )
+
+
+def _in_memory(transaction: Transaction, sort: list[SortKey]) -> list[SortKey]:
+    """For a few rows, which are better found by their ids than by walking an index that is in order."""
+    return [SortKey(transaction.dialect.unindexed(value), step) for value, step in sort]
 
 
 def _is_settled(part: Filter) -> bool:
@@ -164,11 +172,14 @@ def list_events(
 
     def lay_out() -> Layout:
         by = [("sequence", int)] if nested else [("id", int), ("execution_key", bytes), ("sequence", int)]
+        sort = [SortKey(events.c[name], Step(kind, query.descending)) for name, kind in by]
+        owners = [part.where for part in conjuncts(shape) if isinstance(part, OfExecution)]
+        is_of_few = not nested and any(names_executions(owner) for owner in owners)
         return Layout(
             identity_of([namespace.name], checker, "events", shape, query.descending),
             events,
             namespace.owns(events) & Compiler(transaction.dialect, namespace, events).condition(shape),
-            [SortKey(events.c[name], Step(kind, query.descending)) for name, kind in by],
+            _in_memory(transaction, sort) if is_of_few else sort,
             EVENT_COLUMNS,
         )
 
