@@ -31,14 +31,25 @@ class Workflow(msgspec.Struct, frozen=True):
 
 
 class Attribute(msgspec.Struct, frozen=True):
-    namespace: str
-    execution_key: bytes
+    """Its raw text is read under the registry only for those who ask."""
+
+    execution: "Execution"
     key: str
     raw: str
     is_json: bool
     sequence: int
-    state: AttributeState
-    value: Value | None
+
+    @property
+    def state(self) -> AttributeState:
+        return self._interpreted()[0]
+
+    @property
+    def value(self) -> Value | None:
+        return self._interpreted()[1]
+
+    def _interpreted(self) -> tuple[AttributeState, Value | None]:
+        execution = self.execution
+        return execution.registry.interpret(self.key, Raw(self.raw, self.is_json), execution.registry_epoch)
 
 
 class Execution(msgspec.Struct, frozen=True):
@@ -77,15 +88,7 @@ class Execution(msgspec.Struct, frozen=True):
     def attributes(self, keys: Container[str] | None = None) -> list[Attribute]:
         """The current values, in order of key."""
         return [
-            Attribute(
-                self.namespace,
-                self.key,
-                write.key,
-                write.text,
-                write.is_json,
-                write.sequence,
-                *self.registry.interpret(write.key, Raw(write.text, write.is_json), self.registry_epoch),
-            )
+            Attribute(self, write.key, write.text, write.is_json, write.sequence)
             for write in unpack_writes(self.packed_attributes)
             if write.text is not None and (keys is None or write.key in keys)
         ]

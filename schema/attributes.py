@@ -74,7 +74,7 @@ class Attribute:
     ) -> Listed[model.AttributeWrite]:
         query = EventQuery(WritesAttribute(attribute.key), first=given(first, 100), after=after)
         page: Page[model.Event] = await info.context.events(
-            attribute.namespace, attribute.execution_key, query
+            attribute.execution.namespace, attribute.execution.key, query
         )
         page.freshness.require_complete()
         writes = [write for event in page.nodes for write in event.writes() if write.key == attribute.key]

@@ -5,13 +5,14 @@ is. So each candidate's index is asked how far back its matches reach, and the s
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
 from ...core.attributes import Definition
 from ...core.query import Compare, Field, Filter, Key, Operator, conjuncts
 from ..namespaces import Namespace
-from ..running.statements import parameter
+from ..running.statements import Compiled, parameter
 from ..running.transaction import Transaction
 from ..slots import column_name, in_pool
 from ..tables import NO_START, attribute_values, executions
@@ -26,8 +27,10 @@ _SAMPLE = 256
 _MOST_CANDIDATES = 8
 
 
-async def choose_lead(transaction: Transaction, namespace: Namespace, parts: Sequence[Filter]) -> int | None:
-    """The index of the part that leads, or None to leave it to the database."""
+async def choose_lead(
+    transaction: Transaction, namespace: Namespace, parts: Sequence[Filter], values: Sequence[Any]
+) -> int | None:
+    """The index of the part of a shape that leads, or None to leave it to the database."""
     candidates: dict[int, Compare] = {}
     for index, part in enumerate(parts):
         if isinstance(part, Compare) and _is_equality(part):
@@ -40,9 +43,14 @@ async def choose_lead(transaction: Transaction, namespace: Namespace, parts: Seq
     indexes = list(candidates)[:_MOST_CANDIDATES]
     if len(indexes) < 2:
         return next(iter(indexes), None)
-    (reaches,) = await transaction.fetch(
-        sa.select(*(_reach(transaction, namespace, candidates[at]) for at in indexes))
+    tests = tuple(candidates[at] for at in indexes)
+    probe = transaction.dialect.statements.get(
+        (namespace.id, namespace.registry.epoch, tests),
+        lambda: Compiled(
+            transaction.dialect, sa.select(*(_reach(transaction, namespace, test) for test in tests))
+        ),
     )
+    reaches = [reach for (reach,) in await transaction.columns(probe, values)]
     return min(zip((NO_START if reach is None else reach for reach in reaches), indexes, strict=True))[1]
 
 

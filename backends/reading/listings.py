@@ -87,9 +87,9 @@ async def list_executions(
     orders = checker.orders(query.order or text_order or NEWEST_FIRST)
     if transaction.mode is Mode.GLANCE and not all(can_seek(namespace, part) for part in conjuncts(where)):
         raise NeedsSnapshot  # a glance that finds nothing is made again, so it is no place for a long search
-    lead = None if nested else await choose_lead(transaction, namespace, conjuncts(where))
     values: list[Any] = []
     shape, members = shape_of(where, values), _members_for(query.reads)
+    lead = None if nested else await choose_lead(transaction, namespace, conjuncts(shape), values)
 
     def lay_out() -> Layout:
         compiler = Compiler(transaction.dialect, namespace, executions)
