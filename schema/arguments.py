@@ -7,20 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import graphql
 from graphql import (
     ArgumentNode,
     FieldNode,
     GraphQLField,
     GraphQLInputObjectType,
     GraphQLList,
+    GraphQLNonNull,
     ListValueNode,
     ObjectFieldNode,
     ObjectValueNode,
     Undefined,
     ValueNode,
     VariableNode,
-    coerce_input_literal,
-    get_nullable_type,
 )
 from graphql.execution.values import VariableValues, get_argument_values
 
@@ -34,6 +34,10 @@ class _NullWhereRequired(Exception):
 def definition_of(member: Any) -> Any:
     """The Strawberry definition behind a graphql-core type, field or argument."""
     return member.extensions["strawberry-definition"]
+
+
+def nullable_of(type: Any) -> Any:
+    return _inside(type) if isinstance(type, GraphQLNonNull) else type
 
 
 def compile_arguments(field: GraphQLField, node: FieldNode) -> Callable[[VariableValues], dict[str, Any]]:
@@ -66,7 +70,7 @@ def _compile_members(
 
 
 def _compile(node: ValueNode, type: Any) -> Callable[[Variables], Any]:
-    nullable: Any = get_nullable_type(type)
+    nullable = nullable_of(type)
     if isinstance(node, VariableNode):
 
         def variable(variables: Variables) -> Any:
@@ -79,24 +83,24 @@ def _compile(node: ValueNode, type: Any) -> Callable[[Variables], Any]:
     if isinstance(nullable, GraphQLList) and isinstance(node, ListValueNode | ObjectValueNode):
         # GraphQL takes a single value for a list of one.
         items = [
-            _compile(item, _item_type(nullable))
+            _compile(item, _inside(nullable))
             for item in (node.values if isinstance(node, ListValueNode) else [node])
         ]
         return lambda variables: [item(variables) for item in items]
     if isinstance(nullable, GraphQLInputObjectType) and isinstance(node, ObjectValueNode):
         members = _compile_members(nullable.fields, node.fields)
         return lambda variables: _instance(nullable, members(variables))
-    constant = coerce_input_literal(node, type)
+    constant = graphql.coerce_input_literal(node, type)  # pyright: ignore[reportUnknownMemberType]
     return lambda _: constant
 
 
 def _converted(value: Any, type: Any) -> Any:
     """A coerced value, with instances of the input classes in the place of dictionaries."""
     if isinstance(value, list):
-        item_type = _item_type(get_nullable_type(type))
+        item_type = _inside(nullable_of(type))
         return [_converted(item, item_type) for item in value]  # pyright: ignore[reportUnknownVariableType]
     if isinstance(value, dict):
-        nullable: Any = get_nullable_type(type)
+        nullable = nullable_of(type)
         known = _members_of(nullable)
         given: dict[str, Any] = value  # pyright: ignore[reportUnknownVariableType]
         return _instance(
@@ -105,8 +109,8 @@ def _converted(value: Any, type: Any) -> Any:
     return value
 
 
-def _item_type(list_type: Any) -> Any:
-    return list_type.of_type
+def _inside(wrapper: Any) -> Any:
+    return wrapper.of_type
 
 
 @cache
@@ -115,6 +119,8 @@ def _members_of(type: GraphQLInputObjectType) -> dict[str, tuple[str, Any]]:
 
 
 def _instance(type: GraphQLInputObjectType, members: dict[str, Any]) -> object:
-    instance = object.__new__(definition_of(type).origin)  # the class's own attributes supply the defaults
-    vars(instance).update(members)
+    instance: Any = object.__new__(
+        definition_of(type).origin
+    )  # the class's own attributes supply the defaults
+    instance.__dict__.update(members)
     return instance

@@ -62,7 +62,9 @@ class Document:
 
     def check_cost(self, variables: dict[str, Any], sizes: dict[str, int]) -> None:
         """The cost depends only on each variable's size and type, and on the values of the numbers."""
-        kinds = tuple(each if isinstance(each, int | float) else type(each) for each in variables.values())
+        kinds = tuple(
+            each if isinstance(each, int | float) else each.__class__ for each in variables.values()
+        )
         self._affordable.get(
             (*sizes.items(), kinds),
             lambda: bounds.Cost(self._fragments, variables, sizes).add(

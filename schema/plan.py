@@ -12,14 +12,13 @@ from graphql import (
     GraphQLBoolean,
     GraphQLEnumType,
     GraphQLField,
+    GraphQLList,
+    GraphQLNonNull,
     GraphQLObjectType,
     GraphQLSchema,
     GraphQLString,
     OperationDefinitionNode,
     get_named_type,
-    get_nullable_type,
-    is_list_type,
-    is_non_null_type,
 )
 from graphql.execution.collect_fields import (
     FragmentDetails,
@@ -30,7 +29,7 @@ from graphql.execution.collect_fields import (
 from graphql.execution.values import VariableValues
 
 from . import bounds
-from .arguments import compile_arguments, definition_of
+from .arguments import compile_arguments, definition_of, nullable_of
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -93,7 +92,8 @@ class Planner:
             )
         field = parent.fields[name]
         definition, named = definition_of(field), cast(object, get_named_type(field.type))
-        unwrapped = cast(Any, get_nullable_type(cast(Any, field.type)))
+        unwrapped = nullable_of(field.type)
+        item: object = getattr(unwrapped, "of_type", None)
         selection = None
         if isinstance(named, GraphQLObjectType):
             beneath = collect_subfields(*self._shared, self._operation, named, grouped[key])
@@ -102,9 +102,9 @@ class Planner:
             key,
             definition.python_name,
             nodes,
-            is_required=is_non_null_type(field.type),
-            is_list=is_list_type(unwrapped),
-            items_are_required=is_non_null_type(getattr(unwrapped, "of_type", None)),
+            is_required=isinstance(field.type, GraphQLNonNull),
+            is_list=isinstance(unwrapped, GraphQLList),
+            items_are_required=isinstance(item, GraphQLNonNull),
             get=_resolver(field, nodes[0])
             if definition.base_resolver
             else attrgetter(definition.python_name),

@@ -19,6 +19,8 @@ _SESSION_SETTINGS = (
     "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
     f"max_sort_length = {2 * MAX_VALUE_BYTES}",  # else a sort compares only the start of each value
     "sort_buffer_size = 4194304",  # room for the longest sort keys
+    # Each of these reads every match before the first row of a page is known.
+    "optimizer_switch = 'materialization=off,index_merge_intersection=off'",
     f"group_concat_max_len = {21 * MOST_LISTED}",  # a 64-bit integer and a comma each
 )
 _SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")

@@ -81,7 +81,9 @@ class SQLite(Dialect):
         """The progress handler has already seen that the transaction is abandoned."""
 
     def unindexed(self, term: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        return sa.UnaryExpression(sa.Grouping(term), operator=operators.custom_op("+"), type_=term.type)
+        return sa.UnaryExpression[Any](
+            sa.Grouping(term), operator=operators.custom_op[Any]("+"), type_=term.type
+        )
 
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
         ranked = sa.func.nearest_rank(sa.func.group_concat(value), share.numerator, share.denominator)

@@ -114,7 +114,7 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
     ) -> Page[Node]:
         position = paging.after.position if paging.after else None
         needs_edge = self.is_partly_sorted and not transaction.dialect.sorts_incrementally
-        edge = await self._edge(transaction, paging) if needs_edge else []
+        edge: Sequence[int] = await self._edge(transaction, paging) if needs_edge else []
         values = [*self.values, *owner, *(position or ()), *edge]
         is_glance = transaction.mode is Mode.GLANCE
 
