@@ -18,9 +18,16 @@ class CancelOnDisconnect:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         watch = _Watch(receive, has_body=scope["method"] == "POST")
+
+        async def send_and_stand_down(message: Message) -> None:
+            # An answer of known length has no work left to stop, and cancelling could leave its file open.
+            if any(name == b"content-length" for name, _ in message.get("headers", ())):
+                watch.stop()
+            await send(message)
+
         try:
             with suppress(ClientDisconnect):  # a handler that is reading the body finds out for itself
-                await self._app(scope, watch.receive, send)
+                await self._app(scope, watch.receive, send_and_stand_down)
         except asyncio.CancelledError:
             if not watch.has_cancelled or watch.handler.uncancel():
                 raise
@@ -34,6 +41,7 @@ class _Watch:
         self.has_cancelled = False
         self._receive = receive
         self._is_body_unread = has_body
+        self._pending: asyncio.Handle | asyncio.Task[None] | None = None
         self._wait()
 
     async def receive(self) -> Message:
@@ -42,13 +50,12 @@ class _Watch:
         return message
 
     def stop(self) -> None:
-        self._pending.cancel()
-        del self._pending  # it refers back to this, and a cycle would keep the request's data alive
+        if self._pending is not None:
+            self._pending.cancel()
+            self._pending = None  # it refers back to this, and a cycle would keep the request's data alive
 
     def _wait(self) -> None:
-        self._pending: asyncio.Handle | asyncio.Task[None] = self.handler.get_loop().call_later(
-            _LISTEN_AFTER_SECONDS, self._begin
-        )
+        self._pending = self.handler.get_loop().call_later(_LISTEN_AFTER_SECONDS, self._begin)
 
     def _begin(self) -> None:
         if self._is_body_unread:  # listening would take the body from the handler

@@ -20,7 +20,8 @@ from tests.routes import NAMESPACE, RUN, WORKFLOW, rest_routes, sound_request, s
 from tests.subscribers import raw_socket
 
 METRICS_TOKEN = "a token for the metrics, long enough to be accepted"
-PUBLIC = {"/api/health", "/graphiql", "/graphiql/{name}", "/healthz", "/openapi.json", "/readyz"}
+PAGES = {"/", "/console/{name}", "/graphiql", "/graphiql/{name}"}
+PUBLIC = PAGES | {"/api/health", "/healthz", "/openapi.json", "/readyz"}
 # These name no namespace. They answer another tenant, with nothing of the owner's.
 FOR_ANY_TENANT = {"/api/cluster/info", "/api/namespaces", "query namespaces"}
 ROOT_FIELDS = {
