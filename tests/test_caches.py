@@ -84,3 +84,13 @@ def test_a_persisted_query_is_not_shared_with_another_tenant(sqlite_gateway):
 def test_a_query_cannot_be_stored_under_the_hash_of_another(sqlite_tenant):
     assert "data" not in persisted(sqlite_tenant, NAMES, query="{ __typename }")
     assert "data" not in persisted(sqlite_tenant, NAMES)
+
+
+def test_a_search_that_finds_nothing_is_as_fresh_as_any_other(tenant):
+    document = '{ executions(where: {id: {contains: "absent"}}) { freshness { shards { position } } } }'
+    for count in range(1, 4):
+        tenant.ingest(event(f"run-{count}"))
+
+        shards = tenant.query(document)["executions"]["freshness"]["shards"]
+
+        assert sum(int(shard["position"]) for shard in shards) == count

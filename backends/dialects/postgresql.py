@@ -67,11 +67,14 @@ class PostgreSQL(Dialect):
         encoding = await connection.scalar(sa.text("SHOW server_encoding"))
         return None if encoding == "UTF8" else f"its encoding is {encoding}; create it with ENCODING 'UTF8'"
 
-    def planned_once(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
-        """Writes the constants in. While the limit is a parameter, PostgreSQL plans every run afresh.
+    async def keep_plans(self, connection: AsyncConnection, keep: bool) -> None:
+        if connection.info.get("keeps_plans") is not keep:
+            mode = "force_generic_plan" if keep else "force_custom_plan"
+            await connection.info["driver"].execute(f"SET plan_cache_mode = {mode}")
+            connection.info["keeps_plans"] = keep
 
-        Planning is about half of its work on a page.
-        """
+    def planned_once(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
+        """Writes the constants in, so that a kept plan suits them. Planning is half the work of a page."""
         numbers: dict[int, int] = {}
 
         def written(placeholder: re.Match[str]) -> str:

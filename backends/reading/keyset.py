@@ -68,6 +68,7 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
     unfiltered: bool = False
     # Whether an index gives the first sort key, an integer, but not the ones after it.
     is_partly_sorted: bool = False
+    may_search_long: bool = False
 
     async def page(self, transaction: Transaction, paging: Paging) -> Page[Node]:
         return await self._page(transaction, None, [], paging)
@@ -144,13 +145,29 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
         query = fingerprint(query, *owner) if owner else query
         if paging.after:
             paging.after.position_in(query, prepared.steps)
+        # An empty page brings no witness, and is read again. A long search gets witnesses of its own instead.
+        before = await self._witness(transaction) if is_glance and self.may_search_long else None
         columns = await transaction.columns(prepared.statement, values, unfiltered=self.unfiltered)
         if is_glance:
             *columns, last_positions, projected_ats = columns
-            if not last_positions or last_positions[0] is None:
+            seen = next(zip(last_positions, projected_ats, strict=True), before)
+            if seen is None or seen[0] is None:
                 raise NeedsSnapshot
-            self.namespace.last_position, self.namespace.projected_at = last_positions[0], projected_ats[0]
+            if not last_positions:
+                await self._witness(transaction)
+            self.namespace.last_position, self.namespace.projected_at = seen
         return self._assemble(prepared, query, *self._read(columns, len(prepared.steps)), paging)
+
+    async def _witness(self, transaction: Transaction) -> tuple[int, int | None]:
+        namespace, dialect = self.namespace, transaction.dialect
+        statement = dialect.statements.get(
+            (namespace.id, namespace.registry.epoch, namespace.state),
+            lambda: Compiled(dialect, sa.select(*_witnesses(namespace)), has_one_plan=True),
+        )
+        (position,), (projected_at,) = await transaction.look_up(statement, ())
+        if position is None:
+            raise NeedsSnapshot
+        return position, projected_at
 
     async def _edge(self, transaction: Transaction, paging: Paging) -> Sequence[int]:
         """The value of the first sort key that the page cannot pass, if any: no more need be sorted."""

@@ -50,7 +50,7 @@ async def choose_lead(
             transaction.dialect, sa.select(*(_reach(transaction, namespace, test) for test in tests))
         ),
     )
-    reaches = [reach for (reach,) in await transaction.columns(probe, values)]
+    reaches = [reach for (reach,) in await transaction.look_up(probe, values)]
     return min(zip((NO_START if reach is None else reach for reach in reaches), indexes, strict=True))[1]
 
 

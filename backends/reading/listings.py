@@ -27,7 +27,7 @@ from ...core.query import (
 from ...core.values import STORED_CLASS
 from ..namespaces import Namespace
 from ..running.statements import Slot, shape_of
-from ..running.transaction import Mode, NeedsSnapshot, Transaction
+from ..running.transaction import Transaction
 from ..tables import events, executions
 from .compiler import Compiler, Condition, whole_milliseconds
 from .keyset import Columns, Layout, Listing, SortKey
@@ -85,8 +85,6 @@ async def list_executions(
     if query.order and text_order:
         raise InvalidQuery("Give either orderBy or an ORDER BY in the query, not both.", field="orderBy")
     orders = checker.orders(query.order or text_order or NEWEST_FIRST)
-    if transaction.mode is Mode.GLANCE and not all(can_seek(namespace, part) for part in conjuncts(where)):
-        raise NeedsSnapshot  # a glance that finds nothing is made again, so it is no place for a long search
     values: list[Any] = []
     shape, members = shape_of(where, values), _members_for(query.reads)
     lead = None if nested else await choose_lead(transaction, namespace, conjuncts(shape), values)
@@ -129,6 +127,7 @@ async def list_executions(
         lambda columns: build_executions(namespace, columns, members),
         attributes_used=sorted(checker.used),
         unfiltered=where == EVERYTHING and orders == NEWEST_FIRST,
+        may_search_long=not all(can_seek(namespace, part) for part in conjuncts(where)),
         is_partly_sorted=not nested and len(orders) > 1 and orders[0] in _BY_START,
     )
 

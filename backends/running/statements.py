@@ -77,6 +77,7 @@ class Compiled:
         compiled = statement.compile(dialect=driver, compile_kwargs={"render_postcompile": True})
         given = compiled.params
         self.sql, self._parameters = str(compiled), [given[name] for name in compiled.positiontup or ()]
+        self.has_one_plan = has_one_plan
         if has_one_plan:
             self.sql, self._parameters = dialect.planned_once(self.sql, self._parameters)
         self._slots = [(at, slot) for at, slot in enumerate(self._parameters) if isinstance(slot, Slot)]

@@ -74,17 +74,24 @@ class Transaction:
         self, statement: Compiled, values: Sequence[Any], unfiltered: bool = False
     ) -> list[Sequence[Any]]:
         """Runs a compiled scan, and gives its result by columns."""
+        columns = await self.look_up(statement, values)
+        self._count_scan(unfiltered)
+        self.allowance.meter.add_rows(len(columns[0]))
+        return columns
+
+    async def look_up(self, statement: Compiled, values: Sequence[Any]) -> list[Sequence[Any]]:
+        """The same for a statement that is no part of a query's own work."""
         connection, parameters = self._connection_in_time(), statement.parameters(values)
         if self.mode is Mode.GLANCE:
             try:
+                if parameters:
+                    await self.dialect.keep_plans(connection, statement.has_one_plan)
                 rows = await self.dialect.fetch(connection.info["driver"], statement.sql, parameters)
             except Exception:  # if the fault is lasting, SQLAlchemy will meet it and say of what kind it is
                 self._has_glance_failed = True
                 raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None
         else:
             rows = (await connection.exec_driver_sql(statement.sql, tuple(parameters))).all()
-        self._count_scan(unfiltered)
-        self.allowance.meter.add_rows(len(rows))
         return statement.columns(rows)
 
     def _count_scan(self, unfiltered: bool) -> None:
