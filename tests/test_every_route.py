@@ -157,7 +157,9 @@ def test_no_root_field_is_left_out():
 
 def test_public_routes_need_no_token_and_name_no_namespace(owner):
     for path in PUBLIC:
-        response = owner.gateway.http.get(path.format(name="explorer.js"))
+        response = owner.gateway.http.get(
+            path.format(name="insights.js" if "console" in path else "explorer.js")
+        )
 
         assert (response.status_code, NAMESPACE in response.text) == (200, False), path
 

@@ -59,7 +59,10 @@ async function load(view, by, signal) {
   const totals = (await ask(busiest, signal)).aggregate;
   const keys = totals.nodes.flatMap((group) => group.keys[0] ?? []);
   const conditionOf = (key) => (key ? equals(by.name, key) : lacks(by, keys));
-  const groups = totals.nodes.map((group, index) => ({
+  // The runs with an empty list can be named only by excluding every member, so all of those must be known.
+  const canNameNone = by?.type !== "KEYWORD_LIST" || !totals.pageInfo.hasNextPage;
+  const shown = totals.nodes.filter((group) => canNameNone || group.keys[0]);
+  const groups = shown.map((group, index) => ({
     ...figuresOf(group),
     key: group.keys[0]?.text,
     label: by ? (group.keys[0]?.text ?? "(none)") : "All runs",
