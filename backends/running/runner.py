@@ -55,7 +55,7 @@ class Runner:
                 transaction.caller_left = True
                 self._start(self._stop(transaction, task))
         if transaction.caller_left:
-            raise transaction.why_stopped()
+            raise transaction.overrun()
         return task.result()
 
     async def close(self) -> None:

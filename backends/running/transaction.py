@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from ...core.errors import RunglassError
+from ...core.errors import DeadlineExceeded, RunglassError
 from ..dialects import Dialect
 from .allowance import Allowance
 from .statements import Compiled
@@ -52,6 +52,10 @@ class Transaction:
         return self.caller_left or self.allowance.seconds_left <= 0 or meter.vm_steps > self.step_budget
 
     def why_stopped(self) -> RunglassError:
+        """Work whose caller has left is not at fault, and must not name a bound in the request's cost."""
+        return DeadlineExceeded("The work was stopped.") if self.caller_left else self.overrun()
+
+    def overrun(self) -> RunglassError:
         meter = self.allowance.meter
         return meter.exhausted("max_vm_steps") if meter.vm_steps > self.step_budget else meter.overdue()
 
