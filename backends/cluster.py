@@ -11,14 +11,16 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 
 from ..core.access import EVERY_NAMESPACE
-from ..core.errors import DeadlineExceeded, InvalidQuery, RunglassError, Unavailable, quoted
-from ..core.freshness import Freshness, ShardState
+from ..core.errors import InvalidQuery, RunglassError, Unavailable, quoted
+from ..core.freshness import Freshness
 from ..core.placement import Shard, divide
 from .backend import Backend, NamespaceWork
-from .namespaces import SERVED, Namespace, State, claim
+from .namespaces import Namespace, State, claim
+from .ownership import Misplaced, check_ownership, why_not_new
 from .running.allowance import Allowance
 from .running.runner import DatabaseUnavailable
 from .running.transaction import Transaction
+from .scatter import Reply, Scatter
 from .tables import namespaces
 from .versions import unusable
 
@@ -29,10 +31,6 @@ Result = TypeVar("Result")
 DEFAULT_BACKEND = "main"
 # A new namespace or a registry change reaches the shards one after another, so a read may catch it half way.
 _CHANGE_SECONDS = 0.2
-
-
-class Misplaced(Unavailable):
-    """The settings and a store disagree about what the store holds."""
 
 
 class _Unclaimed(RunglassError):
@@ -51,23 +49,6 @@ class Answers(Generic[Result]):
         return self.results
 
 
-@dataclass(slots=True)
-class _Reply(Generic[Result]):
-    shard: Shard
-    share: Namespace | None = None
-    results: tuple[Result, ...] = ()
-    refusal: InvalidQuery | None = None
-    failure: RunglassError | None = None
-
-    def state(self) -> ShardState:
-        where = (self.shard.namespace, self.shard.backend, self.shard.first_hash, self.shard.last_hash)
-        if self.failure or self.share is None:
-            return ShardState(*where, problem=self.failure and self.failure.message)
-        return ShardState(
-            *where, self.share.placement_epoch, self.share.last_position, self.share.projected_at
-        )
-
-
 class Cluster:
     def __init__(
         self,
@@ -82,6 +63,7 @@ class Cluster:
         implied = [name for name in self.backends if name == DEFAULT_BACKEND or len(backends) == 1]
         self.default_placement = placements.get(EVERY_NAMESPACE, implied)
         self.shard_timeout_ms = shard_timeout_ms
+        self._scatter = Scatter(self.backends, shard_timeout_ms)
         # A window or None for each namespace of the settings. "*" stands only for the others.
         self.retention = retention or {}
         self._scans_at_once = max(1, min(backend.runner.pool.size for backend in backends) // 8)
@@ -143,10 +125,10 @@ class Cluster:
         self, shards: Sequence[Shard], work: NamespaceWork[Result], allowance: Allowance, glance: bool = False
     ) -> Answers[Result]:
         """Runs the work on each shard at once. Fails only if the query is at fault, or no shard answers."""
-        replies = await self._scatter(shards, work, allowance, glance=glance)
+        replies = await self._scatter.ask(shards, work, allowance, glance=glance)
         if await self._out_of_step(replies, allowance):
             await asyncio.sleep(_CHANGE_SECONDS)
-            replies = await self._scatter(shards, work, allowance)
+            replies = await self._scatter.ask(shards, work, allowance)
             for reply, failure in await self._out_of_step(replies, allowance):
                 reply.failure = failure
         answered = [reply for reply in replies if reply.failure is None]
@@ -161,7 +143,7 @@ class Cluster:
         """Without `create`, a namespace that has never been written to is left so, and reads as empty."""
 
         async def checked(transaction: Transaction, share: Namespace) -> Result:
-            _check_ownership(shard, share)
+            check_ownership(shard, share)
             if share.state is State.LEAVING:
                 raise Unavailable("The namespace is being moved, and takes no writes until that is done.")
             if share.state is not State.ACTIVE and not is_prepared:
@@ -188,17 +170,17 @@ class Cluster:
     ) -> tuple[dict[str, Result], dict[str, RunglassError]]:
         """The results and the failures by backend, with no check of what each one owns."""
         everywhere = [Shard(name, backend, 0, 0) for backend in backends]
-        replies = await self._scatter(everywhere, work, allowance, checked=False)
+        replies = await self._scatter.ask(everywhere, work, allowance, checked=False)
         return (
             {reply.shard.backend: reply.results[0] for reply in replies if not reply.failure},
             {reply.shard.backend: reply.failure for reply in replies if reply.failure},
         )
 
     async def _out_of_step(
-        self, replies: Sequence[_Reply[Result]], allowance: Allowance
-    ) -> list[tuple[_Reply[Result], Unavailable]]:
+        self, replies: Sequence[Reply[Result]], allowance: Allowance
+    ) -> list[tuple[Reply[Result], Unavailable]]:
         """The shards that answered, but lack the namespace or a change to its registry."""
-        found: list[tuple[_Reply[Result], Unavailable]] = []
+        found: list[tuple[Reply[Result], Unavailable]] = []
         shares = [(reply, reply.share) for reply in replies if reply.share and not reply.failure]
         unseen = {share.name for _, share in shares if not share.id}
         objections = {name: await self._why_not_new(name, allowance) for name in unseen}
@@ -216,24 +198,9 @@ class Cluster:
         return found
 
     async def _why_not_new(self, name: str, allowance: Allowance) -> Unavailable | None:
-        """A store with no share of a namespace is its rightful home only if no store has served it."""
         if len(self.backends) == 1:
             return None
-        shares = await self.shares(name, allowance)
-        for backend, share in sorted(shares.items(), key=lambda item: -item[1].placement_epoch):
-            if share.state not in (None, State.CLAIMED):
-                verb = "is being moved to" if share.state is State.ARRIVING else "lives on"
-                return Misplaced(
-                    f"This store holds none of {quoted(name)}, but backend {quoted(backend)} records "
-                    f"that it {verb} {', '.join(share.layout)}. Check the backends' URLs, and the "
-                    "namespace's list of them."
-                )
-        # An empty store may have taken a shard's place, and only the other shards could tell.
-        if silent := [shard.backend for shard in self.shards(name) if shard.backend not in shares]:
-            return Unavailable(
-                f"Whether {quoted(name)} is new cannot be told until backend {quoted(silent[0])} answers."
-            )
-        return None
+        return why_not_new(name, *await self.survey(name, list(self.backends), share_of, allowance))
 
     async def _create(self, name: str) -> None:
         """Claims every shard before it activates any, so that a crash half way leaves nothing ambiguous."""
@@ -254,94 +221,11 @@ class Cluster:
             async def confirm(_: Transaction, share: Namespace, shard: Shard = shard) -> None:
                 if failure and not share.id:
                     raise failure
-                _check_ownership(shard, share)
+                check_ownership(shard, share)
 
             await self.backends[shard.backend].write(name, confirm)
         for shard in shards:
             await self.backends[shard.backend].write(name, _activate)
-
-    async def _scatter(
-        self,
-        shards: Sequence[Shard],
-        work: NamespaceWork[Result],
-        allowance: Allowance,
-        checked: bool = True,
-        glance: bool = False,
-    ) -> list[_Reply[Result]]:
-        replies = [_Reply[Result](shard) for shard in shards]
-        if len(replies) == 1:
-            await self._ask(replies[0], work, allowance, checked, glance)
-            return replies
-        asking = {
-            asyncio.create_task(self._ask(reply, work, allowance, checked, glance)): reply
-            for reply in replies
-        }
-        waiting, patience = set(asking), None
-        try:
-            while waiting:
-                done, waiting = await asyncio.wait(
-                    waiting, timeout=patience, return_when=asyncio.FIRST_COMPLETED
-                )
-                for task in done:
-                    task.result()
-                    if asking[task].failure is None:  # a shard is slow only beside one that is not
-                        patience = self.shard_timeout_ms / 1_000
-                if not done:
-                    break
-        finally:
-            for task in asking:
-                task.cancel()
-            await asyncio.gather(*asking, return_exceptions=True)
-        for task in waiting:
-            allowance.given_up_on.add(asking[task].shard.backend)
-            asking[task].failure = self._too_slow()
-        return replies
-
-    async def _ask(
-        self,
-        reply: _Reply[Result],
-        work: NamespaceWork[Result],
-        allowance: Allowance,
-        checked: bool,
-        glance: bool,
-    ) -> None:
-        async def owned(transaction: Transaction, share: Namespace) -> Result:
-            if checked:
-                _check_ownership(reply.shard, share)
-            reply.share = share
-            return await work(transaction, share)
-
-        try:
-            if reply.shard.backend in allowance.given_up_on:
-                raise self._too_slow()
-            reply.results = (
-                await self.backends[reply.shard.backend].read(
-                    reply.shard.namespace, owned, allowance, glance=glance
-                ),
-            )
-        except (Unavailable, DeadlineExceeded) as error:
-            reply.failure = error
-        except InvalidQuery as error:  # it may be the shard that is at fault: empty, or behind
-            reply.refusal = error
-
-    def _too_slow(self) -> Unavailable:
-        return Unavailable(f"It was still working {self.shard_timeout_ms:,} ms after the other shards.")
-
-
-def _check_ownership(shard: Shard, share: Namespace) -> None:
-    owns_the_range = (share.first_hash, share.last_hash) == (shard.first_hash, shard.last_hash)
-    if not share.id or (owns_the_range and share.state in SERVED):
-        return
-    name, layout = quoted(shard.namespace), ", ".join(share.layout)
-    if share.state is State.MOVED:
-        raise Misplaced(f"{name} has moved to {layout}. Give it those backends in the settings, and restart.")
-    if share.state not in SERVED:
-        raise Misplaced(f"{name} is still being moved to {layout}. Let `runglass move` finish.")
-    raise Misplaced(
-        f"The settings give backend {quoted(shard.backend)} other hashes of {name} than it owns: the "
-        f"namespace lives on {layout}, in that order. Give it that list in the settings and restart, or "
-        "use `runglass move`."
-    )
 
 
 async def share_of(_: Transaction, share: Namespace) -> Namespace:

@@ -96,6 +96,7 @@ def test_an_outage_is_named_loses_nothing_acknowledged_and_leaks_nothing(deploym
 
     with deployment.serving() as tenant:
         neighbour = tenant.gateway.tenant("neighbour")
+        neighbour.ingest(event("unharmed"))
         with repeating(ingest, count):
             wait_until(lambda: len(acknowledged) > 12)
             getattr(own_server.process, outage)()
@@ -108,7 +109,7 @@ def test_an_outage_is_named_loses_nothing_acknowledged_and_leaks_nothing(deploym
         assert tenant.query(f'{{ workflow(id: "{ON_MAIN[0]}") {{ id }} }}')["workflow"]
         saved = tenant.error('mutation { registerAttribute(key: "Total", type: DOUBLE) { version } }')
         assert "The registry is saved" in saved["message"]
-        neighbour.ingest(event("unharmed"))
+        neighbour.ingest(event("unharmed", 2))
         assert neighbour.workflow_ids() == ["unharmed"]
 
         own_server.process.bring_back()

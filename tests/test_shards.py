@@ -107,6 +107,15 @@ def test_an_empty_store_is_not_taken_for_new_while_the_shard_that_knows_better_i
     assert "holds none of" in deployment.refusal("purge", ORDERS, "--workflow", ON_FIRST[0])
 
 
+def test_a_namespace_is_not_taken_for_new_while_the_only_store_that_holds_it_is_down(deployment):
+    deployment.place("east").load(map(event, IDS))
+    deployment.urls["east"] = down(deployment)
+    del deployment.namespaces[ORDERS]  # which sends it to main
+
+    assert "cannot be told" in deployment.refusal("attributes", "list", ORDERS)
+    assert "cannot be told" in deployment.refusal("attributes", "register", ORDERS, "Total", "double")
+
+
 @pytest.mark.parametrize("writes", range(1, 7))
 def test_a_crash_during_a_namespaces_first_write_leaves_it_usable(deployment, writes):
     async def first_write(cluster):

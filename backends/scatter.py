@@ -1,0 +1,107 @@
+"""Asks several shards at once, and does not let a slow one hold up the rest for long."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ..core.errors import DeadlineExceeded, InvalidQuery, RunglassError, Unavailable
+from ..core.freshness import ShardState
+from ..core.placement import Shard
+from .backend import Backend, NamespaceWork
+from .namespaces import Namespace
+from .ownership import check_ownership
+from .running.allowance import Allowance
+from .running.transaction import Transaction
+
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class Reply(Generic[Result]):
+    shard: Shard
+    share: Namespace | None = None
+    results: tuple[Result, ...] = ()
+    refusal: InvalidQuery | None = None
+    failure: RunglassError | None = None
+
+    def state(self) -> ShardState:
+        where = (self.shard.namespace, self.shard.backend, self.shard.first_hash, self.shard.last_hash)
+        if self.failure or self.share is None:
+            return ShardState(*where, problem=self.failure and self.failure.message)
+        return ShardState(
+            *where, self.share.placement_epoch, self.share.last_position, self.share.projected_at
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    backends: Mapping[str, Backend]
+    shard_timeout_ms: int
+
+    async def ask(
+        self,
+        shards: Sequence[Shard],
+        work: NamespaceWork[Result],
+        allowance: Allowance,
+        checked: bool = True,
+        glance: bool = False,
+    ) -> list[Reply[Result]]:
+        replies = [Reply[Result](shard) for shard in shards]
+        if len(replies) == 1:
+            await self._ask_one(replies[0], work, allowance, checked, glance)
+            return replies
+        asking = {
+            asyncio.create_task(self._ask_one(reply, work, allowance, checked, glance)): reply
+            for reply in replies
+        }
+        waiting, patience = set(asking), None
+        try:
+            while waiting:
+                done, waiting = await asyncio.wait(
+                    waiting, timeout=patience, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in done:
+                    task.result()
+                    if asking[task].failure is None:  # a shard is slow only beside one that is not
+                        patience = self.shard_timeout_ms / 1_000
+                if not done:
+                    break
+        finally:
+            for task in asking:
+                task.cancel()
+            await asyncio.gather(*asking, return_exceptions=True)
+        for task in waiting:
+            allowance.given_up_on.add(asking[task].shard.backend)
+            asking[task].failure = self._too_slow()
+        return replies
+
+    async def _ask_one(
+        self,
+        reply: Reply[Result],
+        work: NamespaceWork[Result],
+        allowance: Allowance,
+        checked: bool,
+        glance: bool,
+    ) -> None:
+        async def owned(transaction: Transaction, share: Namespace) -> Result:
+            if checked:
+                check_ownership(reply.shard, share)
+            reply.share = share
+            return await work(transaction, share)
+
+        try:
+            if reply.shard.backend in allowance.given_up_on:
+                raise self._too_slow()
+            reply.results = (
+                await self.backends[reply.shard.backend].read(
+                    reply.shard.namespace, owned, allowance, glance=glance
+                ),
+            )
+        except (Unavailable, DeadlineExceeded) as error:
+            reply.failure = error
+        except InvalidQuery as error:  # it may be the shard that is at fault: empty, or behind
+            reply.refusal = error
+
+    def _too_slow(self) -> Unavailable:
+        return Unavailable(f"It was still working {self.shard_timeout_ms:,} ms after the other shards.")
