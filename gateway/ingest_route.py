@@ -1,17 +1,21 @@
 """`POST /ingest/{namespace}`: JSON Lines in, and an account of every line out."""
 
 import logging
+import time
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ..core.errors import InternalError, InvalidRecord, RunglassError
+from ..core.access import Grant
+from ..core.errors import InternalError, InvalidRecord, RunglassError, Unauthenticated
 from ..sources.ingest import Ingest, Problem
 from .http import body_chunks, error_headers, json_response
 from .operations.metrics import count_ingest
 from .operations.visits import note_errors
 from .services import services_of
+from .subscriptions import TOKEN_EXPIRED
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,7 @@ async def ingest_endpoint(request: Request) -> Response:
     try:
         grant = await services.authenticate(request)
         ingest = Ingest(services.store, grant, request.path_params["namespace"], note)
-        await ingest.run(body_chunks(request, MAX_BODY_BYTES))
+        await ingest.run(_until_expiry(grant, body_chunks(request, MAX_BODY_BYTES)))
         if not ingest.report.is_clean:
             raise InvalidRecord("Some lines were not stored; see problems. The others were.")
         return json_response(account(ingest))
@@ -51,3 +55,11 @@ async def ingest_endpoint(request: Request) -> Response:
     note_errors([error.code])
     failure = {"error": {"code": error.code, "message": error.message}}
     return json_response(failure | (account(ingest) if ingest else {}), error.status, error_headers(error))
+
+
+async def _until_expiry(grant: Grant, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A body that is kept open must not outlast its token."""
+    async for chunk in chunks:
+        if chunk and grant.expires_at is not None and time.time() >= grant.expires_at:
+            raise Unauthenticated(TOKEN_EXPIRED)
+        yield chunk

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, get_args
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...core.errors import InternalError, RunglassError
@@ -34,6 +34,8 @@ def _handler(
             return json_response(await answer(await Caller.of(request), request))
         except RunglassError as error:
             return refusal_response(error)
+        except ClientDisconnect:
+            raise
         except Exception:  # clients read every refusal as JSON
             log.exception("A Hopskip request failed")
             return refusal_response(InternalError())

@@ -3,7 +3,6 @@
 The message classes are built from descriptors.binpb, which protoc makes from the .proto files beside it.
 """
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -17,7 +16,7 @@ from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.server import ConnectASGIApplication, Endpoint
 from protobuf import DescMessage, DescMethod, DescService
 from protobuf.wkt import FileDescriptorSet
-from starlette.requests import HTTPConnection
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from ...core.errors import InternalError, RunglassError
@@ -25,7 +24,7 @@ from ..hopskip import registry, requests
 from ..hopskip.caller import Caller
 from ..hopskip.responses import Refusal
 from ..hopskip.structured import query_workflows
-from ..http import BODY_SECONDS
+from ..http import read_body
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +42,8 @@ _CODES = {
     400: Code.INVALID_ARGUMENT,
     401: Code.UNAUTHENTICATED,
     403: Code.PERMISSION_DENIED,
+    408: Code.DEADLINE_EXCEEDED,
+    413: Code.RESOURCE_EXHAUSTED,
     429: Code.RESOURCE_EXHAUSTED,
     503: Code.UNAVAILABLE,
     504: Code.DEADLINE_EXCEEDED,
@@ -88,13 +89,16 @@ async def _call(connection: HTTPConnection, method: DescMethod, message: object,
         answer = await _OPERATIONS[method.name](await Caller.of(connection), message)
         # The messages have the fields of the HTTP answers, and protobuf's JSON reads decimal strings.
         return method.output.type.from_json(msgspec.json.encode(answer))
-    except RunglassError as refusal:
-        error = refusal
+    except RunglassError as error:
+        raise _refusal(error) from None
     except Exception:  # the library would send the exception's own text
         log.exception("An RPC failed")
-        error = InternalError()
+        raise _refusal(InternalError()) from None
+
+
+def _refusal(error: RunglassError) -> ConnectError:
     detail = _REFUSAL(refusal_json=msgspec.json.encode(Refusal.of(error)))
-    raise ConnectError(_CODES.get(error.status, Code.INTERNAL), error.message, [detail])
+    return ConnectError(_CODES.get(error.status, Code.INTERNAL), error.message, [detail])
 
 
 def _endpoints(connection: HTTPConnection) -> dict[str, Any]:
@@ -123,16 +127,22 @@ class _Application(ConnectASGIApplication[HTTPConnection]):
 
 
 async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-    give_up_at = asyncio.get_running_loop().time() + BODY_SECONDS
+    request, is_read = Request(scope, receive), False
 
-    async def receive_in_time() -> Message:
+    async def receive_whole() -> Message:
+        """The body under the bounds of every other route, and after it news of a disconnection."""
+        nonlocal is_read
+        if is_read:
+            return await receive()
+        is_read = True
         try:
-            async with asyncio.timeout_at(give_up_at):
-                return await receive()
-        except TimeoutError:
-            raise ConnectError(Code.DEADLINE_EXCEEDED, "The request took too long to arrive.") from None
+            return {"type": "http.request", "body": await read_body(request, requests.MAX_REQUEST_BYTES)}
+        except ClientDisconnect:
+            return {"type": "http.disconnect"}
+        except RunglassError as error:
+            raise _refusal(error) from None
 
     application: Any = _Application(
-        service=HTTPConnection(scope), endpoints=_endpoints, read_max_bytes=requests.MAX_REQUEST_BYTES
+        service=request, endpoints=_endpoints, read_max_bytes=requests.MAX_REQUEST_BYTES
     )
-    await application(scope, receive_in_time, send)
+    await application(scope, receive_whole, send)

@@ -4,7 +4,8 @@ import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.auto_zttp_impl import AutoZttpProtocol
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ..connections import BoundedHttp
 
 
 class ProtocolByPort(asyncio.Protocol):
@@ -16,6 +17,20 @@ class ProtocolByPort(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         is_rpc = transport.get_extra_info("sockname")[1] == self._rpc_port
-        protocol = (AutoZttpProtocol if is_rpc else HttpToolsProtocol)(**self._arguments)
-        transport.set_protocol(protocol)
-        protocol.connection_made(cast(asyncio.Transport, transport))
+        _hand_over(transport, (_EitherVersion if is_rpc else BoundedHttp)(**self._arguments))
+
+
+class _EitherVersion(AutoZttpProtocol):
+    """HTTP/1.1 has the same bounds here as on the main port."""
+
+    def _switch(self, http2: bool, initial_data: bytes = b"") -> None:
+        if http2:
+            return super()._switch(http2, initial_data)
+        protocol = BoundedHttp(self.config, self.server_state, self.app_state, self.loop)
+        _hand_over(self.transport, protocol)
+        protocol.data_received(initial_data)
+
+
+def _hand_over(transport: asyncio.BaseTransport, protocol: asyncio.Protocol) -> None:
+    transport.set_protocol(protocol)
+    protocol.connection_made(cast(asyncio.Transport, transport))
