@@ -27,12 +27,13 @@ class BoundedHttp(HttpToolsProtocol):
         while data:
             if not (room := MAX_HEAD_BYTES - self._held_bytes):
                 complaint = f"The URL and headers are larger than {MAX_HEAD_BYTES:,} bytes."
-                return self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, complaint)
+                self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, complaint)
+                return
             piece, data = data[:room], data[room:]
             self._held_bytes += len(piece)
             super().data_received(piece)
             if self.transport.is_closing() or self.transport.get_protocol() is not self:  # now a WebSocket
-                return None
+                return
         if not self._is_answering():
             self._start_clock()
 

@@ -25,10 +25,11 @@ class _EitherVersion(AutoZttpProtocol):
 
     def _switch(self, http2: bool, initial_data: bytes = b"") -> None:
         if http2:
-            return super()._switch(http2, initial_data)
-        protocol = BoundedHttp(self.config, self.server_state, self.app_state, self.loop)
-        _hand_over(self.transport, protocol)
-        protocol.data_received(initial_data)
+            super()._switch(http2, initial_data)
+        else:
+            protocol = BoundedHttp(self.config, self.server_state, self.app_state, self.loop)
+            _hand_over(self.transport, protocol)
+            protocol.data_received(initial_data)
 
 
 def _hand_over(transport: asyncio.BaseTransport, protocol: asyncio.Protocol) -> None:
