@@ -7,6 +7,7 @@ whatever fails on the way.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 
 from ..core.access import Permission, Scope
 from ..core.attributes import KeyReport, RegistryChange, check_key, merge_reports
@@ -19,11 +20,11 @@ from . import registry
 from .backend import NamespaceWork
 from .cluster import Cluster
 from .namespaces import Namespace
+from .reprojection import reproject_batch
 from .running.allowance import Allowance
+from .running.pacing import PAUSE_BETWEEN_BATCHES
 from .running.transaction import Transaction
 
-# SQLite's lock has no queue: a writer in another process gets in only if it finds the lock free.
-PAUSE_BETWEEN_BATCHES = 0.01
 _REPROJECT_INLINE_SECONDS = 3.0
 
 
@@ -151,9 +152,7 @@ class Catalogue:
 
 
 async def reproject_more(cluster: Cluster, shard: Shard, key: str) -> float:
-    return await cluster.write(
-        shard, lambda transaction, share: registry.reproject_batch(transaction, share, key)
-    )
+    return await cluster.write(shard, partial(reproject_batch, key=key))
 
 
 async def spread_changes(cluster: Cluster, shards: Sequence[Shard]) -> None:

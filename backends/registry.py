@@ -1,4 +1,4 @@
-"""Reads and changes a namespace's attribute registry. A change needs the namespace's row locked."""
+"""One store's copy of a namespace's attribute registry. A change needs the namespace's row locked."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,21 +9,16 @@ from ..core import instants
 from ..core.attributes import KeyReport, RegistryChange
 from ..core.values import AttributeType
 from .namespaces import Namespace
-from .reading.compiler import Compiler
 from .running.bulk import in_lists, upsert_into
 from .running.transaction import Transaction
-from .slots import choose_slot, column_name, in_pool
+from .slots import choose_slot
 from .tables import POOL, attribute_definitions, attribute_journal, attribute_keys, executions
-from .writing.drafts import load_drafts, save_drafts
-from .writing.tally import Tally, unpack_types
-
-# Writers wait while a batch holds the namespace's lock, so a batch is kept to tens of milliseconds.
-REPROJECTION_BATCH = 500
+from .writing.tally import unpack_types
 
 _UPSERT_DEFINITION = upsert_into(attribute_definitions)
 
 
-def _of_key(table: sa.Table, namespace: Namespace, key: str) -> sa.ColumnElement[bool]:
+def of_key(table: sa.Table, namespace: Namespace, key: str) -> sa.ColumnElement[bool]:
     return namespace.owns(table) & (table.c.attribute_key == key)
 
 
@@ -38,7 +33,7 @@ async def record(
     """Registers the key, or with no type unregisters it."""
     # Versions go on from where an earlier registration of the key left off, so that none is used twice.
     versions = sa.select(sa.func.max(attribute_journal.c.version)).where(
-        _of_key(attribute_journal, namespace, key)
+        of_key(attribute_journal, namespace, key)
     )
     version = (await transaction.scalar(versions) or 0) + (type is not None)
     change = RegistryChange(
@@ -56,7 +51,7 @@ async def replay(transaction: Transaction, namespace: Namespace, change: Registr
     row |= {"version": change.version, "actor": change.actor, "declared_as": change.declared_as}
     if change.type is None:
         await transaction.execute(
-            attribute_definitions.delete().where(_of_key(attribute_definitions, namespace, key))
+            attribute_definitions.delete().where(of_key(attribute_definitions, namespace, key))
         )
     else:
         others = [
@@ -71,14 +66,14 @@ async def replay(transaction: Transaction, namespace: Namespace, change: Registr
         await _UPSERT_DEFINITION.write(transaction, [{**row, **placed, "registered_at": change.at}])
     await transaction.execute(attribute_journal.insert().values(**row, number=change.number, at=change.at))
     stale = 0 if change.type is None else attribute_keys.c.value_count
-    counts = attribute_keys.update().where(_of_key(attribute_keys, namespace, key))
+    counts = attribute_keys.update().where(of_key(attribute_keys, namespace, key))
     await transaction.execute(counts.values(stale_count=stale, unparseable_count=0))
     await transaction.execute(namespace.update(registry_epoch=epoch, registry_changes=change.number))
 
 
 async def _has_work(transaction: Transaction, namespace: Namespace, key: str, slot: int) -> bool:
     """Whether any execution holds the key, or holds something left over in the slot's column."""
-    held = sa.select(attribute_keys.c.value_count).where(_of_key(attribute_keys, namespace, key))
+    held = sa.select(attribute_keys.c.value_count).where(of_key(attribute_keys, namespace, key))
     if await transaction.scalar(held):
         return True
     if slot >= len(POOL):
@@ -86,43 +81,6 @@ async def _has_work(transaction: Transaction, namespace: Namespace, key: str, sl
     column = executions.c[POOL[slot]]
     left_over = sa.select(column).where(namespace.owns(executions), column.is_not(None)).limit(1)
     return await transaction.scalar(left_over) is not None
-
-
-async def reproject_batch(transaction: Transaction, namespace: Namespace, key: str) -> float:
-    """Takes the walk over the executions one batch further, and returns the share of it that is done.
-
-    Progress is committed with the batch, so any process can carry on from it.
-    """
-    definition = namespace.registry.definitions.get(key)
-    if definition is None or not definition.reprojecting:
-        return 1.0
-    this_definition = _of_key(attribute_definitions, namespace, key)
-    start = await transaction.scalar(
-        sa.select(attribute_definitions.c.reprojected_through).where(this_definition)
-    )
-    by_key = executions.c.execution_key
-    ahead = sa.true() if start is None else by_key > start
-    keys = sa.select(by_key).where(namespace.owns(executions), ahead).order_by(by_key)
-    end: bytes | None = await transaction.scalar(keys.offset(REPROJECTION_BATCH - 1).limit(1))
-
-    concerned = Compiler(transaction.dialect, namespace, executions).has_raw(key)
-    if in_pool(definition):  # the column may hold what an earlier attribute left in it
-        concerned |= executions.c[column_name(definition)].is_not(None)
-    in_batch = ahead if end is None else ahead & (by_key <= end)
-    outdated = executions.c.registry_epoch < definition.epoch
-    drafts = await load_drafts(transaction, namespace, in_batch & outdated & concerned)
-    for position, draft in enumerate(drafts, start=namespace.last_position + 1):
-        draft.position = position
-    await save_drafts(transaction, namespace, drafts, Tally())
-
-    progress = {"reprojected_through": end, "reprojecting": end is not None}
-    await transaction.execute(attribute_definitions.update().where(this_definition).values(progress))
-    epoch = namespace.registry.epoch + (end is None)
-    await transaction.execute(
-        namespace.update(registry_epoch=epoch, last_position=namespace.last_position + len(drafts))
-    )
-    # Keys are spread evenly, so the last one reached tells how far the walk has come.
-    return 1.0 if end is None else int.from_bytes(end[:4]) / 2**32
 
 
 async def key_reports(transaction: Transaction, namespace: Namespace, keys: Sequence[str]) -> list[KeyReport]:
@@ -159,7 +117,7 @@ async def journal(
     transaction: Transaction, namespace: Namespace, key: str | None, first: int
 ) -> list[RegistryChange]:
     """The newest changes come first."""
-    wanted = namespace.owns(attribute_journal) if key is None else _of_key(attribute_journal, namespace, key)
+    wanted = namespace.owns(attribute_journal) if key is None else of_key(attribute_journal, namespace, key)
     return await _changes(
         transaction,
         attribute_journal.select().where(wanted).order_by(attribute_journal.c.number.desc()).limit(first),

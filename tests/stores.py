@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 from anyio.from_thread import start_blocking_portal
 
-from runglass.backends import registry
+from runglass.backends import reprojection
 from runglass.backends.dialects import Dialect, dialect_for
 from runglass.backends.store import open_store
 from runglass.backends.tables import POOL
@@ -78,7 +78,7 @@ def gateway_that_leaves_values_stale(settings):
 
 
 def reproject_in_batches_of(monkeypatch, size):
-    monkeypatch.setattr(registry, "REPROJECTION_BATCH", size)
+    monkeypatch.setattr(reprojection, "BATCH_SIZE", size)
 
 
 def die_while_reprojecting(database_url, namespace, key, batch_size):

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from runglass.backends.dialects.sqlite import SQLite
-from runglass.backends.feed import past as feed_past
+from runglass.backends.writing import past
 from runglass.gateway.quota_policy import QuotaPolicy, TenantPolicy
 from tests import faults
 from tests.gateways import event, running_gateway, settings_for, wait_until
@@ -162,7 +162,7 @@ def test_a_shard_that_fails_ends_the_subscription_and_its_cursor_misses_nothing(
 
 
 def test_earlier_states_are_kept_only_for_so_many_changes(tmp_path, urls, monkeypatch):
-    monkeypatch.setattr(feed_past, "REMEMBERED", 3)
+    monkeypatch.setattr(past, "REMEMBERED", 3)
     with running_gateway(settings_for(urls[0])) as gateway:
         for sequence in range(10):
             gateway.tenant("orders").ingest(run("a", sequence))

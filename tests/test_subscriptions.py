@@ -9,8 +9,8 @@ import msgspec
 import pytest
 
 from runglass.backends.feed import batches as feed_batches
-from runglass.backends.feed import past as feed_past
 from runglass.backends.feed import reads as feed_reads
+from runglass.backends.writing import past
 from tests.gateways import event, running_gateway
 from tests.subscribers import CHANGES, EVENTS, changes_cursor, run, socket_of, subscribed
 
@@ -156,7 +156,7 @@ def test_leaving_is_told_after_a_resume_in_the_middle_of_catching_up(sqlite_tena
 
 
 def test_a_cursor_older_than_the_kept_states_errs_towards_telling(tenant, monkeypatch):
-    monkeypatch.setattr(feed_past, "REMEMBERED", 2)
+    monkeypatch.setattr(past, "REMEMBERED", 2)
     tenant.ingest(run("a"))
     after = changes_cursor(tenant)
     for sequence in range(2, 7):

@@ -31,7 +31,8 @@ from ..reading.listings import EVENT_COLUMNS, EXECUTION_COLUMNS, build_execution
 from ..running.transaction import Row, Transaction
 from ..slots import in_pool
 from ..tables import events, executions, past_executions
-from .past import PastCompiler, is_remembered
+from ..writing.past import is_remembered
+from .past import PastCompiler
 
 # The most that a subscriber holds of one shard while its client is slow.
 BATCH_SIZE = 500

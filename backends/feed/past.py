@@ -1,6 +1,6 @@
-"""Keeps what executions were before their latest changes, and asks a filter of that."""
+"""Asks a filter of what executions were before their latest changes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
@@ -8,34 +8,13 @@ from ...core.query import Compare, Filter, Flag, HasEvent, Key, Operator
 from ..dialects import Dialect
 from ..namespaces import Namespace
 from ..reading.compiler import Compiler, Condition, alias
-from ..running.bulk import in_lists
-from ..running.transaction import Transaction
 from ..slots import in_pool
 from ..tables import events, executions, past_executions
+from ..writing.past import is_remembered, keep_past
 
-# In positions, so that the table's size is bounded however fast a namespace changes.
-REMEMBERED = 100_000
+__all__ = ["PastCompiler", "keep_past"]
 
 _MOST_LISTED = 1_000
-_KEPT = [column for column in executions.columns if column.name in past_executions.columns]
-
-
-async def keep_past(transaction: Transaction, namespace: Namespace, keys: Sequence[bytes]) -> None:
-    """Call this before the rows are overwritten."""
-    replaced_at = sa.literal(namespace.last_position + 1, sa.BigInteger)
-    for some in in_lists(keys):
-        rows = sa.select(*_KEPT, replaced_at).where(
-            namespace.owns(executions), executions.c.execution_key.in_(some)
-        )
-        names = [*(column.name for column in _KEPT), "replaced_at"]
-        await transaction.execute(past_executions.insert().from_select(names, rows))
-    if keys and namespace.last_position > REMEMBERED:
-        forgotten = past_executions.c.replaced_at <= namespace.last_position - REMEMBERED
-        await transaction.execute(past_executions.delete().where(namespace.owns(past_executions), forgotten))
-
-
-def is_remembered(namespace: Namespace, since: int) -> bool:
-    return since >= namespace.last_position - REMEMBERED
 
 
 class PastCompiler(Compiler):
