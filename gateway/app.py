@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route, WebSocketRoute
 
-from . import console, durable, explorer, hopskip, noetl, openapi, rpc
+from . import console, explorer, openapi, rpc
 from .disconnects import CancelOnDisconnect
 from .event_streams import noticing_shutdown
 from .graphql_route import graphql_endpoint
@@ -19,6 +19,7 @@ from .operations.visits import ID_HEADER
 from .rest import EndpointRoute
 from .services import start_services
 from .settings import Settings, load_settings
+from .shims import SHIMS
 
 
 def create_app(settings: Settings | None = None) -> Starlette:
@@ -45,7 +46,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
         WebSocketRoute("/graphql", graphql_socket),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
-        *map(EndpointRoute, (*durable.endpoints, *hopskip.endpoints, *noetl.endpoints)),
+        *(EndpointRoute(endpoint) for endpoints in SHIMS.values() for endpoint in endpoints),
         openapi.route,
         *rpc.routes,
         *console.routes,

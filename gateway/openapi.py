@@ -15,11 +15,11 @@ from starlette.responses import Response
 from starlette.routing import Route, compile_path
 
 from ..sources.ingest import Report
-from . import durable, hopskip, noetl
 from .hopskip.responses import RefusalReason
 from .http import json_response
 from .ingest_route import ingest_endpoint
 from .rest import Endpoint, Parameter
+from .shims import SHIMS
 
 Json = dict[str, Any]
 
@@ -66,12 +66,7 @@ _INGEST = Endpoint(
         ),
     ],
 )
-_BY_TAG = {
-    "Ingest": [_INGEST],
-    "Durable Workflow": durable.endpoints,
-    "Hopskip": hopskip.endpoints,
-    "NoETL": noetl.endpoints,
-}
+_BY_TAG = {"Ingest": [_INGEST], **SHIMS}
 
 
 class _Schemas:

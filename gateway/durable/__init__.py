@@ -7,9 +7,10 @@ from msgspec import Meta, Struct
 
 from ...core.access import Permission
 from ...core.limits import MAX_PAGE_SIZE
+from ..calls import Call
 from ..rest import Endpoint, Parameter
 from . import cluster, history, search_attributes, shapes, workflows
-from .admission import Call, in_namespace, responding
+from .admission import in_namespace, responding
 from .control_plane import VERSION_HEADER, is_ours, target_of
 
 _VERSION = Parameter(VERSION_HEADER, "header", Literal["2"], "The protocol's version.", required=True)

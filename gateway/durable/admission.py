@@ -2,18 +2,15 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...backends.catalogue import Catalogue
-from ...backends.reading.reader import Reader
-from ...backends.running.allowance import Allowance
 from ...core.access import Grant, Permission, Scope
 from ...core.errors import Forbidden, InternalError, InvalidQuery, RunglassError, Unauthenticated, quoted
+from ..calls import Call, admitted
 from ..http import error_headers, json_response
 from ..services import services_of
 from .control_plane import INTERNAL_ERROR, VERSION, VERSION_HEADER, target_of, with_block
@@ -49,27 +46,11 @@ def no_such_namespace(name: str) -> Refusal:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
-    """A request that has been let into one namespace."""
-
-    request: Request
-    scope: Scope
-    allowance: Allowance
-
-    @property
-    def reader(self) -> Reader:
-        return services_of(self.request).store.reader(self.scope, self.allowance)
-
-    @property
-    def catalogue(self) -> Catalogue:
-        return services_of(self.request).store.catalogue(self.scope, self.allowance)
-
-    async def require_namespace(self) -> None:
-        """Any run that is found proves the namespace, so only an empty answer or a refusal asks this."""
-        known = await services_of(self.request).store.namespaces(self.scope.grant, self.allowance)
-        if self.scope.namespace not in known:
-            raise no_such_namespace(self.scope.namespace)
+async def require_namespace(call: Call) -> None:
+    """Any run that is found proves the namespace, so only an empty answer or a refusal asks this."""
+    known = await services_of(call.request).store.namespaces(call.scope.grant, call.allowance)
+    if call.scope.namespace not in known:
+        raise no_such_namespace(call.scope.namespace)
 
 
 def default_namespace(grant: Grant) -> str:
@@ -90,7 +71,7 @@ def require_version(request: Request, *, may_be_missing: bool = False) -> None:
     )
 
 
-async def admit(request: Request, permission: Permission, namespace: str | None = None) -> Scope:
+async def authorise(request: Request, permission: Permission, namespace: str | None = None) -> Scope:
     grant = await services_of(request).authenticate(request)
     named = namespace or request.headers.get("x-namespace") or request.query_params.get("namespace")
     name = (named or default_namespace(grant)).lower()
@@ -119,14 +100,12 @@ def in_namespace(
     must_exist: bool = True,
 ) -> Handler:
     async def handle(request: Request) -> Struct:
-        scope = await admit(request, permission)
-        with services_of(request).quotas.admit([scope.namespace]) as allowance:
-            call = Call(request, scope, allowance)
+        with admitted(request, await authorise(request, permission)) as call:
             try:
                 return await work(call)
             except Refusal as refusal:
                 if must_exist and refusal.body.reason != "namespace_not_found":
-                    await call.require_namespace()
+                    await require_namespace(call)
                 raise
 
     return handle

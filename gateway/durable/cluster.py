@@ -5,20 +5,19 @@ from importlib.metadata import version
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...backends.running.allowance import Allowance
 from ...core import instants
 from ...core.access import Permission
-from ...core.budget import Budget
-from ...core.errors import Forbidden, RunglassError
+from ...core.errors import Forbidden
+from ..calls import admitted
 from ..http import json_response
+from ..operations.probes import Probes
 from ..services import services_of
-from .admission import Call, admit, default_namespace, forbidden, require_version
+from .admission import authorise, default_namespace, forbidden, require_namespace, require_version
 from .control_plane import VERSION
 from .shapes import ClusterControlPlane, ClusterInfo, Health, NamespaceDescription, NamespaceList
 from .workflows import BUCKETS
 
 _RELEASE = version("runglass")
-_HEALTH_BUDGET = Budget(max_time_ms=2_000)
 _STATUS_FIELD = {
     "canonical_values": BUCKETS,
     "rejected_aliases": {
@@ -49,9 +48,9 @@ async def list_namespaces(request: Request) -> NamespaceList:
 
 
 async def describe_namespace(request: Request) -> NamespaceDescription:
-    scope = await admit(request, Permission.READ, request.path_params["name"])
-    with services_of(request).quotas.admit([scope.namespace]) as allowance:
-        await Call(request, scope, allowance).require_namespace()
+    scope = await authorise(request, Permission.READ, request.path_params["name"])
+    with admitted(request, scope) as call:
+        await require_namespace(call)
     return NamespaceDescription(scope.namespace)
 
 
@@ -62,13 +61,9 @@ async def cluster_info(request: Request) -> ClusterInfo:
 
 
 async def health(request: Request) -> Response:
-    cluster = services_of(request).store.cluster
-    try:
-        with Allowance(_HEALTH_BUDGET) as allowance:
-            # A backend that is up answers for any name, whether or not it holds that namespace.
-            all_answered = len(await cluster.shares("default", allowance)) == len(cluster.backends)
-    except RunglassError:
-        all_answered = False
+    """It needs no token, so it must not cost a tenant's connection or a statement for each request."""
+    probes: Probes = request.state.probes
+    all_answered = all((await probes.each_up()).values())
     now = instants.format_instant(instants.now())
     if all_answered:
         return json_response(Health("serving", now, {"database": "ok"}))

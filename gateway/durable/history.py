@@ -10,7 +10,7 @@ from ...core.limits import MAX_INT64, MAX_PAGE_SIZE
 from ...core.model import Event, Execution, Status
 from ...core.paging import Page
 from ...core.query import EVERYTHING, Compare, EventField, EventQuery, Filter, Operator, equals
-from .admission import Call
+from ..calls import Call
 from .control_plane import target_of
 from .shapes import WITHHELD_CODEC, History, HistoryEvent
 from .workflows import find_run, page_size, timestamp

@@ -7,8 +7,9 @@ import msgspec
 from ...core.attributes import Definition, key_fault
 from ...core.errors import quoted
 from ...core.language import STRICT_FIELDS
+from ..calls import Call
 from ..http import read_body
-from .admission import Call, Refusal, invalid
+from .admission import Refusal, invalid, require_namespace
 from .shapes import (
     ATTRIBUTE_NAME,
     ATTRIBUTE_TYPES,
@@ -27,7 +28,7 @@ async def list_attributes(call: Call) -> SearchAttributes:
     reports = await call.catalogue.definitions()
     custom = {report.key: _type_name(report.definition) for report in reports if report.definition}
     if not custom:
-        await call.require_namespace()
+        await require_namespace(call)
     return SearchAttributes(_SYSTEM, custom or ())
 
 

@@ -13,7 +13,6 @@ from ...core.instants import format_instant, to_datetime
 from ...core.language import STATUS_BUCKETS
 from ...core.limits import MAX_NAME_BYTES, MAX_PAGE_SIZE
 from ...core.model import Attribute, Execution, Status
-from ...core.paging import Page
 from ...core.query import (
     LATEST_FIRST,
     Dialect,
@@ -26,7 +25,8 @@ from ...core.query import (
     equals,
 )
 from ...core.values import AttributeType, text_fault
-from .admission import Call, Refusal, admit, invalid
+from ..calls import Call
+from .admission import Refusal, authorise, invalid, require_namespace
 from .control_plane import Target, target_of
 from .shapes import ListedRun, ListedWorkflow, RunDescription, RunList, WorkflowList
 
@@ -37,7 +37,6 @@ MOST_LISTED = 200
 _BUCKET_OF = {status: bucket for bucket in BUCKETS for status in STATUS_BUCKETS[bucket]}
 _SHOWN_AS = {Status.CONTINUED: "completed", Status.TIMED_OUT: "failed"}
 _LIST_ORDER = (Order(Field.STARTED_AT, descending=True), Order(Field.ID, descending=True))
-_BYTES_PER_RUN = 1_024  # an estimate, for the budget
 
 
 async def list_workflows(call: Call) -> WorkflowList:
@@ -58,13 +57,13 @@ async def list_workflows(call: Call) -> WorkflowList:
     )
     try:
         try:
-            page = await _whole_page(call, query)
+            page = await call.whole_page(query)
         except InvalidCursor:
-            page = await _whole_page(call, replace(query, after=None))
+            page = await call.whole_page(replace(query, after=None))
     except InvalidQuery as error:
         raise invalid(query=error.message) from None
     if not page.nodes:
-        await call.require_namespace()
+        await require_namespace(call)
     return WorkflowList(
         workflows=[ListedWorkflow(**_workflow_fields(run)) for run in page.nodes],
         workflow_count=len(page.nodes),
@@ -93,12 +92,12 @@ async def list_runs(call: Call) -> RunList:
     query = replace(_runs_of(target.workflow_id), first=MAX_PAGE_SIZE)
     runs: list[ListedRun] = []
     while True:
-        page = await _whole_page(call, query)
+        page = await call.whole_page(query)
         runs += (
             ListedRun(**_run_fields(run), run_number=run.run_number, is_current_run=False)
             for run in page.nodes
         )
-        call.allowance.meter.require("max_state_bytes", len(runs) * _BYTES_PER_RUN)
+        call.require_room_for(len(runs))
         if not page.has_next_page:
             break
         query = replace(query, after=page.end_cursor)
@@ -109,7 +108,7 @@ async def list_runs(call: Call) -> RunList:
 
 
 async def refuse_command(request: Request) -> NoReturn:
-    await admit(request, Permission.READ)
+    await authorise(request, Permission.READ)
     raise Refusal(
         405,
         "read_only",
@@ -123,7 +122,7 @@ async def find_run(call: Call, target: Target) -> Execution:
     query = _runs_of(target.workflow_id)
     if target.run_id:
         query = replace(query, where=all_of(query.where, _named(Field.ID, target.run_id)))
-    if not (found := (await _whole_page(call, query)).nodes):
+    if not (found := (await call.whole_page(query)).nodes):
         raise _not_found(target)
     return found[0]
 
@@ -137,12 +136,6 @@ def page_size(request: Request, default: int, most: int) -> int:
 
 def timestamp(instant: int | None) -> str | None:
     return None if instant is None else format_instant(instant)
-
-
-async def _whole_page(call: Call, query: ExecutionQuery) -> Page[Execution]:
-    page = await call.reader.executions(query)
-    page.freshness.require_complete()
-    return page
 
 
 def _runs_of(workflow_id: str) -> ExecutionQuery:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from ..calls import Call
 from ..rest import Endpoint, Parameter
 from . import events, executions, shapes, tiers
-from .admission import Call, responding
+from .admission import responding
 from .tier_shapes import TierAnswer
 
 _PREFIX = "/api/ehdb"

@@ -17,15 +17,14 @@ from ...core.query import (
     all_of,
     equals,
 )
-from .admission import Call
+from ..calls import Call
 from .executions import find_execution, timestamp
+from .parameters import integer, page_limit
 from .shapes import EventRow, EventScan, ExecutionEvents
-
-_BYTES_PER_EVENT = 1_024  # an estimate, for the budget
 
 
 async def scan_events(call: Call) -> EventScan:
-    limit = call.limit(100)
+    limit = page_limit(call.request, 100)
     events, cursor = await _page(call, _after_cursor(call), limit)
     keys = list({event.execution_key for event in events})
     ids: dict[bytes, str] = {}
@@ -39,7 +38,7 @@ async def scan_events(call: Call) -> EventScan:
 
 async def execution_events(call: Call) -> ExecutionEvents:
     asked: str = call.request.path_params["execution_id"]
-    limit, later = call.limit(100), _after_cursor(call)
+    limit, later = page_limit(call.request, 100), _after_cursor(call)
     rows: list[EventRow] = []
     cursor = None
     if execution := await find_execution(call, asked):
@@ -57,7 +56,7 @@ async def execution_events(call: Call) -> ExecutionEvents:
 
 
 def _after_cursor(call: Call) -> Filter:
-    after = call.integer("after", 64)
+    after = integer(call.request, "after", 64)
     return EVERYTHING if after is None else Compare(EventField.ID, Operator.GT, (after,))
 
 
@@ -71,7 +70,7 @@ async def _page(call: Call, where: Filter, limit: int) -> tuple[Sequence[Event],
         events += page.nodes
         if not page.has_next_page:
             break
-        call.allowance.meter.require("max_state_bytes", len(events) * _BYTES_PER_EVENT)
+        call.require_room_for(len(events))
         is_one_tie = events[0].id == events[-1].id
         query = replace(query, first=MAX_PAGE_SIZE if is_one_tie else 1, after=page.end_cursor)
     if len(events) < limit:

@@ -6,7 +6,6 @@ from ...core.errors import BadRequest
 from ...core.instants import format_instant
 from ...core.limits import MAX_PAGE_SIZE
 from ...core.model import OPEN_STATUSES, Execution, Status
-from ...core.paging import Page
 from ...core.query import (
     LATEST_FIRST,
     Compare,
@@ -18,7 +17,8 @@ from ...core.query import (
     all_of,
     equals,
 )
-from .admission import Call
+from ..calls import Call
+from .parameters import integer, page_limit
 from .shapes import ExecutionDetail, ExecutionList, ExecutionState
 
 _STATUSES = {
@@ -32,13 +32,13 @@ _LIST_ORDER = (Order(Field.STARTED_AT, descending=True), Order(Field.ID, descend
 
 
 async def list_executions(call: Call) -> ExecutionList:
-    limit, offset = call.limit(50), max(0, call.integer("offset", 32) or 0)
+    limit, offset = page_limit(call.request, 50), max(0, integer(call.request, "offset", 32) or 0)
     query = ExecutionQuery(_filter(call), _LIST_ORDER)
     rows: list[ExecutionState] = []
     passed = 0
     # The store pages by keyset, so an offset is walked a page at a time, and only wanted rows are kept.
     while len(rows) < limit:
-        page = await _whole_page(call, replace(query, first=min(offset + limit - passed, MAX_PAGE_SIZE)))
+        page = await call.whole_page(replace(query, first=min(offset + limit - passed, MAX_PAGE_SIZE)))
         rows += map(_state, page.nodes[max(0, offset - passed) :])
         passed += len(page.nodes)
         if not page.has_next_page:
@@ -64,7 +64,7 @@ async def find_execution(call: Call, name: str) -> Execution | None:
     if workflow_id:
         readings.append(all_of(equals(Field.WORKFLOW_ID, workflow_id), equals(Field.ID, execution_id)))
     for where in readings:
-        if found := (await _whole_page(call, ExecutionQuery(where, LATEST_FIRST, first=1))).nodes:
+        if found := (await call.whole_page(ExecutionQuery(where, LATEST_FIRST, first=1))).nodes:
             return found[0]
     return None
 
@@ -88,12 +88,6 @@ def _filter(call: Call) -> Filter:
             raise BadRequest("catalog_id is empty; give an id, or leave it out.")
         parts.append(equals(Field.CATALOG_ID, catalog_id))
     return all_of(*parts)
-
-
-async def _whole_page(call: Call, query: ExecutionQuery) -> Page[Execution]:
-    page = await call.reader.executions(query)
-    page.freshness.require_complete()
-    return page
 
 
 def _state(execution: Execution) -> ExecutionState:

@@ -14,10 +14,10 @@ from starlette.responses import Response
 
 from ...core.access import Permission
 from ...core.errors import RunglassError, quoted
+from ..calls import Call
 from ..http import error_headers, json_response
 from ..operations.metrics import TIER_RELAYS
 from ..services import services_of
-from .admission import Call
 from .tier_shapes import TierAnswer, TierResult, WorkerReply
 
 log = logging.getLogger(__name__)
