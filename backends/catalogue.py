@@ -8,6 +8,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 from ..core.access import Permission, Scope
 from ..core.attributes import KeyReport, RegistryChange, check_key, merge_reports
@@ -18,12 +20,14 @@ from ..core.placement import Shard
 from ..core.values import AttributeType
 from . import registry
 from .backend import NamespaceWork
-from .cluster import Cluster
+from .cluster import Answers, Cluster, share_of
 from .namespaces import Namespace
 from .reprojection import reproject_batch
 from .running.allowance import Allowance
 from .running.pacing import PAUSE_BETWEEN_BATCHES
 from .running.transaction import Transaction
+
+Result = TypeVar("Result")
 
 _REPROJECT_INLINE_SECONDS = 3.0
 
@@ -37,45 +41,44 @@ class Catalogue:
         self._shards = cluster.shards(scope.namespace)
 
     async def definitions(self) -> list[KeyReport]:
-        """In order of key."""
-        return await self._reports(
-            lambda transaction, share: registry.key_reports(
-                transaction, share, sorted(share.registry.definitions)
-            )
-        )
+        return _whole(*await self.partial_definitions())
+
+    async def partial_definitions(self) -> tuple[list[KeyReport], Freshness]:
+        """In order of key. Every shard knows them all, so only the counts can lack a shard."""
+        return _merged(await self._read(self._shards, registry.registered_keys))
 
     async def reports(self, keys: Sequence[str]) -> list[KeyReport]:
-        reports, freshness = await self.partial_reports(keys)
-        freshness.require_complete()
-        return reports
+        return _whole(*await self.partial_reports(keys))
 
     async def partial_reports(self, keys: Sequence[str]) -> tuple[list[KeyReport], Freshness]:
         """From whichever shards answer, for counts that go with an answer that can say it is partial."""
-        checked = list(map(check_key, keys))
-        return await self._gather(
-            lambda transaction, share: registry.key_reports(transaction, share, checked)
-        )
+        work = partial(registry.key_reports, keys=list(map(check_key, keys)))
+        return _merged(await self._read(self._shards, work))
 
     async def unregistered(self, first: int) -> list[KeyReport]:
-        """The keys that each shard holds most widely, with their counts over all shards."""
+        """The most widely held come first."""
         check_page_size(first)
-        leading = await self._reports(
-            lambda transaction, share: registry.unregistered_keys(transaction, share, first)
-        )
-        reports = (
-            leading if len(self._shards) == 1 else await self.reports([report.key for report in leading])
-        )
-        return sorted(reports, key=lambda report: (-report.value_count, report.key))[:first]
+        depth = first
+        while True:
+            answers = await self._read(self._shards, partial(registry.unregistered_keys, first=depth))
+            reports = _whole(*_merged(answers))
+            if len(self._shards) == 1 or not first:
+                return reports
+            # A key that no shard has listed is held at most this widely.
+            unlisted = sum(listed[-1].value_count for listed in answers.results if len(listed) == depth)
+            if unlisted:
+                reports = await self.reports([report.key for report in reports])
+            leading = sorted(reports, key=lambda report: (-report.value_count, report.key))[:first]
+            if not unlisted or unlisted < leading[-1].value_count:
+                return leading
+            self._allowance_now().meter.require("max_groups", len(reports))
+            depth *= 8
 
     async def journal(self, key: str | None, first: int) -> list[RegistryChange]:
         """The newest changes come first."""
         check_page_size(first)
         key = None if key is None else check_key(key)
-        answers = await self._cluster.read(
-            self._shards[:1],
-            lambda transaction, share: registry.journal(transaction, share, key, first),
-            self._allowance or self._cluster.own_allowance(),
-        )
+        answers = await self._read(self._shards[:1], partial(registry.journal, key=key, first=first))
         return answers.results[0]
 
     async def register(
@@ -139,16 +142,21 @@ class Catalogue:
             ) from None
         return changed
 
-    async def _reports(self, work: NamespaceWork[list[KeyReport]]) -> list[KeyReport]:
-        reports, freshness = await self._gather(work)
-        freshness.require_complete()
-        return reports
+    async def _read(self, shards: Sequence[Shard], work: NamespaceWork[Result]) -> Answers[Result]:
+        return await self._cluster.read(shards, work, self._allowance_now())
 
-    async def _gather(self, work: NamespaceWork[list[KeyReport]]) -> tuple[list[KeyReport], Freshness]:
-        answers = await self._cluster.read(
-            self._shards, work, self._allowance or self._cluster.own_allowance()
-        )
-        return merge_reports(report for reports in answers.results for report in reports), answers.freshness
+    def _allowance_now(self) -> Allowance:
+        """An operator's command may run for hours, so each of its reads gets a deadline of its own."""
+        return self._allowance or self._cluster.own_allowance()
+
+
+def _merged(answers: Answers[list[KeyReport]]) -> tuple[list[KeyReport], Freshness]:
+    return merge_reports(chain.from_iterable(answers.results)), answers.freshness
+
+
+def _whole(reports: list[KeyReport], freshness: Freshness) -> list[KeyReport]:
+    freshness.require_complete()
+    return reports
 
 
 async def reproject_more(cluster: Cluster, shard: Shard, key: str) -> float:
@@ -165,23 +173,12 @@ async def spread_changes(cluster: Cluster, shards: Sequence[Shard]) -> None:
 
 
 async def _catch_up(cluster: Cluster, first: Shard, shard: Shard) -> None:
-    async def changes_held(_: Transaction, share: Namespace) -> int:
-        return share.registry_changes
-
     allowance = cluster.own_allowance()
     try:
         async with asyncio.timeout(cluster.shard_timeout_ms / 1_000):
-            (held,) = (await cluster.read([shard], changes_held, allowance)).results
+            (held,) = (await cluster.read([shard], share_of, allowance)).results
     except TimeoutError:
         raise Unavailable(f"Shard {shard.backend} does not answer.") from None
-    (owed,) = (
-        await cluster.read(
-            [first], lambda transaction, share: registry.changes_after(transaction, share, held), allowance
-        )
-    ).results
-    for change in owed:
-        await cluster.write(
-            shard,
-            lambda transaction, share, change=change: registry.replay(transaction, share, change),
-            create=True,
-        )
+    owed = partial(registry.changes_after, number=held.registry_changes)
+    for change in (await cluster.read([first], owed, allowance)).results[0]:
+        await cluster.write(shard, partial(registry.replay, change=change), create=True)

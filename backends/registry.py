@@ -93,6 +93,10 @@ async def key_reports(transaction: Transaction, namespace: Namespace, keys: Sequ
     return [_report(namespace, key, *rows.get(key, (0, 0, 0, ""))) for key in keys]
 
 
+async def registered_keys(transaction: Transaction, namespace: Namespace) -> list[KeyReport]:
+    return await key_reports(transaction, namespace, sorted(namespace.registry.definitions))
+
+
 async def unregistered_keys(transaction: Transaction, namespace: Namespace, first: int) -> list[KeyReport]:
     """The most widely held come first."""
     registered = sa.select(attribute_definitions.c.attribute_key).where(namespace.owns(attribute_definitions))

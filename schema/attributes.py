@@ -1,11 +1,12 @@
 """Attributes, their values and history, and the registry's entries."""
 
+from typing import NamedTuple, Self
+
 import strawberry
 from strawberry import Parent
 
 from ..core import attributes, model, values
-from ..core.paging import Page
-from ..core.query import EventQuery, WritesAttribute
+from ..core.freshness import Freshness
 from .context import Info
 from .describe import After, First, given, member
 from .enums import AttributeState, AttributeType
@@ -13,6 +14,7 @@ from .paging import NODES, Listed, PageInfo
 from .scalars import DateTime, Long
 
 _NUMERIC = (AttributeType.INT, AttributeType.DOUBLE)
+_WHOLE = Freshness()
 
 
 @strawberry.type(
@@ -72,25 +74,55 @@ class Attribute:
     async def history(
         attribute: Parent[model.Attribute], info: Info, first: First = 100, after: After = None
     ) -> Listed[model.AttributeWrite]:
-        query = EventQuery(WritesAttribute(attribute.key), first=given(first, 100), after=after)
-        page: Page[model.Event] = await info.context.events(
-            attribute.execution.namespace, attribute.execution.key, query
-        )
-        page.freshness.require_complete()
-        writes = [write for event in page.nodes for write in event.writes() if write.key == attribute.key]
-        return Listed(page.with_nodes(writes))
+        return Listed(await info.context.history(attribute, given(first, 100), after))
 
 
-@strawberry.type(description="A registered attribute.")
+class Registered(NamedTuple):
+    """The source object of an `AttributeDefinition`."""
+
+    key: str
+    type: AttributeType
+    version: int
+    actor: str
+    registered_at: int
+    report: attributes.KeyReport
+    freshness: Freshness
+
+    @classmethod
+    def of(cls, report: attributes.KeyReport, freshness: Freshness = _WHOLE) -> Self | None:
+        if (held := report.definition) is None:
+            return None
+        return cls(held.key, held.type, held.version, held.actor, held.registered_at, report, freshness)
+
+    def counts(self) -> attributes.KeyReport:
+        self.freshness.require_complete()
+        return self.report
+
+
+@strawberry.type(description="A registered attribute. Only its counts need every shard to answer.")
 class AttributeDefinition:
     key: str = member("The attribute's key.")
     type: AttributeType = member("How its values are read.")
     version: int = member("Starts at 1, and rises with each change of type.")
     actor: str = member("The subject of the token that registered this version.")
     registered_at: DateTime = member("When this version was registered.")
-    value_count: Long = member("How many executions hold a value, in any state.")
-    unparseable_count: Long = member("How many hold a value that does not suit the type.")
-    stale_count: Long = member("How many hold a value that reprojection has not yet reached.")
+
+    @strawberry.field(description="How many executions hold a value, in any state.", graphql_type=Long)
+    @staticmethod
+    def value_count(registered: Parent[Registered]) -> int:
+        return registered.counts().value_count
+
+    @strawberry.field(description="How many hold a value that does not suit the type.", graphql_type=Long)
+    @staticmethod
+    def unparseable_count(registered: Parent[Registered]) -> int:
+        return registered.counts().unparseable_count
+
+    @strawberry.field(
+        description="How many hold a value that reprojection has not yet reached.", graphql_type=Long
+    )
+    @staticmethod
+    def stale_count(registered: Parent[Registered]) -> int:
+        return registered.counts().stale_count
 
 
 @strawberry.type(description="A key that executions hold, but that is not registered.")
@@ -107,18 +139,3 @@ class AttributeChange:
     version: int = member("The version made, or removed.")
     actor: str = member("The subject of the token that made the change.")
     at: DateTime = member("When it was made.")
-
-
-def definition_of(report: attributes.KeyReport) -> AttributeDefinition | None:
-    if (definition := report.definition) is None:
-        return None
-    return AttributeDefinition(
-        key=definition.key,
-        type=definition.type,
-        version=definition.version,
-        actor=definition.actor,
-        registered_at=DateTime(definition.registered_at),
-        value_count=Long(report.value_count),
-        unparseable_count=Long(report.unparseable_count),
-        stale_count=Long(report.stale_count),
-    )

@@ -1,5 +1,6 @@
 """What the resolvers of one operation share: the caller's grant, and loaders that batch nested reads."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ import strawberry
 from strawberry.dataloader import DataLoader
 
 from ..backends.catalogue import Catalogue
+from ..backends.reading.histories import Held, read_histories
 from ..backends.reading.reader import Reader, Relation
 from ..backends.running.allowance import Allowance
 from ..backends.source_states import SourceReport, source_reports
@@ -15,7 +17,7 @@ from ..core.access import Grant
 from ..core.attributes import KeyReport
 from ..core.errors import InvalidQuery
 from ..core.freshness import Freshness
-from ..core.model import Event, Execution
+from ..core.model import Attribute, AttributeWrite, Event, Execution
 from ..core.paging import Page
 from ..core.query import EventQuery, ExecutionQuery
 
@@ -36,6 +38,7 @@ class Context:
         self.allowance = allowance
         self._at_hand = at_hand
         self._loaders: dict[Hashable, DataLoader[Any, Any]] = {}
+        self._answers: dict[Hashable, asyncio.Future[Any]] = {}
 
     def reader(self, namespace: str | None) -> Reader:
         return self.store.reader(self.grant.scope(namespace), self.allowance)
@@ -52,18 +55,15 @@ class Context:
     def key_reports(
         self, namespace: str, keys: tuple[str, ...]
     ) -> Awaitable[tuple[list[KeyReport], Freshness]]:
-        async def answer(_: Reader, asked: list[tuple[str, ...]]) -> list[tuple[list[KeyReport], Freshness]]:
-            return [await self.catalogue(namespace).partial_reports(each) for each in asked]
-
-        return self._load(namespace, "key reports", keys, answer)
+        return self._once(
+            (namespace, "key reports", keys), lambda: self.catalogue(namespace).partial_reports(keys)
+        )
 
     def sources(self, namespace: str | None) -> Awaitable[list[SourceReport]]:
         scope = self.grant.scope(namespace)
-
-        async def answer(_: Reader, asked: list[str]) -> list[list[SourceReport]]:
-            return [await source_reports(self.store.cluster, scope, self.allowance) for _ in asked]
-
-        return self._load(scope.namespace, "sources", scope.namespace, answer)
+        return self._once(
+            (scope.namespace, "sources"), lambda: source_reports(self.store.cluster, scope, self.allowance)
+        )
 
     async def execution(self, namespace: str, key: bytes) -> Execution | None:
         if self._at_hand and (self._at_hand.namespace, self._at_hand.key) == (namespace, key):
@@ -76,10 +76,10 @@ class Context:
             return None
         scope = self.grant.scope(names.pop())
 
-        async def answer(_: Reader, asked: list[tuple[Freshness, int]]) -> list[str]:
-            return [await self.store.feeds.cursor_at(scope, *each, self.allowance) for each in asked]
-
-        return await self._load(scope.namespace, "changes cursor", (page.freshness, page.now), answer)
+        return await self._once(
+            (scope.namespace, "changes cursor", page.freshness, page.now),
+            lambda: self.store.feeds.cursor_at(scope, page.freshness, page.now, self.allowance),
+        )
 
     def executions(
         self, namespace: str, relation: Relation, owner: str | bytes, query: ExecutionQuery
@@ -103,6 +103,21 @@ class Context:
 
     def events(self, namespace: str, key: bytes, query: EventQuery) -> Awaitable[Page[Event]]:
         return self._load(namespace, query, key, lambda reader, keys: reader.events_of(keys, query))
+
+    def history(self, attribute: Attribute, first: int, after: str | None) -> Awaitable[Page[AttributeWrite]]:
+        execution = attribute.execution
+        return self._load(
+            execution.namespace,
+            ("history", first, after),
+            Held(execution.namespace, execution.key, attribute.key),
+            lambda reader, wanted: read_histories(reader, wanted, first, after),
+        )
+
+    def _once(self, question: Hashable, answer: Callable[[], Awaitable[Loaded]]) -> Awaitable[Loaded]:
+        """Everyone who asks the question in this operation gets the one answer."""
+        if question not in self._answers:
+            self._answers[question] = asyncio.ensure_future(answer())
+        return self._answers[question]
 
     def _load(
         self,

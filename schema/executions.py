@@ -186,7 +186,7 @@ class ExecutionConnection(QueryConnection):
 
     @strawberry.field(
         description="Subscribe with this as `after` to get every change that this page does not show. "
-        "Null when the page is incomplete, or spans namespaces."
+        "Null when any shard of the namespace is missing, or the page spans namespaces."
     )
     @staticmethod
     async def changes_cursor(listed: Parent[Listed[model.Execution]], info: Info) -> str | None:

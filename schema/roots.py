@@ -13,7 +13,7 @@ from ..core.errors import InvalidQuery, quoted
 from ..core.query import ExecutionQuery, Field, all_of, equals
 from . import aggregates, translate
 from .aggregates import Dimension, GroupConnection, GroupOrder, Having, Measure
-from .attributes import AttributeChange, AttributeDefinition, UnregisteredAttribute, definition_of
+from .attributes import AttributeChange, AttributeDefinition, Registered, UnregisteredAttribute
 from .context import Info
 from .describe import After, AttributeKey, First, NamespaceName, NamespaceNames, Text, argument, given, member
 from .enums import AttributeType, Direction
@@ -145,11 +145,13 @@ class Query:
         query = translate.event_query(where, direction, first, after)
         return Listed(await info.context.reader(namespace).events(query))
 
-    @strawberry.field(description="The registered attributes, in order of key.")
-    async def attribute_definitions(
-        self, info: Info, namespace: NamespaceName = None
-    ) -> list[AttributeDefinition] | None:
-        return list(filter(None, map(definition_of, await info.context.catalogue(namespace).definitions())))
+    @strawberry.field(
+        description="The registered attributes, in order of key.",
+        graphql_type=list[AttributeDefinition] | None,
+    )
+    async def attribute_definitions(self, info: Info, namespace: NamespaceName = None) -> list[Registered]:
+        reports, freshness = await info.context.catalogue(namespace).partial_definitions()
+        return [each for report in reports if (each := Registered.of(report, freshness))]
 
     @strawberry.field(
         description="Keys that are held but not registered, the most widely held first.",
@@ -207,7 +209,8 @@ class Mutation:
     @strawberry.mutation(
         description="Registers or retypes an attribute, and reads its stored values under that type. "
         "In a large namespace that goes on after the answer, until `staleCount` is 0. "
-        "The same type again changes nothing."
+        "The same type again changes nothing.",
+        graphql_type=AttributeDefinition | None,
     )
     async def register_attribute(
         self,
@@ -216,18 +219,19 @@ class Mutation:
         namespace: NamespaceName = None,
         key: AttributeKey,
         type: Annotated[AttributeType, argument("How to read its values.")],
-    ) -> AttributeDefinition | None:
+    ) -> Registered | None:
         catalogue = info.context.catalogue(namespace)
         await catalogue.register(key, type)
-        return definition_of(await catalogue.reproject(key))
+        return Registered.of(await catalogue.reproject(key))
 
     @strawberry.mutation(
-        description="Carries on reading an attribute's stale values, at its present version."
+        description="Carries on reading an attribute's stale values, at its present version.",
+        graphql_type=AttributeDefinition | None,
     )
     async def reproject_attribute(
         self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
-    ) -> AttributeDefinition | None:
-        return definition_of(await info.context.catalogue(namespace).reproject(key))
+    ) -> Registered | None:
+        return Registered.of(await info.context.catalogue(namespace).reproject(key))
 
     @strawberry.mutation(description="Removes a definition and keeps the values. False if there was none.")
     async def unregister_attribute(

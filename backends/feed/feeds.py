@@ -10,9 +10,8 @@ from ...core import instants
 from ...core.access import Permission, Scope
 from ...core.feed import Change, Mark, expired, feed_cursor, parse_feed_cursor
 from ...core.freshness import Freshness
-from ...core.placement import Shard
 from ...core.query import EventQuery, ExecutionQuery
-from ..cluster import Cluster
+from ..cluster import Cluster, share_of
 from ..namespaces import Namespace
 from ..running.allowance import Allowance
 from ..running.transaction import Transaction
@@ -58,18 +57,21 @@ class Feeds:
         polls = [self._polls[shard.backend] for shard in shards]
         return Feed(self._reads, polls, lanes, interest, marks or heads)
 
-    async def cursor_at(self, scope: Scope, freshness: Freshness, now: int, allowance: Allowance) -> str:
-        """Where a complete answer was read. A shard that could hold none of it is taken as it is now."""
+    async def cursor_at(
+        self, scope: Scope, freshness: Freshness, now: int, allowance: Allowance
+    ) -> str | None:
+        """Where an answer was read, or None if a shard is missing.
 
-        async def nothing(_: Transaction, __: Namespace) -> None:
-            pass
-
-        shards: Sequence[Shard] = self._cluster.shards(scope.namespace)
+        A shard that could hold none of the answer is taken as it is now.
+        """
+        shards = self._cluster.shards(scope.namespace)
         states = {state.backend: state for state in freshness.shards}
-        if unasked := [shard for shard in shards if shard.backend not in states]:
-            rest = (await self._cluster.read(unasked, nothing, allowance)).freshness
-            rest.require_complete()
-            states |= {state.backend: state for state in rest.shards}
+        if len(states) < len(shards):
+            # All are asked, as a frozen shard is given up on only beside one that answers.
+            present = (await self._cluster.read(shards, share_of, allowance)).freshness
+            states = {state.backend: state for state in present.shards} | states
+        if any(state.problem for state in states.values()):
+            return None
         return feed_cursor(scope.namespace, now, [Mark.at(states[shard.backend]) for shard in shards])
 
 

@@ -25,7 +25,7 @@ _RESERVED_IN_ANY_CASE = {"wf_id", *(re.sub(r"\B(?=[A-Z])", "_", name).lower() fo
 
 
 async def list_attributes(call: Call) -> SearchAttributes:
-    reports = await call.catalogue.definitions()
+    reports, _ = await call.catalogue.partial_definitions()
     custom = {report.key: _type_name(report.definition) for report in reports if report.definition}
     if not custom:
         await require_namespace(call)
