@@ -21,7 +21,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from tests import tools
 from tests.gateways import wait_until
 from tests.servers import free_port
-from tests.temporal_workflows import KEYS, PLANTED, Scripted, charge
+from tests.temporal_workflows import KEYS, PLANTED, Scripted, charge, ship
 
 _STATUSES = {"CONTINUED_AS_NEW": "CONTINUED", "CANCELED": "CANCELLED"}
 _QUICKER = {
@@ -72,7 +72,7 @@ async def _namespace(portal, port):
     await _when_ready(lambda: client.count_workflows("Region = 'eu'"))
     runner = UnsandboxedWorkflowRunner()
     async with Worker(
-        client, task_queue="shop", workflows=[Scripted], activities=[charge], workflow_runner=runner
+        client, task_queue="shop", workflows=[Scripted], activities=[charge, ship], workflow_runner=runner
     ):
         yield Temporal(portal, client, port)
 

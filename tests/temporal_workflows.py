@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError
 
 PLANTED = "planted-4f9c1e7b"
 KEYS = {
@@ -25,6 +25,11 @@ async def charge(succeeds_on: int, secret: str) -> str:
         delay = timedelta(hours=1) if activity.info().attempt + 1 >= succeeds_on > 3 else None
         raise ApplicationError(secret, secret, next_retry_delay=delay)
     return secret
+
+
+@activity.defn
+async def ship(secret: str) -> None:
+    raise ApplicationError(secret, secret, non_retryable=True)
 
 
 @workflow.defn
@@ -60,6 +65,14 @@ class Scripted:
                         retry_policy=RetryPolicy(timedelta(milliseconds=1), backoff_coefficient=1),
                         summary=secret,
                     )
+                case ["ship or refund"]:
+                    patience = {"start_to_close_timeout": timedelta(seconds=30)}
+                    try:
+                        await workflow.execute_activity(ship, secret, **patience)
+                    except ActivityError as error:
+                        await workflow.sleep(0.001)
+                        await workflow.execute_activity(charge, args=[1, secret], **patience)
+                        raise ApplicationError(secret) from error
                 case ["child", id]:
                     await workflow.execute_child_workflow(Scripted.run, args=[[["finish"]], secret], id=id)
                 case ["continue"]:

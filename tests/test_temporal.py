@@ -2,7 +2,7 @@ import json
 import random
 import time
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.common import RetryPolicy
@@ -89,7 +89,7 @@ def shop(new_namespace):
             "Tags": ["vip"],
         }
         temporal.start("success/🙂 ", ["charge", 3], FINISH, attributes=attributes)
-        temporal.start("failure", ["fail"])
+        temporal.start("failure", ["ship or refund"])
         temporal.start(
             "retry", ["fail"], retry_policy=RetryPolicy(timedelta(milliseconds=1), maximum_attempts=2)
         )
@@ -152,6 +152,36 @@ def test_definitions_nodes_and_attribute_history_are_copied(shop, sqlite_tenant,
     assert int(upserts["attributes"][0]["sequence"]) == 5
     assert waiting["currentNode"] == "charge"
     assert {"type": "ActivityTaskCompleted", "nodeName": "charge"} in waiting["events"]["nodes"]
+
+
+def test_a_failed_run_names_the_step_at_fault_and_not_its_compensation(shop, sqlite_tenant, configure):
+    follow_once(configure(sqlite_tenant, shop.source(sqlite_tenant.namespace)))
+
+    (failed,) = sqlite_tenant.query("""{
+        executions(where: {hasEvent: {nodeStatus: {eq: "failed"}}}) { nodes {
+            currentNode events { nodes { nodeName nodeStatus } } } }
+    }""")["executions"]["nodes"]
+    assert failed["currentNode"] == "ship"
+    assert [" ".join(each.values()) for each in failed["events"]["nodes"] if each["nodeStatus"]] == [
+        *("ship scheduled", "ship started", "ship failed", "timer 1 started", "timer 1 fired"),
+        *("charge scheduled", "charge started", "charge completed"),
+    ]
+
+
+def test_a_source_that_is_pointed_at_another_namespace_starts_again(shop, temporal, tmp_path):
+    temporal.start("later", FINISH)
+    wait_until(lambda: temporal.count("CloseTime IS NOT NULL") == 1)
+
+    for engine in (temporal, shop):
+        began = datetime.now(UTC)
+        with following_gateway(tmp_path, engine.source("orders", overlap_seconds=0.001)) as tenant:
+
+            def is_current(tenant=tenant, began=began):
+                (source,) = tenant.query("{ sources { currentAsOf reconciledAt } }")["sources"]
+                return all(source.values()) and datetime.fromisoformat(source["currentAsOf"]) > began
+
+            wait_until(is_current)
+            assert stored(tenant).keys() >= engine.described().keys()
 
 
 def test_following_again_changes_nothing(shop, sqlite_tenant, configure):

@@ -16,7 +16,8 @@ const STARTS_ANOTHER = /(Scheduled|Initiated)$/; // Temporal runs steps of one n
 /** A step runs from its first event to the one that ends it. Of those with one name, the oldest ends first. */
 function stepsOf(events) {
   const steps = [];
-  for (const { nodeName: name, nodeStatus, type, ms } of events.filter(({ nodeName }) => nodeName)) {
+  for (const { nodeName: name, nodeStatus, type, ms } of events) {
+    if (!name || type === "WorkflowExecutionFailed") continue; // that one only names the step at fault
     const oldestOpen = () => steps.find((step) => step.name === name && !step.colour);
     if (!oldestOpen() || STARTS_ANOTHER.test(type)) steps.push({ name, from: ms });
     const outcome = nodeStatus ?? type;

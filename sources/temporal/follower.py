@@ -28,6 +28,7 @@ _MOST_OWED = 20_000
 class Checkpoint(msgspec.Struct):
     """Close times are Temporal's own. A list runs from the newest, so a position in it is an upper bound."""
 
+    namespace_id: str = ""
     closed_through: int | None = None
     # While a list of closed runs is unfinished: its newest close time, and the oldest so far.
     newest: int | None = None
@@ -86,7 +87,7 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
         return await anext(self._sweep)
 
     async def _follow(self) -> AsyncGenerator[Progress]:
-        await self._note_any_gap()
+        await self._check_checkpoint()
         backlog: _Queue | None = None
         rotation = _Queue(self.mirror.open_runs())
         has_rotated, histories_read, total = False, 0, None
@@ -185,8 +186,13 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
             await self.mirror.define(self._attributes.types)
             self._defined_at = time.monotonic()
 
-    async def _note_any_gap(self) -> None:
-        kept_since, last = instants.now() - await self._service.retention(), self.checkpoint.round_began_at
+    async def _check_checkpoint(self) -> None:
+        """It may be of another namespace or server, or older than what Temporal still keeps."""
+        namespace = await self._service.namespace()
+        if self.checkpoint.namespace_id != namespace.namespace_info.id:
+            self.checkpoint = Checkpoint(namespace.namespace_info.id)
+        kept_since = instants.now() - namespace.config.workflow_execution_retention_ttl.ToMicroseconds()
+        last = self.checkpoint.round_began_at
         if last is not None and last < kept_since:
             self._runs.warning = (
                 f"Runs that closed between {instants.format_instant(last)} and "

@@ -1,9 +1,11 @@
 """Reads a run's new events. Only what this module names is copied out of them."""
 
+import re
 from typing import Any, NamedTuple
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
+from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 
 from ...core.records import EventRecord, Fields
@@ -17,6 +19,7 @@ _TYPE_NAMES = {
 # While a workflow task is being retried, these are rewritten.
 _PROVISIONAL = ("WorkflowTaskScheduled", "WorkflowTaskStarted")
 _WRITE_ATTRIBUTES = ("WorkflowExecutionStarted", "UpsertWorkflowSearchAttributes")
+_NODE_STATUS = re.compile(r"(?:ActivityTask|ChildWorkflowExecution|Timer|^WorkflowExecution(?=Signaled))(.+)")
 
 
 class _Event(NamedTuple):
@@ -65,11 +68,26 @@ def _allowed_part(event: HistoryEvent, attributes: Attributes) -> _Event:
     elif "ChildWorkflowExecution" in type:
         node = details.workflow_type.name
     elif type.startswith("Timer"):
-        node = details.timer_id
+        node = f"timer {details.timer_id}"  # the SDKs make up the id, often a bare number
     elif type == "WorkflowExecutionSignaled":
         node = details.signal_name
+    elif type == "WorkflowExecutionFailed":
+        node = _step_at_fault(details.failure)
     values = attributes.read(details.search_attributes) if type in _WRITE_ATTRIBUTES else {}
     return _Event(type, event.event_time.ToMicroseconds(), node, scheduled_by, values)
+
+
+def _step_at_fault(failure: Failure) -> str | None:
+    """The latest step may be a compensation that went well, or one that ran beside the step that failed."""
+    step = failure.activity_failure_info.activity_type.name
+    step = step or failure.child_workflow_execution_failure_info.workflow_type.name
+    return step or (_step_at_fault(failure.cause) if failure.HasField("cause") else None)
+
+
+def _node_status(type: str) -> str | None:
+    """Such as `timed_out` for ActivityTaskTimedOut."""
+    ending = _NODE_STATUS.search(type)
+    return ending and re.sub(r"\B(?=[A-Z])", "_", ending[1]).lower()
 
 
 def _record(run: WorkflowExecution, number: int, events: dict[int, _Event]) -> EventRecord:
@@ -81,6 +99,7 @@ def _record(run: WorkflowExecution, number: int, events: dict[int, _Event]) -> E
         number,
         event.type,
         event.at,
+        node_status=_node_status(event.type),
         fields=Fields(current_node=node) if node else Fields(),
         attributes=tuple(attribute_write(key, value, number) for key, value in event.attributes.items()),
     )

@@ -92,7 +92,7 @@ class Runs:
             await self._put(list(chain.from_iterable(filter(None, results))))
             unread.update(identity for identity, result in zip(some, results, strict=True) if not result)
             if gone := [run for run, result in zip(held, results, strict=True) if run and result is None]:
-                await self._service.retention()
+                await self._service.namespace()  # fails if it is the whole namespace that is missing
                 await self._mirror.close_vanished(gone)
         return unread
 

@@ -84,11 +84,9 @@ class Service:
             ) from None
         return cls(client, settings)
 
-    async def retention(self) -> int:
-        """In microseconds. This is also how to tell a missing run from a missing namespace."""
+    async def namespace(self) -> api.DescribeNamespaceResponse:
         request = api.DescribeNamespaceRequest(namespace=self._namespace)
-        answer = await self._call(self._reads, self._workflows.describe_namespace, request)
-        return answer.config.workflow_execution_retention_ttl.ToMicroseconds()
+        return await self._call(self._reads, self._workflows.describe_namespace, request)
 
     async def definitions(self) -> ListSearchAttributesResponse:
         """Empty where the operator service is closed to us."""
