@@ -73,11 +73,15 @@ class Checker:
         self.used: dict[str, Definition] = {}
         self._conditions = 0
         self._operands = 0
+        self._characters = 0
 
     def selection(self, where: Filter, text: QueryText | None, now: int) -> tuple[Filter, tuple[Order, ...]]:
         """Both filters as one, and the order that the text asks for."""
         if text is None:
             return self.filter(where), ()
+        self._characters += len(text.text)
+        if len(text.text) <= limits.MAX_QUERY_CHARACTERS < self._characters:
+            raise _too_big(f"has more than {limits.MAX_QUERY_CHARACTERS:,} characters of text in all", where)
         parsed = language.parse(text.text, text.dialect, self.registry, now)
         # An absent filter must not count as a condition.
         given = [part for part in (where, parsed.where) if part != EVERYTHING]
@@ -85,7 +89,7 @@ class Checker:
 
     def filter(self, node: Filter, negated: bool = False, depth: int = 0) -> Filter:
         if depth > limits.MAX_FILTER_DEPTH:
-            raise _too_big(f"nests more than {limits.MAX_FILTER_DEPTH} levels deep")
+            raise _too_big(f"nests more than {limits.MAX_FILTER_DEPTH} levels deep", node)
         while isinstance(node, Not):
             node, negated = node.part, not negated
         match node:
@@ -93,14 +97,14 @@ class Checker:
                 joiner = And if isinstance(node, And) != negated else Or
                 if len(parts) == 1:
                     return self.filter(parts[0], negated, depth)
-                self._count_conditions(0 if parts else 1)
+                self._count_conditions(0 if parts else 1, node)
                 return _flatten(joiner, [self.filter(part, negated, depth + 1) for part in parts])
             case Compare():
                 leaf = self._comparison(node)
             case HasEvent(where) | OfExecution(where):
                 leaf = replace(node, where=self.filter(where, depth=depth + 1))
             case WritesAttribute() | Flag():
-                self._count_conditions(1)
+                self._count_conditions(1, node)
                 leaf = node
         return Not(leaf) if negated else leaf
 
@@ -136,18 +140,18 @@ class Checker:
             raise _refusal(node, f"is compared with more than {limits.MAX_LIST_VALUES:,} values.")
         self._operands += len(node.operands)
         if self._operands > limits.MAX_FILTER_VALUES:
-            raise _too_big(f"has more than {limits.MAX_FILTER_VALUES:,} values in all")
+            raise _too_big(f"has more than {limits.MAX_FILTER_VALUES:,} values in all", node)
         if node.subject is Field.STATUS and node.ignore_case:
             raise _refusal(node, "is one of a fixed set of names, so case cannot be ignored.")
         attribute_type = self.type_of(node.subject)
         if attribute_type is None:
             self._check_raw_comparison(node)
         else:
-            self._count_conditions(1)
+            self._count_conditions(1, node)
         return check_comparison(node, attribute_type or AttributeType.KEYWORD)
 
     def _check_raw_comparison(self, node: Compare) -> None:
-        self._count_conditions(max(1, len(node.operands)))  # each value is a search of its own
+        self._count_conditions(max(1, len(node.operands)), node)  # each value is a search of its own
         is_text = all(isinstance(operand, str) for operand in node.operands)
         if node.operator not in _EQUALITY or node.ignore_case or not is_text:
             raise _refusal(
@@ -156,10 +160,10 @@ class Checker:
                 f"raw text. Register it to do more.{self._hint(node.subject)}",
             )
 
-    def _count_conditions(self, more: int) -> None:
+    def _count_conditions(self, more: int, node: Filter) -> None:
         self._conditions += more
         if self._conditions > limits.MAX_FILTER_CONDITIONS:
-            raise _too_big(f"has more than {limits.MAX_FILTER_CONDITIONS} conditions")
+            raise _too_big(f"has more than {limits.MAX_FILTER_CONDITIONS} conditions", node)
 
     def _hint(self, subject: Subject) -> str:
         return did_you_mean(subject.label, self.registry.definitions)
@@ -208,5 +212,18 @@ def _refusal(at: Compare | Order | Subject, complaint: str) -> InvalidQuery:
     return language.mistake(position, f"{describe(subject)} {complaint}", subject.label)
 
 
-def _too_big(complaint: str) -> InvalidQuery:
-    return InvalidQuery(f"The filter {complaint}. Simplify it, or split the query.", field="where")
+def _too_big(complaint: str, excess: Filter) -> InvalidQuery:
+    position = _position_of(excess)
+    advice = f"The filter {complaint}. Simplify it, or split the query."
+    return language.mistake(position, advice, "where" if position is None else "query")
+
+
+def _position_of(node: Filter) -> int | None:
+    """That of its first comparison, if it was given as text."""
+    match node:
+        case And(parts) | Or(parts):
+            return next((found for found in map(_position_of, parts) if found is not None), None)
+        case Not(part):
+            return _position_of(part)
+        case _:
+            return node.position if isinstance(node, Compare) else None

@@ -74,10 +74,15 @@ class Misconfigured(RunglassError):
     code = "MISCONFIGURED"
 
 
+def inert(value: object) -> str:
+    """With control codes escaped, so that it is only text in a message, log or terminal."""
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def quoted(text: str, most: int = 80) -> str:
-    """A caller's text, cut short and escaped so that it is inert in a message, log or terminal."""
-    shown = json.dumps(text if len(text) <= most else text[:most] + "…", ensure_ascii=False)
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
+    """A caller's text, cut short and inert."""
+    return inert(json.dumps(text if len(text) <= most else text[:most] + "…", ensure_ascii=False))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

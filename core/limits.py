@@ -17,6 +17,7 @@ MAX_DIMENSIONS = 8
 MAX_MEASURES = 16
 MAX_HAVINGS = 32
 MAX_NAMESPACES = 64
+MAX_QUERY_CHARACTERS = 65_536
 # SQLite's parser has a stack of 100 entries, and each level of brackets takes three.
 MAX_FILTER_DEPTH = 16
 MAX_FILTER_CONDITIONS = 256

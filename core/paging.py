@@ -44,8 +44,10 @@ class Cursor(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
+        if len(text) > MAX_CURSOR_BYTES:
+            raise InvalidCursor(f"A cursor is at most {MAX_CURSOR_BYTES:,} bytes long.", field="after")
         try:
-            sealed = base64.urlsafe_b64decode(text[:MAX_CURSOR_BYTES] + "==")
+            sealed = base64.urlsafe_b64decode(text + "==")
             now, members = msgspec.msgpack.decode(sealed[_SEAL_BYTES:], type=tuple[int, list[Any]])
         except (ValueError, RecursionError):
             raise _not_ours() from None
@@ -137,6 +139,10 @@ class Page(msgspec.Struct, Generic[Node], frozen=True):
     @property
     def end_cursor(self) -> str | None:
         return self.cursor(-1) if self.nodes else None
+
+    @property
+    def next_cursor(self) -> str | None:
+        return self.end_cursor if self.has_next_page else None
 
     def with_nodes(self, nodes: Sequence[Other]) -> "Page[Other]":
         """The same page, with something in the place of each node."""

@@ -29,6 +29,7 @@ _SERVED_AS = {name: name for name in (_GRAPHQL_JSON, _JSON, EVENT_STREAM)} | {
     "application/*": _JSON,
     "*/*": _JSON,
 }
+_LONGEST_HEADER_READ = 1_024  # their readings are cached, and Accept's before the token is checked
 _AS_THE_OPERATOR_SET = BudgetOverrides()
 
 
@@ -50,10 +51,10 @@ class Parameters(msgspec.Struct, rename="camel"):
     variables: dict[str, Any] | None = None
     extensions: dict[str, Any] | None = None
 
-    def operation(self, services: Services, grant: Grant) -> operations.Operation:
+    async def operation(self, services: Services, grant: Grant) -> operations.Operation:
         reference = (self.extensions or {}).get("persistedQuery")
         query = services.persisted_queries.text_of(grant, self.query, reference)
-        return operations.prepare(query, self.operation_name, self.variables)
+        return await operations.prepare_fairly(query, self.operation_name, self.variables)
 
     def budget(self) -> BudgetOverrides:
         if not self.extensions:
@@ -68,7 +69,7 @@ async def graphql_endpoint(request: Request) -> Response:
     accept = request.headers.get("accept") or _JSON
     if request.method == "GET" and "text/html" in accept and "query" not in request.query_params:
         return RedirectResponse("graphiql")
-    accepted = _negotiate(accept)
+    accepted = _negotiate(accept[:_LONGEST_HEADER_READ])
     media_type = next(iter(accepted), _JSON)
     try:
         answer, status, headers = await _answer(request, accepted), 200, {}
@@ -98,7 +99,7 @@ async def _answer(request: Request, accepted: list[str]) -> operations.Json | Su
     if not accepted:
         raise NotAcceptable(f"Accept {_GRAPHQL_JSON} or {_JSON}.")
     parameters = await _parameters(request)
-    operation = parameters.operation(services, grant)
+    operation = await parameters.operation(services, grant)
     if operation.kind is OperationType.SUBSCRIPTION:
         if EVENT_STREAM not in accepted:
             raise InvalidQuery(f"Send a subscription over a WebSocket, or with 'Accept: {EVENT_STREAM}'.")
@@ -112,7 +113,7 @@ async def _answer(request: Request, accepted: list[str]) -> operations.Json | Su
 async def _parameters(request: Request) -> Parameters:
     try:
         if request.method == "POST":
-            media_type, options = _media_type(request.headers.get("content-type", ""))
+            media_type, options = _media_type(request.headers.get("content-type", "")[:_LONGEST_HEADER_READ])
             if media_type != _JSON or options.get("charset", "utf-8") not in ("utf-8", "utf8"):
                 raise UnsupportedMediaType(f"Send the request as {_JSON}, in UTF-8.")
             body = await read_body(request, MAX_BODY_BYTES)

@@ -155,7 +155,7 @@ class _Connection:
 
     async def _begin(self, id: str, parameters: Parameters, grant: Grant) -> None:
         services = self._services
-        operation = parameters.operation(services, grant)
+        operation = await parameters.operation(services, grant)
         if operation.kind is OperationType.SUBSCRIPTION:
             subscription = await subscribe(services, grant, operation, parameters.budget().over)
             self._start(id, self._stream(id, subscription), subscription.close)

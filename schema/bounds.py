@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from graphql import (
     DocumentNode,
@@ -31,13 +31,17 @@ MAX_NESTING = 64  # of brackets in the document, and of JSON in the variables
 MAX_DEPTH = 20  # the usual introspection query is 15 deep
 MAX_FIELDS = 2_000
 MAX_ALIASES = 250
+MAX_ALIAS_CHARACTERS = 128  # the answer repeats it for every item
 MAX_INTROSPECTION_ALIASES = 5  # each can list the whole schema again, several times over
 MAX_REPEATS = 50  # validation compares every two selections of one field
 MAX_ARGUMENT_VALUES = 50_000
 MAX_OBJECTS = 500_000
 MAX_VALUES = 3_000_000
-# An execution's attributes are not paged, so their number is a guess unless `keys` tells.
+MAX_ANSWER_CHARACTERS = 64 * 1024 * 1024
+# Attributes are not paged, so their number is a guess unless `keys` tells. The executor counts them.
 _ASSUMED_ATTRIBUTES = 20
+
+INTROSPECTION = ("__schema", "__type")
 
 Fragments = Mapping[str, FragmentDefinitionNode]
 
@@ -68,10 +72,16 @@ def argument_value(node: FieldNode, name: str, variables: dict[str, Any]) -> obj
     return next((value_from_ast_untyped(value, variables) for value in values), None)
 
 
-def check_document(document: DocumentNode) -> None:
+class Size(NamedTuple):
+    tokens: int
+    selections: int  # with fragments written out
+
+
+def check_document(document: DocumentNode) -> Size:
     """Safe on a document that has not been validated, and makes it cheap to validate."""
-    nesting, token = 0, document.loc and document.loc.start_token
+    tokens, nesting, token = 0, 0, document.loc and document.loc.start_token
     while token:
+        tokens += 1
         nesting += token.kind in (TokenKind.BRACE_L, TokenKind.BRACKET_L)
         nesting -= token.kind in (TokenKind.BRACE_R, TokenKind.BRACKET_R)
         if nesting > MAX_NESTING:
@@ -90,13 +100,14 @@ def check_document(document: DocumentNode) -> None:
             name = node.name.value
             if name not in shape.spread or fragments[name] is not node:
                 shape.measure(node.selection_set, (id(node),), (name,))
+    return Size(tokens, shape.selections)
 
 
 class _Shape:
     def __init__(self, fragments: Fragments) -> None:
         self._fragments = fragments
         self.spread: set[str] = set()
-        self._selections = 0
+        self.selections = 0
         self._aliases = self._introspection_aliases = 0
         self._introspection_roots: set[tuple[object, ...]] = set()
         self._repeats = Counter[tuple[object, ...]]()
@@ -107,8 +118,8 @@ class _Shape:
         if len(path) > MAX_DEPTH or len(within) > MAX_DEPTH:
             raise _refuse(f"is more than {MAX_DEPTH} levels deep")
         for node in selections.selections:
-            self._selections += 1
-            if self._selections > MAX_FIELDS:
+            self.selections += 1
+            if self.selections > MAX_FIELDS:
                 raise _refuse(f"selects more than {MAX_FIELDS:,} fields, with its fragments written out")
             if isinstance(node, FieldNode):
                 self._measure_field(node, path, within)
@@ -124,11 +135,13 @@ class _Shape:
         path = (*path, (node.alias or node.name).value)
         self._aliases += node.alias is not None
         self._repeats[path] += 1
-        if node.name.value in ("__schema", "__type"):
+        if node.name.value in INTROSPECTION:
             self._introspection_roots.add(path)
         self._introspection_aliases += node.alias is not None and path[:2] in self._introspection_roots
         if self._introspection_aliases > MAX_INTROSPECTION_ALIASES:
             raise _refuse(f"has more than {MAX_INTROSPECTION_ALIASES} aliases in its introspection")
+        if node.alias and len(node.alias.value) > MAX_ALIAS_CHARACTERS:
+            raise _refuse(f"has an alias of more than {MAX_ALIAS_CHARACTERS} characters", "Shorten it.")
         if self._aliases > MAX_ALIASES:
             raise _refuse(f"has more than {MAX_ALIASES} aliases")
         if self._repeats[path] > MAX_REPEATS:

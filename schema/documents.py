@@ -1,11 +1,20 @@
 """Parses, bounds and validates a document, and keeps what can be worked out without its variables."""
 
-from collections.abc import Hashable
-from functools import lru_cache
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import graphql
-from graphql import DirectiveNode, DocumentNode, GraphQLError, VariableNode, Visitor
+from graphql import (
+    DirectiveNode,
+    DocumentNode,
+    GraphQLError,
+    OperationDefinitionNode,
+    SelectionSetNode,
+    VariableNode,
+    Visitor,
+)
+from graphql.execution.collect_fields import FragmentDetails, collect_fields
 from graphql.execution.values import VariableValues
 
 from ..core.errors import InvalidQuery, quoted
@@ -17,7 +26,7 @@ from .roots import schema
 
 SCHEMA = schema._schema  # pyright: ignore[reportPrivateUsage]
 
-_LONGEST_CACHED = 8_192
+_MOST_WEIGHT = 100_000
 _MOST_VARIANTS = 16
 # Placing an error scans the document: 50 errors after 900,000 line breaks took 12 seconds.
 _LONGEST_LOCATED = 32_768
@@ -28,7 +37,7 @@ class Document:
     """One operation of a valid document."""
 
     def __init__(self, query: str, operation_name: str | None) -> None:
-        self.syntax = _validated(query)
+        self.syntax, size = _validated(query)
         definition = graphql.get_operation_ast(self.syntax, operation_name or None)
         if definition is None:
             complaint = (
@@ -43,8 +52,9 @@ class Document:
         self.definition, self.root = definition, root
         self._fragments = bounds.fragments_of(self.syntax)
         self.root_fields = list(bounds.fields_in(definition.selection_set, self._fragments))
-        self.introspects = any(node.name.value in ("__schema", "__type") for node in self.root_fields)
-        self.defaults = {
+        self.introspects = any(node.name.value in bounds.INTROSPECTION for node in self.root_fields)
+        self._declared = [each.variable.name.value for each in definition.variable_definitions or ()]
+        self._defaults = {
             each.variable.name.value: graphql.value_from_ast_untyped(each.default_value)
             for each in definition.variable_definitions or ()
             if each.default_value
@@ -52,12 +62,35 @@ class Document:
         self._switches = _variables_of_directives(self.syntax)
         self._plans = Memo[Hashable, Selection](_MOST_VARIANTS)
         self._affordable = Memo[Hashable, None](_MOST_VARIANTS)
+        # About the most memory that it can come to hold, in halves of a kilobyte.
+        plans = min(_MOST_VARIANTS, 3 ** len(self._switches))
+        self.weight = 50 + len(query) // 64 + size.tokens + 4 * size.selections * plans
+
+    def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Of the declared variables alone, as the names of others would end up in what is remembered."""
+        return self._defaults | {name: given[name] for name in self._declared if name in given}
 
     def plan(self, variables: VariableValues) -> Selection:
         switches = tuple(map(variables.coerced.get, self._switches))
         return self._plans.get(
             switches,
             lambda: Planner(SCHEMA, self.syntax, self.definition, variables).plan(self.root),
+        )
+
+    def apart(self, variables: VariableValues) -> tuple[list[str], DocumentNode, Selection]:
+        """The root's response keys, a document of its introspection, and a plan for the rest."""
+        fragments = {name: FragmentDetails(node) for name, node in self._fragments.items()}
+        grouped = collect_fields(SCHEMA, fragments, variables, self.root, self.definition).grouped_field_set
+        nodes = [details.node for same in grouped.values() for details in same]
+
+        def only(introspection: bool) -> OperationDefinitionNode:
+            kept = tuple(node for node in nodes if (node.name.value in bounds.INTROSPECTION) == introspection)
+            return replace(self.definition, selection_set=SelectionSetNode(selections=kept))
+
+        return (
+            list(grouped),
+            DocumentNode(definitions=(only(introspection=True), *self._fragments.values())),
+            Planner(SCHEMA, self.syntax, only(introspection=False), variables).plan(self.root),
         )
 
     def check_cost(self, variables: dict[str, Any], sizes: dict[str, int]) -> None:
@@ -73,26 +106,35 @@ class Document:
         )
 
 
-_cached_document = lru_cache(maxsize=256)(Document)
+class Documents:
+    """The latest documents, as many as fit. They hold nothing but what follows from their text."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, str | None], Document] = {}
+        self._weight = 0
+
+    def get(self, query: str, operation_name: str | None) -> Document:
+        if (document := self._kept.get((query, operation_name))) is None:
+            document = self._kept[query, operation_name] = Document(query, operation_name)
+            self._weight += document.weight
+            while self._weight > _MOST_WEIGHT:
+                self._weight -= self._kept.pop(next(iter(self._kept))).weight
+        return document
 
 
-def document_of(query: str, operation_name: str | None) -> Document:
-    return (_cached_document if len(query) <= _LONGEST_CACHED else Document)(query, operation_name)
-
-
-def _validated(query: str) -> DocumentNode:
+def _validated(query: str) -> tuple[DocumentNode, bounds.Size]:
     try:
         document = graphql.parse(query, max_tokens=bounds.MAX_TOKENS, allow_empty_selection_sets=False)
     except GraphQLError as error:
         raise InvalidOperation([error]) from None
     except RecursionError:
         raise InvalidQuery(f"The operation nests brackets more than {bounds.MAX_NESTING} deep.") from None
-    bounds.check_document(document)
+    size = bounds.check_document(document)
     if len(query) > _LONGEST_LOCATED or len(query.splitlines()) > _MOST_LINES_LOCATED:
         document = graphql.parse(query, no_location=True)
     if errors := graphql.validate(SCHEMA, document, max_errors=MOST_ERRORS):
         raise InvalidOperation(errors)
-    return document
+    return document, size
 
 
 def _variables_of_directives(document: DocumentNode) -> list[str]:

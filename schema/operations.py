@@ -1,24 +1,34 @@
 """An operation with its variables: bounded, authorised, and then run."""
 
+import asyncio
 import inspect
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import graphql
-from graphql import FieldNode, GraphQLError, OperationType
+import msgspec
+from graphql import DocumentNode, ExecutionResult, FieldNode, GraphQLError, OperationType
 from graphql.execution.values import VariableValues, get_variable_values
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 
 from ..core.access import Grant, Permission
 from . import bounds
 from .context import Context
-from .documents import SCHEMA, Document, document_of
+from .documents import SCHEMA, Document, Documents
 from .errors import MOST_ERRORS, InvalidOperation, Json, formatted, refusal
 from .executor import Executor
 from .plan import Resolver, Selection
 
-__all__ = ["Json", "Operation", "prepare", "refusal"]
+__all__ = ["Json", "Operation", "prepare", "prepare_fairly", "refusal"]
+
+_LONGEST_SMALL = 8_192
+_MOST_SMALL_VALUES = 2_000
+
+_documents = Documents()
+# One thread, since each more would take a share of the interpreter from the event loop. It uses no cache.
+_for_large_operations = ThreadPoolExecutor(1, "large-operations")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,23 +70,39 @@ class Operation:
     async def run(self, context: Context, root_value: object = None) -> Json:
         """The answer's data is for msgspec to encode, and need not be made of dictionaries."""
         if self.document.introspects:
-            return await self.run_unplanned(context)
+            return await self._run_with_introspection(context)
         executor = Executor(context, self.coerced, self._arguments)
         return self._answer(await executor.run(self._plan(), root_value), executor.errors, context)
 
     async def run_unplanned(self, context: Context) -> Json:
-        """With graphql-core's own executor, which knows introspection and is the plan's yardstick."""
+        """With graphql-core's own executor, which is the plan's yardstick."""
+        result = await self._execute(self.document.syntax, context)
+        return self._answer(result.data, result.errors or (), context)
+
+    async def _run_with_introspection(self, context: Context) -> Json:
+        """graphql-core's executor knows introspection. It gets nothing else, as it has none of our bounds."""
+        try:
+            keys, introspection, plan = self.document.apart(self.coerced)
+        except GraphQLError as error:  # a directive was given null
+            raise InvalidOperation([error]) from None
+        described = await self._execute(introspection, context)
+        executor = Executor(context, self.coerced, self._arguments)
+        planned = msgspec.to_builtins(await executor.run(plan, None))
+        found = None if planned is None or described.data is None else planned | described.data
+        data = found and {key: found[key] for key in keys}
+        return self._answer(data, [*(described.errors or ()), *executor.errors], context)
+
+    async def _execute(self, syntax: DocumentNode, context: Context) -> ExecutionResult:
         name = self.document.definition.name
         pending = graphql.execute(  # pyright: ignore[reportUnknownMemberType]
             SCHEMA,
-            self.document.syntax,
+            syntax,
             context_value=context,
             variable_values=self.variables,
             operation_name=name and name.value,
             executor_class=StrawberryGraphQLCoreExecutionContext,
         )
-        result = await pending if inspect.isawaitable(pending) else pending
-        return self._answer(result.data, result.errors or (), context)
+        return await pending if inspect.isawaitable(pending) else pending
 
     def _answer(self, data: object, errors: Sequence[GraphQLError], context: Context) -> Json:
         answer: Json = {"data": data}
@@ -93,9 +119,21 @@ class Operation:
             raise InvalidOperation([error]) from None
 
 
+async def prepare_fairly(query: str, operation_name: str | None, variables: Json | None) -> Operation:
+    """A large operation takes up to half a second, which other requests should not have to wait for."""
+    if len(query) <= _LONGEST_SMALL and bounds.json_size(variables, depth=-1) <= _MOST_SMALL_VALUES:
+        return prepare(query, operation_name, variables)
+    return await asyncio.get_running_loop().run_in_executor(
+        _for_large_operations, lambda: _with_variables(Document(query, operation_name), variables)
+    )
+
+
 def prepare(query: str, operation_name: str | None, variables: Json | None) -> Operation:
-    document = document_of(query, operation_name)
-    values = document.defaults | (variables or {})
+    return _with_variables(_documents.get(query, operation_name), variables)
+
+
+def _with_variables(document: Document, variables: Json | None) -> Operation:
+    values = document.values(variables or {})
     sizes = bounds.variable_sizes(values)
     coerced = get_variable_values(SCHEMA, document.definition.variable_definitions or (), values, MOST_ERRORS)
     if isinstance(coerced, list):

@@ -1,8 +1,8 @@
 """Turns GraphQL inputs into the query tree. The checker, not this, decides what is valid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from strawberry import UNSET
 
@@ -25,6 +25,9 @@ from . import filters
 from .describe import given
 from .enums import Direction
 
+Input = TypeVar("Input")
+
+_TRANSLATION = "translation"
 # Each test's operator, and whether the test is its negation.
 _TESTS = {
     "eq": (Operator.IN, False),
@@ -76,6 +79,21 @@ def subject(field: Field | None, attribute: str | None, argument: str) -> Field 
     return field or Key(attribute or "")
 
 
+def _once(translate: Callable[[Input | None], tree.Filter]) -> Callable[[Input | None], tree.Filter]:
+    """A nested field is given the same input for each of its parents, so the input keeps its translation."""
+
+    def translated(where: Input | None) -> tree.Filter:
+        if not where:
+            return tree.EVERYTHING
+        members = vars(where)
+        if _TRANSLATION not in members:
+            members[_TRANSLATION] = translate(where)
+        return members[_TRANSLATION]
+
+    return translated
+
+
+@_once
 def execution_filter(where: filters.Filter | None) -> tree.Filter:
     return all_of(*(_execution_test(name, value) for name, value in _members(where)))
 
@@ -98,6 +116,7 @@ def _execution_test(name: str, value: Any) -> tree.Filter:
             return comparisons(Field[name.upper()], value)
 
 
+@_once
 def _event_filter(where: filters.EventFilter | None) -> tree.Filter:
     members = dict(_members(where))
     ids = {"execution_id": Field.ID, "workflow_id": Field.WORKFLOW_ID}

@@ -22,6 +22,7 @@ _STATUSES = {status.value: status for status in Status}
 # As milliseconds these are weeks of early 1970; as seconds, the years 2001 to 2096.
 _LIKELY_SECONDS = (1_000_000_000, 4_000_000_000)
 _LIKELY_DATES = (19_700_101, 21_001_231)
+_MOST_SPELLINGS_TRIED = 30
 
 
 class ParsedEvent(NamedTuple):
@@ -68,7 +69,9 @@ def parse_event(members: Mapping[str, object]) -> ParsedEvent:
                 raise InvalidRecord(f"{name} {error}") from None
     for name in ("workflow_id", "sequence", "event_type"):
         if name not in values:
-            near = did_you_mean(name, ignored).replace("Did you mean", "Is it misspelt as")
+            near = did_you_mean(name, ignored[:_MOST_SPELLINGS_TRIED]).replace(
+                "Did you mean", "Is it misspelt as"
+            )
             raise InvalidRecord(f"{name} is missing or empty.{near}")
 
     take = values.pop
@@ -103,10 +106,10 @@ def attribute_writes(attributes: Mapping[str, object], sequence: int) -> tuple[W
                 pending.append((key + ".", cast(dict[str, object], value)))
             elif key in writes:
                 raise InvalidRecord(f"The attribute {quoted(key)} is given twice: nested, and with a dot.")
+            elif len(writes) == limits.MAX_ATTRIBUTES_PER_RECORD:
+                raise InvalidRecord(f"The record has more than {len(writes):,} attributes.")
             else:
                 writes[key] = _write(key, value, sequence)
-    if len(writes) > limits.MAX_ATTRIBUTES_PER_RECORD:
-        raise InvalidRecord(f"The record has more than {limits.MAX_ATTRIBUTES_PER_RECORD:,} attributes.")
     return tuple(writes.values())
 
 

@@ -100,6 +100,7 @@ class Ingest:
                 self._accept(line)
             except (InvalidRecord, InvalidQuery, Forbidden) as error:
                 self._problems.append(Problem(self._line, InvalidRecord.code, error.message))
+                await asyncio.sleep(0)  # bad lines never wait for the database, and others need a turn
             if self._line - self.report.through_line >= self._batch_lines or self._bytes >= _BATCH_BYTES:
                 await self._flush()
 

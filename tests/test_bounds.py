@@ -1,9 +1,11 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from runglass.gateway.graphql_route import MAX_BODY_BYTES
-from runglass.schema import bounds
+from runglass.schema import bounds, translate
 from tests.gateways import event
 
 FILTERED = "query ($where: Filter) { executions(where: $where) { totalCount } }"
@@ -57,6 +59,7 @@ def definitions(count):
             bounds.MAX_INTROSPECTION_ALIASES,
             "introspection",
         ),
+        (lambda n: f"{{ {'a' * n}: __typename }}", bounds.MAX_ALIAS_CHARACTERS, "an alias"),
         (lambda n: "{" + "__typename " * n + "}", bounds.MAX_REPEATS, "times"),
         (
             lambda n: (
@@ -174,3 +177,49 @@ def test_a_huge_literal_is_refused(sqlite_tenant, arguments, number):
     document = f"{{ executions({arguments.replace('N', number)}) {{ totalCount }} }}"
 
     assert sqlite_tenant.error(document)["code"] == "INVALID_QUERY"
+
+
+def test_introspection_beside_data_is_answered_in_order(sqlite_tenant):
+    document = """query ($name: String!, $no: Boolean!) { a: executions { totalCount } ...F __typename }
+        fragment F on Query { __type(name: $name) { ...T } b: namespaces @include(if: $no) { name } }
+        fragment T on __Type { kind }"""
+
+    assert list(sqlite_tenant.query(document, name="Long", no=False).items()) == [
+        ("a", {"totalCount": "0"}),
+        ("__type", {"kind": "SCALAR"}),
+        ("__typename", "Query"),
+    ]
+
+
+def test_others_are_answered_while_a_large_operation_is_read(sqlite_tenant, monkeypatch):
+    begun, answered = threading.Event(), threading.Event()
+    check_document = bounds.check_document
+
+    def check_once_another_is_answered(document):
+        if not begun.is_set():
+            begun.set()
+            assert answered.wait(20)
+        return check_document(document)
+
+    monkeypatch.setattr(bounds, "check_document", check_once_another_is_answered)
+    with ThreadPoolExecutor() as threads:
+        large = threads.submit(sqlite_tenant.query, "{ __typename }".ljust(10_000))
+        assert begun.wait(20)
+        sqlite_tenant.query("{ __typename }")
+        answered.set()
+
+    assert large.result() == {"__typename": "Query"}
+
+
+def test_a_nested_filter_is_translated_once_for_all_parents(sqlite_tenant, monkeypatch):
+    sqlite_tenant.ingest(*(event(f"run-{number}") for number in range(5)))
+    comparisons, seen = translate.comparisons, []
+    monkeypatch.setattr(translate, "comparisons", lambda *given: seen.append(given) or comparisons(*given))
+
+    sqlite_tenant.query(
+        """{ executions { nodes {
+            children(where: {id: {eq: "a"}}) { totalCount } events(where: {type: {eq: "a"}}) { nodes { id } }
+        } } }"""
+    )
+
+    assert len(seen) == 2

@@ -8,6 +8,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
+from runglass.gateway.hopskip import translate
 from runglass.gateway.quota_policy import QuotaPolicy
 from tests.gateways import event, running_gateway, settings_for, wait_until
 from tests.test_hopskip_query import COUNT, ask, result, shop_on, where
@@ -230,3 +231,21 @@ def test_an_answer_without_a_shard_names_it_and_has_no_cursor(tmp_path):
         )
         assert answer.get("result", answer)["next_cursor"] is None
     assert len(rows["result"]["rows"]) == len(groups["result"]["groups"]) == len(listing["workflows"]) == 1
+
+
+@pytest.mark.parametrize(
+    "path", ["/api/workflows/query", "/hopskip.console.v1.ConsoleService/QueryWorkflows"]
+)
+def test_a_fault_of_ours_is_json_that_tells_nothing_of_it(sqlite_tenant, monkeypatch, caplog, path):
+    def fail(*_):
+        raise RuntimeError("the password is hunter2")
+
+    monkeypatch.setattr(translate, "row_query", fail)
+    query = {"query": {}} if path.startswith("/api") else {"query_json": "e30="}
+
+    response = sqlite_tenant.request("POST", path, json={"namespace": sqlite_tenant.namespace, **query})
+
+    refusal = response.json().get("error") or response.json()
+    assert (response.status_code, refusal["code"].upper()) == (500, "INTERNAL")
+    assert "hunter2" not in response.text
+    assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [RuntimeError]

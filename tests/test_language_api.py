@@ -82,6 +82,12 @@ def test_the_checkers_refusals_give_their_position_too(sqlite_tenant):
         (PAGE, "ORDER BY Items, ^Labels"),
         (PAGE, "ORDER BY ^`Unregistered`"),
         (PAGE, f"ORDER BY {'Id, ' * 16}^Items"),
+        (PAGE, f"{'Items = 1 OR ' * 256}^Items = 2"),
+        (PAGE, f"Items IN ({'1,' * 999}1) OR " * 10 + "^Items = 2"),
+        (
+            PAGE,
+            f"{'IsRoot AND (IsRoot OR (' * 8}^Items = 1 AND IsRoot{'))' * 8}".replace("IsRoot", "Items = 0"),
+        ),
         (groups, "IsRoot ORDER BY ^Items"),
     ):
         error = sqlite_tenant.error(document, query=marked.replace("^", ""))
@@ -95,3 +101,12 @@ def test_text_may_have_exactly_the_stated_number_of_conditions(sqlite_tenant):
 
     assert ids(sqlite_tenant.query(PAGE, query=most)) == "a"
     assert "more than 256 conditions" in sqlite_tenant.error(PAGE, query=f"{most} OR IsRoot")["message"]
+
+
+def test_the_texts_of_an_aggregate_share_the_limit_on_characters(sqlite_tenant):
+    document = """query ($one: String, $other: String) {
+        aggregate(query: $one, measures: [{op: COUNT, query: $other}]) { nodes { values { number } } } }"""
+    half = "IsRoot".ljust(32_768)
+
+    sqlite_tenant.query(document, one=half, other=half)
+    assert "of text in all" in sqlite_tenant.error(document, one=half, other=f"{half} ")["message"]

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from ..attributes import Registry
+from ..limits import MAX_QUERY_CHARACTERS
 from ..query import EVERYTHING, Dialect, Filter, Order
 from .full import FullReader
 from .strict import STATUS_BUCKETS, STRICT_FIELDS, read_strict
-from .syntax import MAX_QUERY_CHARACTERS, mistake
+from .syntax import mistake
 
 __all__ = ["STATUS_BUCKETS", "STRICT_FIELDS", "Parsed", "mistake", "parse"]
 

@@ -10,7 +10,6 @@ from lark import Lark, ParseTree, Token, Tree, UnexpectedInput
 from ..errors import InvalidQuery, did_you_mean, quoted
 from ..query import Operator
 
-MAX_QUERY_CHARACTERS = 65_536
 # This bounds our recursion. The checker has a lower limit, which redundant brackets do not count towards.
 MAX_BRACKET_DEPTH = 50
 

@@ -8,11 +8,11 @@ import msgspec
 
 from ...core.access import EVERY_NAMESPACE, Grant, Permission, check_namespace_name
 from ...core.errors import InvalidQuery, Unauthenticated
+from ...core.values import text_fault
 from ..settings import AuthSettings
 
 MAX_SUBJECT_BYTES = 255
 SUBJECT_RULE = f"1 to {MAX_SUBJECT_BYTES} bytes of Unicode text with no NUL"
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 _PERMISSIONS = {permission.value: permission for permission in Permission} | {
     "operator": Permission.READ,
@@ -40,7 +40,7 @@ def grant_from(claims: Mapping[str, object], settings: AuthSettings) -> Grant:
 
 
 def is_storable_subject(subject: str) -> bool:
-    return not _UNSTORABLE.search(subject) and 0 < len(subject.encode()) <= MAX_SUBJECT_BYTES
+    return bool(subject) and not text_fault(subject, MAX_SUBJECT_BYTES)
 
 
 def _is_grantable(namespace: str) -> bool:

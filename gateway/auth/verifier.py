@@ -52,7 +52,7 @@ _SIGNATURES = _Signatures(strict_check_header=False)
 class TokenVerifier:
     def __init__(self, settings: AuthSettings) -> None:
         self._settings = settings
-        self._verified = Memo[str | None, _Verified](4_096)
+        self._verified = Memo[str, _Verified](4_096)
         self._local_keys = local_keys(settings)
         self._provider = ProviderKeys(settings) if settings.oidc_issuer or settings.jwks_url else None
         required: dict[str, jwt.ClaimsOption] = {
@@ -67,13 +67,14 @@ class TokenVerifier:
         self._expiry_rule = jwt.JWTClaimsRegistry(leeway=0)
 
     async def verify(self, authorization: str | None) -> Grant:
-        known = self._verified.recall(authorization)
+        token = bearer_token(authorization)
+        known = self._verified.recall(token)
         if known is not None and time.time() < known.expires_at and await self._still_trusts(known):
             return known.grant
-        claims, key, header = await self._signed_claims(bearer_token(authorization))
+        claims, key, header = await self._signed_claims(token)
         self._check(claims)
         grant = grant_from(claims, self._settings)
-        self._verified.keep(authorization, _Verified(grant, claims["exp"], key, header))
+        self._verified.keep(token, _Verified(grant, claims["exp"], key, header))
         return grant
 
     async def _still_trusts(self, known: _Verified) -> bool:

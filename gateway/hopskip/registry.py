@@ -4,7 +4,8 @@ from ...core.access import Permission, Scope
 from ...core.attributes import KeyReport
 from ...core.errors import InvalidQuery, quoted
 from ...core.values import AttributeType
-from ...schema.preview import BUILT_INS, preview
+from ...schema.columns import BUILT_INS
+from ...schema.preview import preview
 from .caller import Caller
 from .requests import KeyRequest, NamespaceRequest, PreviewRequest, QueryBudget, RegisterRequest
 from .responses import (

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from ...core.budget import Budget
-from ...core.errors import InvalidQuery
+from ...core.errors import InvalidQuery, inert
 from ...core.limits import MAX_CURSOR_BYTES, MAX_PAGE_SIZE
 from ...schema.preview import DEFAULT_LIMIT, PreviewOperator
 
@@ -180,5 +180,4 @@ def convert(members: object, shape: type[Body]) -> Body:
 
 
 def _invalid(error: Exception) -> InvalidQuery:
-    complaint = "".join(char if char.isprintable() else "?" for char in str(error)[:_LONGEST_COMPLAINT])
-    return InvalidQuery(f"The request is not valid. {complaint}.")
+    return InvalidQuery(f"The request is not valid. {inert(str(error)[:_LONGEST_COMPLAINT])}.")

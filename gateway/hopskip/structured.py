@@ -11,7 +11,7 @@ from ...core.aggregates.tree import Group
 from ...core.errors import InvalidQuery, quoted
 from ...core.model import Execution
 from ...core.paging import Page
-from ...schema.preview import BUILT_INS, read_columns
+from ...schema.columns import BUILT_INS, read_columns
 from . import translate
 from .caller import DEFAULT_BUDGET, Caller
 from .requests import MAX_QUERY_BYTES, StructuredQuery, decode
@@ -46,16 +46,12 @@ async def query_workflows(caller: Caller, namespace: str, query_json: bytes | ms
         column.name: Degradation(str(column.version), str(column.stale_count), str(column.unparseable_count))
         for column in (columns.by_name[name] for name in query.columns)
     }
-    shared = (next_cursor(page), degradation, Cost.of(allowance.meter))
+    shared = (page.next_cursor, degradation, Cost.of(allowance.meter))
     if query.calculations:
         result = GroupsResult(*shared, [_group(group) for group in page.nodes])
     else:
         result = RowsResult(*shared, [_row(execution, page) for execution in page.nodes])
     return QueryResponse(result, Freshness.of(page.freshness))
-
-
-def next_cursor(page: Page[object]) -> str | None:
-    return page.end_cursor if page.has_next_page else None
 
 
 async def _page(reader: Reader, query: StructuredQuery, columns: translate.Columns) -> Page[Any]:

@@ -8,7 +8,7 @@ from ...core.aggregates.tree import AggregateQuery, Dimension, GroupOrder, Havin
 from ...core.errors import InvalidQuery, quoted
 from ...core.query import ExecutionQuery, Field, Filter, Not, Operator, Or, Order, all_of
 from ...core.values import AttributeType, Raw
-from ...schema.preview import Column, compare_by_millisecond, start_of_millisecond
+from ...schema.columns import Column, compare_by_millisecond, start_of_millisecond
 from .requests import Calculation, QueryFilter, QueryHaving, QueryOrder, Scalar, StructuredQuery
 
 Columns = Mapping[str, Column]

@@ -22,7 +22,6 @@ from .responses import (
     partition_of,
     tagged,
 )
-from .structured import next_cursor
 
 # A listing's cursor is a namespace, this, and a cursor within that namespace or nothing for its start.
 _SEPARATOR = "~"
@@ -92,7 +91,7 @@ async def read_provenance(
         *partition_of(execution),
         writes,
         execution.history_complete,
-        next_cursor(page),
+        page.next_cursor,
         Freshness.of(page.freshness),
     )
 
