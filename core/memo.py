@@ -24,4 +24,8 @@ class Memo(Generic[Key, Value]):
         return value
 
     def get(self, key: Key, work_out: Callable[[], Value]) -> Value:
-        return self._entries[key] if key in self._entries else self.keep(key, work_out())
+        try:
+            return self._entries[key]  # hashing a key can be dear, so it is done once
+        except KeyError:
+            pass
+        return self.keep(key, work_out())

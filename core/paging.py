@@ -112,14 +112,13 @@ class Paging(msgspec.Struct, frozen=True):
 
 def in_order(items: Iterable[tuple[Position, Other]], steps: Sequence[Step]) -> list[tuple[Position, Other]]:
     """Sorts as the databases do. The sort is stable, so the last step goes first."""
-    ordered = list(items)
+    ordered: list[Any] = list(items)
     for index, step in reversed(list(enumerate(steps))):
-        ordered.sort(key=lambda item: _nulls_first(item[0][index]), reverse=step.descending)
+        nulls = [item for item in ordered if item[0][index] is None] if step.nullable else []
+        others = [item for item in ordered if item[0][index] is not None] if nulls else ordered
+        others.sort(key=lambda item: item[0][index], reverse=step.descending)
+        ordered = others + nulls if step.descending else nulls + others
     return ordered
-
-
-def _nulls_first(member: Any) -> tuple[bool, Any]:
-    return member is not None, member
 
 
 class Page(msgspec.Struct, Generic[Node], frozen=True):

@@ -43,7 +43,7 @@ _LONGEST_KEYWORD = 255
 _members = msgspec.json.Decoder(tuple[str, ...])
 
 
-class Value(NamedTuple):
+class Value(msgspec.Struct, frozen=True, gc=False):
     type: AttributeType
     content: Content
 

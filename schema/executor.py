@@ -6,6 +6,7 @@ work out paths and let nulls propagate, so a good answer pays for neither.
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -77,6 +78,9 @@ class Executor:
             arguments = self._arguments[resolver].copy()
         except GraphQLError as error:
             return [self._failed(error)] * len(sources)
+        if resolver.takes_only_parent:
+            with suppress(Exception):  # a failure is met again below, and given its place
+                return list(map(resolver.function, sources))
         if resolver.info_name:
             arguments[resolver.info_name] = PlannedInfo(self._context, field.names_beneath)
 

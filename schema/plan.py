@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import isfinite
 from operator import attrgetter
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from graphql import (
     GraphQLBoolean,
     GraphQLEnumType,
     GraphQLField,
+    GraphQLFloat,
     GraphQLList,
     GraphQLNonNull,
     GraphQLObjectType,
@@ -37,6 +39,7 @@ class Resolver:
     function: Callable[..., Any]
     is_async: bool
     takes_self: bool
+    takes_only_parent: bool
     parent_name: str | None
     info_name: str | None
     arguments: Callable[[VariableValues], dict[str, Any]]
@@ -121,6 +124,7 @@ def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
         getattr(wrapped, "__func__", wrapped),
         declared.is_async,
         declared.self_parameter is not None,
+        not declared.is_async and list(declared.signature.parameters.values()) == [declared.parent_parameter],
         declared.parent_parameter and declared.parent_parameter.name,
         declared.info_parameter and declared.info_parameter.name,
         compile_arguments(field, node),
@@ -130,7 +134,14 @@ def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
 def _serialiser(type: Any) -> Callable[[Any], Any] | None:
     if isinstance(type, GraphQLEnumType):
         return {member: member.name for member in definition_of(type).wrapped_cls}.__getitem__
+    if type is GraphQLFloat:
+        return _float
     return None if type in (GraphQLString, GraphQLBoolean) else type.coerce_output_value
+
+
+def _float(value: object) -> object:
+    """Spares the usual value the several calls that graphql-core makes."""
+    return value if type(value) is float and isfinite(value) else GraphQLFloat.coerce_output_value(value)
 
 
 def _node_fields(selection: Selection | None) -> frozenset[str]:

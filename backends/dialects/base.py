@@ -94,7 +94,7 @@ class Dialect(ABC):
         return sql, parameters
 
     async def keep_plans(self, connection: AsyncConnection, keep: bool) -> None:  # noqa: B027
-        """Whether statements outside a transaction are to reuse a plan, or be planned for their values."""
+        """Whether statements are to reuse a plan, or be planned for their values."""
 
     def same_execution(self, one: sa.FromClause, other: sa.FromClause) -> sa.ColumnElement[bool]:
         """Only a database that places rows by the hash needs to join on it too.

@@ -43,9 +43,9 @@ class PostgreSQL(Dialect):
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY"
-        await connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {isolation}")
         # The best plan for a search depends on its values, and PostgreSQL settles on one after five runs.
-        await connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
+        await self.keep_plans(connection, False)
+        await connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {isolation}")
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         task.cancel()  # asyncpg passes it on to the server, unless a second cancellation interrupts that
@@ -70,7 +70,7 @@ class PostgreSQL(Dialect):
     async def keep_plans(self, connection: AsyncConnection, keep: bool) -> None:
         if connection.info.get("keeps_plans") is not keep:
             mode = "force_generic_plan" if keep else "force_custom_plan"
-            await connection.info["driver"].execute(f"SET plan_cache_mode = {mode}")
+            await connection.exec_driver_sql(f"SET plan_cache_mode = {mode}")
             connection.info["keeps_plans"] = keep
 
     def planned_once(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:

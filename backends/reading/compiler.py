@@ -128,6 +128,8 @@ class Compiler:
             start = self.table.c.start_order
             if node.operator is Operator.EXISTS:
                 return start == NO_START if negated else start > NO_START
+            if node.operator in (Operator.GT, Operator.GTE) and not (negated or node.by_millisecond):
+                return self._test(node, start)
             # Not `>`, which SQLite would take as the start of the range in place of a real bound.
             return (start != NO_START) & self._test(node, start, negated)
         if node.operator is Operator.EXISTS and negated:
@@ -190,7 +192,7 @@ class Compiler:
             case Flag.IS_ROOT:
                 return self.table.c.parent_key.is_(None)
             case Flag.IS_LATEST:
-                return ~self._subquery(self._has_later_sibling())
+                return ~self._subquery(self.is_outranked_by(alias(executions, self._depth + 1)))
             case HasEvent(where):
                 inner = self._nested(events)
                 related = sa.exists().where(
@@ -218,8 +220,9 @@ class Compiler:
             case _:
                 raise TypeError(f"{node!r} is not a leaf of a checked filter")
 
-    def _has_later_sibling(self) -> Condition:
-        this, sibling = self.table, alias(executions, self._depth + 1)
+    def is_outranked_by(self, sibling: sa.FromClause, *also: Condition) -> Condition:
+        """Some such row is a later run of the same workflow."""
+        this = self.table
 
         def rank(table: sa.FromClause) -> sa.Tuple:
             return sa.tuple_(table.c.start_order, sa.func.coalesce(table.c.run_number, -1), table.c.id)
@@ -228,6 +231,7 @@ class Compiler:
             *(sibling.c[name] == this.c[name] for name in ("namespace_id", "workflow_id", "workflow_hash")),
             sibling.c.start_order >= this.c.start_order,
             rank(sibling) > rank(this),
+            *also,
         )
         return related.correlate(this)
 

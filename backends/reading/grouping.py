@@ -1,32 +1,31 @@
 """Computes one store's partial groups in the database."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
-from itertools import pairwise
+from functools import partial
+from itertools import compress, repeat
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
 
 from ...core.aggregates.buckets import ERA, ORIGIN, Calendar, Piece
 from ...core.aggregates.check import CheckedAggregate, CheckedMeasure
-from ...core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, share_of, state_bytes
+from ...core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, share_of, state_bytes
 from ...core.aggregates.tree import Measure, MeasureOp
-from ...core.query import EVERYTHING, Field, Key
+from ...core.query import EVERYTHING, Field, Filter, Key
 from ...core.values import AttributeType
 from ..namespaces import Namespace
+from ..running.statements import Columns, Compiled, remembered, shape_of
 from ..running.transaction import Row, Transaction
 from ..tables import executions
 from .compiler import Compiler, Condition, Expression, number, whole_milliseconds
+from .measures import TOO_LARGE, functions_of, parts_from
 
 _FLAT_CASE = 8
-_TOO_LARGE = object()
 # A count times this fits 64 bits, and a double can tell such shares apart. 99.999 per cent is within it.
 _FINEST_SHARE = 100_000
-# Adding one of these and taking it away again rounds a double to a multiple of 2^20, 2^-10 or 2^-40.
-_GRIDS = (1.5 * 2.0**72, 1.5 * 2.0**42, 1.5 * 2.0**12)
-_HUGE, _HUGE_SCALE = 2.0**71, 2**64
 
 
 class Grouping:
@@ -46,17 +45,20 @@ class Grouping:
         self._stores = stores
         self._spread = spread
         self._meter = transaction.allowance.meter
+        self._most_groups = self._meter.budget.max_groups
         self._state_bytes = 0
-        self._pieces: dict[int, list[Piece]] = {}
-        self._degraded: Collection[str] = ()
+        self._pieces: dict[int, tuple[Piece, ...]] = {}
+        self._degraded = frozenset[str]()
         self._groups: dict[Keys, PartialGroup] = {}
 
     async def run(self, degraded: Collection[str]) -> dict[Keys, PartialGroup]:
         """`degraded` are the keys that have stale or unparseable values."""
-        self._degraded = degraded
+        self._degraded = frozenset(degraded)
         for index, checked in enumerate(self._query.dimensions):
             if checked.calendar:
-                self._pieces[index] = await self._pieces_for(checked.calendar, checked.dimension.subject)
+                self._pieces[index] = tuple(
+                    await self._pieces_for(checked.calendar, checked.dimension.subject)
+                )
         await self._plain_measures()
         percentiles: defaultdict[Measure, list[int]] = defaultdict(list)
         for index, checked in enumerate(self._query.measures):
@@ -83,19 +85,18 @@ class Grouping:
 
     def _forget_if_too_large(self, index: int) -> bool:
         """If any group was too large for the dialect's own percentile, all are done by rank windows."""
-        if not any(group.parts[index] is _TOO_LARGE for group in self._groups.values()):
+        if not any(group.parts[index] is TOO_LARGE for group in self._groups.values()):
             return False
         for group in self._groups.values():
             group.parts[index] = None
         return True
 
-    def _inputs(self, measures: Sequence[Measure]) -> tuple[sa.Subquery, list[Expression], list[Expression]]:
+    def _inputs(
+        self, where: Filter, measures: Sequence[Measure]
+    ) -> tuple[sa.Subquery, list[Expression], list[Expression]]:
         """A subquery, and its columns: each row's keys, and its input to each measure or else null."""
         compiler = Compiler(self._transaction.dialect, self._namespace, executions)
-        conditions: list[Condition] = [
-            self._namespace.owns(executions),
-            compiler.condition(self._query.where),
-        ]
+        conditions: list[Condition] = [self._namespace.owns(executions), compiler.condition(where)]
         columns: list[Expression] = []
         for index, checked in enumerate(self._query.dimensions):
             subject = checked.dimension.subject
@@ -119,9 +120,9 @@ class Grouping:
         outputs: list[Expression] = list(rows.columns)[: len(columns)]
         return rows, outputs[: len(self._query.dimensions)], outputs[len(self._query.dimensions) :]
 
-    async def _pieces_for(self, calendar: Calendar, subject: Field | Key) -> list[Piece]:
+    async def _pieces_for(self, calendar: Calendar, subject: Field | Key) -> tuple[Piece, ...]:
         if calendar.is_uniform:
-            return calendar.pieces([0])
+            return tuple(calendar.pieces([0]))
         compiler = Compiler(self._transaction.dialect, self._namespace, executions)
         since_origin = compiler.value(subject) - number(ORIGIN)
         starts = (
@@ -130,55 +131,53 @@ class Grouping:
             .where(self._namespace.owns(executions), compiler.condition(self._query.where))
         )
         found = await self._transaction.scan(starts.distinct())
-        return calendar.pieces(sorted(start // ERA for (start,) in found if start is not None) or [0])
+        eras = sorted(start // ERA for (start,) in found if start is not None)
+        return tuple(calendar.pieces(eras or [0]))
 
     async def _plain_measures(self) -> None:
         plain = {index: each for index, each in enumerate(self._query.measures) if self._is_plain(each)}
-        source, keys, inputs = self._inputs([checked.measure for checked in plain.values()])
-        functions = [self._functions(each, value) for each, value in zip(plain.values(), inputs, strict=True)]
+        values: list[Any] = []
+        where, shapes = shape_of(self._query.where, values), [_shape(each, values) for each in plain.values()]
+        share = (self._namespace.name, self._namespace.id, self._namespace.registry.epoch)
+        shape = (where, *shapes, self._query.dimensions, *self._pieces.values(), self._degraded)
+        statement, weights = remembered(
+            self._transaction.dialect,
+            (share, shape, self._most_groups),
+            values,
+            lambda: self._plain_statement(where, shapes),
+        )
+        columns = iter(await self._fetch(statement, values, unfiltered=where == EVERYTHING))
+        keys, counts = self._keys(columns), next(columns)
+        self._meter.note_groups(len(counts))
+        self._meter.add_rows(sum(counts))
+        parts: list[Sequence[Any]] = [[None] * len(counts)] * len(self._query.measures)
+        for (index, checked), terms in zip(plain.items(), weights, strict=True):
+            results = [next(columns) for _ in terms] or [counts]
+            parts[index] = parts_from(checked.measure.op, results, terms)
+        by_group = (parts for _, *parts in zip(counts, *parts, strict=True))
+        self._groups = dict(zip(keys, map(PartialGroup, counts, by_group), strict=False))
+
+    def _plain_statement(
+        self, where: Filter, measures: Sequence[CheckedMeasure]
+    ) -> tuple[Compiled, list[list[int]]]:
+        """It selects the keys, the count, and then a column for each of the weights of each measure."""
+        source, keys, inputs = self._inputs(where, [checked.measure for checked in measures])
+        functions = list(map(partial(functions_of, self._transaction.dialect), measures, inputs))
         selected = [function for weighted in functions for function, _ in weighted]
         statement = sa.select(*keys, sa.func.count(), *selected).select_from(source).group_by(*keys)
-        rows = await self._fetch(statement, self._meter.budget.max_groups, self._query.where == EVERYTHING)
-        self._meter.note_groups(len(rows))
-        self._meter.add_rows(sum(row[len(keys)] for row in rows))
-        for row in rows:
-            results = iter(row[len(keys) + 1 :])
-            group = self._groups[self._keys(row)] = PartialGroup(
-                row[len(keys)], [None] * len(self._query.measures)
-            )
-            for (index, checked), weighted in zip(plain.items(), functions, strict=True):
-                group.parts[index] = _partial(
-                    checked.measure.op, [(next(results), weight) for _, weight in weighted]
-                )
-
-    def _functions(self, checked: CheckedMeasure, value: Expression) -> list[tuple[Expression, int]]:
-        """Aggregate functions, each with its weight in a sum."""
-        match checked.measure.op:
-            case MeasureOp.PERCENTILE:
-                percentile = self._transaction.dialect.percentile(value, share_of(checked.measure))
-                return [(percentile, 1), (sa.func.count(value), 0)]
-            case MeasureOp.MIN:
-                return [(sa.func.min(value), 1)]
-            case MeasureOp.MAX:
-                return [(sa.func.max(value), 1)]
-            case MeasureOp.COUNT_DISTINCT:
-                return [(sa.func.count(value.distinct()), 1)]
-            case MeasureOp.SUM | MeasureOp.AVG:
-                is_integer = checked.input_type is AttributeType.INT
-                terms = self._transaction.dialect.integer_terms(value) if is_integer else _double_terms(value)
-                return [(sa.func.count(value), 0), *((sa.func.sum(term), weight) for term, weight in terms)]
-            case _:
-                return [(sa.func.count(value), 1)]
+        # One group too many is enough for the budget to refuse the query.
+        compiled = Compiled(self._transaction.dialect, statement.limit(self._most_groups + 1))
+        return compiled, [[weight for _, weight in weighted] for weighted in functions]
 
     async def _distinct_values(self, index: int, measure: Measure) -> None:
-        _, keys, (value,) = self._inputs([measure])
+        _, keys, (value,) = self._inputs(self._query.where, [measure])
         statement = sa.select(*keys, value).where(value.is_not(None)).distinct()
 
         def take(rows: Sequence[Row]) -> None:
-            for row in rows:
-                parts = self._parts_of(row)
+            columns = iter(zip(*rows, strict=True))
+            for parts, value in zip(self._parts_of(columns), next(columns), strict=False):
                 parts[index] = parts[index] or Distinct()
-                self._state_bytes += parts[index].add(row[-1])
+                self._state_bytes += parts[index].add(value)
             if self._stores > 1 and self._state_bytes * self._stores > self._meter.budget.max_state_bytes:
                 sets = (
                     part
@@ -192,7 +191,7 @@ class Grouping:
         await self._transaction.stream(statement, take)
 
     async def _rank_windows(self, measure: Measure, indexes: Sequence[int]) -> None:
-        _, keys, (value,) = self._inputs([measure])
+        _, keys, (value,) = self._inputs(self._query.where, [measure])
         count = sa.func.count()
         ranked = (
             sa.select(
@@ -211,14 +210,14 @@ class Grouping:
         near = [
             self._near_rank(ranked, self._query.measures[index].measure.percentile or 0) for index in indexes
         ]
-        statement = sa.select(ranked, *near).where(sa.or_(*near))
         most_rows = self._meter.budget.max_state_bytes // state_bytes([0])
-        for row in sorted(await self._fetch(statement, most_rows), key=lambda row: row.through):
-            parts = self._parts_of(row)
-            for index, is_near in zip(indexes, row[-len(indexes) :], strict=True):
-                if is_near:
-                    parts[index] = parts[index] or RankWindow(int(row.total), int(row.through) - row.occurs)
-                    parts[index].values.append((row.value, row.occurs))
+        statement = sa.select(ranked, *near).where(sa.or_(*near)).limit(most_rows + 1)
+        columns = iter(await self._fetch(Compiled(self._transaction.dialect, statement), ()))
+        rows = zip(self._parts_of(columns), *columns, strict=False)
+        for parts, value, occurs, through, total, *are_near in sorted(rows, key=itemgetter(3)):
+            for index in compress(indexes, are_near):
+                parts[index] = parts[index] or RankWindow(int(total), int(through) - occurs)
+                parts[index].values.append((value, occurs))
 
     def _near_rank(self, ranked: sa.Subquery, percentile: float) -> Condition:
         """Within about √(spread * total) ranks. This errs wide: the exact rank is taken when merging."""
@@ -227,28 +226,37 @@ class Grouping:
         short, past = rank - ranked.c.through, ranked.c.through - ranked.c.occurs - rank
         return sa.and_(*((gap <= 0) | (gap * gap <= reach) for gap in (short, past)))
 
-    async def _fetch(
-        self, statement: sa.Select[*tuple[Any, ...]], most: int, unfiltered: bool = False
-    ) -> Sequence[Row]:
-        """One row more than `most` is enough for a budget to refuse the query."""
-        rows = await self._transaction.scan(statement.limit(most + 1), unfiltered=unfiltered)
-        self._state_bytes += sum(map(state_bytes, rows))
+    async def _fetch(self, statement: Compiled, values: Sequence[Any], unfiltered: bool = False) -> Columns:
+        self._transaction.count_scan(unfiltered)
+        columns = await self._transaction.look_up(statement, values)
+        self._state_bytes += sum(map(state_bytes, columns))
         self._check_state()
-        return rows
+        return columns
 
     def _check_state(self) -> None:
         self._meter.require("max_state_bytes", self._state_bytes * self._stores)
 
-    def _parts_of(self, row: Row) -> list[Any]:
+    def _parts_of(self, columns: Iterator[Sequence[Any]]) -> Iterator[list[Any]]:
         # Where a read has no one snapshot, a later statement can meet a group that the first did not.
-        group = self._groups.get(self._keys(row))
-        return [None] * len(self._query.measures) if group is None else group.parts
+        groups = map(self._groups.get, self._keys(columns))
+        return ([None] * len(self._query.measures) if group is None else group.parts for group in groups)
 
-    def _keys(self, row: Row) -> Keys:
-        return tuple(
-            checked.calendar.start_of(key) if checked.calendar and key is not None else key
-            for checked, key in zip(self._query.dimensions, row, strict=False)
-        )
+    def _keys(self, columns: Iterator[Sequence[Any]]) -> Iterable[Keys]:
+        """Takes a column for each dimension. With none, it gives the one empty key without end."""
+        keys: list[Iterable[Any]] = []
+        for checked, column in zip(self._query.dimensions, columns, strict=False):
+            if checked.calendar:
+                starts = {label: checked.calendar.start_of(label) for label in set(column) - {None}}
+                keys.append(map(starts.get, column))
+            else:
+                keys.append(column)
+        return zip(*keys, strict=True) if keys else repeat(())
+
+
+def _shape(checked: CheckedMeasure, values: list[Any]) -> CheckedMeasure:
+    if checked.measure.where is None:
+        return checked
+    return replace(checked, measure=replace(checked.measure, where=shape_of(checked.measure.where, values)))
 
 
 def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
@@ -261,33 +269,7 @@ def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
         ]
         return sa.case(*later, (instant.is_not(None), _labelled(instant, branches[0])))
     _, add, width, shift = pieces[0]
-    return number(add) if width is None else instant - (instant + number(shift)) % number(width) + number(add)
-
-
-def _double_terms(value: Expression) -> list[tuple[Expression, int]]:
-    """Splits doubles so that the order of adding, which differs by database, does not show in the result.
-
-    Each term but the last is a multiple of its grid and spans about 30 bits, so millions of them add exactly.
-    The last is too small for its rounding to matter. Huge values are scaled down, since databases treat
-    overflow differently.
-    """
-    is_huge = sa.func.abs(value) >= _HUGE
-    rounded = [*((value + grid).self_group() - grid for grid in _GRIDS), value]
-    terms = [rounded[0], *(finer - coarser for coarser, finer in pairwise(rounded))]
-    return [
-        *((sa.case((~is_huge, term)), 1) for term in terms),
-        (sa.case((is_huge, value * (1 / _HUGE_SCALE))), _HUGE_SCALE),
-    ]
-
-
-def _partial(op: MeasureOp, weighted: Sequence[tuple[Any, int]]) -> Any:
-    first = weighted[0][0]
-    if op is MeasureOp.PERCENTILE and first is None and weighted[1][0]:
-        return _TOO_LARGE
-    if op not in (MeasureOp.SUM, MeasureOp.AVG):
-        return first
-    return (
-        Total(sum((Fraction(term or 0) * weight for term, weight in weighted), Fraction()), first)
-        if first
-        else None
-    )
+    if width is None:
+        return number(add)
+    start = instant - (instant + number(shift)) % number(width)
+    return start + number(add) if add else start

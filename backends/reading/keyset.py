@@ -12,16 +12,13 @@ from ...core.errors import InvalidCursor
 from ...core.paging import Page, Paging, Position, Step, fingerprint
 from ..dialects import Dialect
 from ..namespaces import Namespace
-from ..running.statements import Compiled, Slot, parameter
+from ..running.statements import Columns, Compiled, Slot, parameter, remembered
 from ..running.transaction import Mode, NeedsSnapshot, Transaction
 from ..tables import namespaces
 from .compiler import Condition, Expression
 
 Node = TypeVar("Node")
 Owner = TypeVar("Owner", bound=Hashable)
-Columns = Sequence[Sequence[Any]]
-
-_MOST_VALUES_CACHED = 128  # a longer list of values rarely comes again at the same length
 
 
 class SortKey(NamedTuple):
@@ -193,15 +190,14 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
         values: Sequence[Any],
         statement: Callable[[Layout], sa.Select[*tuple[Any, ...]]],
     ) -> _Prepared:
-        namespace, known = self.namespace, transaction.dialect.statements
-        key = (namespace.name, namespace.id, namespace.registry.epoch, namespace.state, self.shape, variant)
-        if (prepared := known.recall(key)) is None:
+        def prepare() -> _Prepared:
             layout = self.lay_out()
             compiled = Compiled(transaction.dialect, statement(layout), layout.has_one_plan)
-            prepared = _Prepared(compiled, layout.identity, [each.step for each in layout.sort])
-            if len(values) <= _MOST_VALUES_CACHED:
-                known.keep(key, prepared)
-        return prepared
+            return _Prepared(compiled, layout.identity, [each.step for each in layout.sort])
+
+        namespace = self.namespace
+        key = (namespace.name, namespace.id, namespace.registry.epoch, namespace.state, self.shape, variant)
+        return remembered(transaction.dialect, key, values, prepare)
 
     def _read(self, columns: Columns, sort_keys: int) -> tuple[list[Node], list[Position]]:
         return self.build(columns[sort_keys:] or columns), list(zip(*columns[:sort_keys], strict=True))

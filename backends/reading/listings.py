@@ -26,11 +26,11 @@ from ...core.query import (
 )
 from ...core.values import STORED_CLASS
 from ..namespaces import Namespace
-from ..running.statements import Slot, shape_of
+from ..running.statements import Columns, Slot, shape_of
 from ..running.transaction import Transaction
 from ..tables import events, executions
 from .compiler import Compiler, Condition, whole_milliseconds
-from .keyset import Columns, Layout, Listing, SortKey
+from .keyset import Layout, Listing, SortKey
 from .leads import LEADING_SIDE, can_seek, choose_lead, in_side, is_by_ids, names_executions, side_test
 
 _MEMBERS = Execution.__struct_fields__[2:]  # after the namespace and its registry

@@ -3,9 +3,9 @@
 Building and compiling a page's statement costs SQLAlchemy several times what the database takes to run it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -24,6 +24,11 @@ from ...core.query import (
 )
 from ..dialects import Dialect
 from ..dialects.base import PLAIN_TEXT
+
+Columns = Sequence[Sequence[Any]]
+Prepared = TypeVar("Prepared")
+
+_MOST_VALUES_CACHED = 128  # a longer list of values rarely comes again at the same length
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,13 @@ def shape_of(node: Filter, values: list[Any]) -> Filter:
             return type(node)(shape_of(part, values))
         case _:
             return node
+
+
+def remembered(
+    dialect: Dialect, shape: Hashable, values: Sequence[Any], prepare: Callable[[], Prepared]
+) -> Prepared:
+    """`shape` holds all that the statement depends on, but for the values that go into its slots."""
+    return dialect.statements.get(shape, prepare) if len(values) <= _MOST_VALUES_CACHED else prepare()
 
 
 class Compiled:

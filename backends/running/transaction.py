@@ -79,7 +79,7 @@ class Transaction:
     ) -> list[Sequence[Any]]:
         """Runs a compiled scan, and gives its result by columns."""
         columns = await self.look_up(statement, values)
-        self._count_scan(unfiltered)
+        self.count_scan(unfiltered)
         self.allowance.meter.add_rows(len(columns[0]))
         return columns
 
@@ -98,7 +98,7 @@ class Transaction:
             rows = (await connection.exec_driver_sql(statement.sql, tuple(parameters))).all()
         return statement.columns(rows)
 
-    def _count_scan(self, unfiltered: bool) -> None:
+    def count_scan(self, unfiltered: bool) -> None:
         # No database tells how many rows a filter passed over.
         self.allowance.meter.unobserved_attempts += not (unfiltered and self.dialect.counts_steps)
 
@@ -113,12 +113,12 @@ class Transaction:
 
     async def scan(self, statement: sa.Executable, *, unfiltered: bool = False) -> Sequence[Row]:
         """A fetch that does a query's work, and so counts in its cost."""
-        self._count_scan(unfiltered)
+        self.count_scan(unfiltered)
         return await self.fetch(statement)
 
     async def stream(self, statement: sa.Executable, take: Callable[[Sequence[Row]], None]) -> None:
         """A scan whose rows may be too many to hold at once."""
-        self._count_scan(unfiltered=False)
+        self.count_scan(unfiltered=False)
         async with self.live_connection().stream(statement) as result:
             async for rows in result.partitions(_STREAMED_AT_ONCE):
                 take(rows)

@@ -8,6 +8,8 @@ from fractions import Fraction
 from hashlib import sha256
 from typing import Any
 
+import msgspec
+
 from ..values import Scalar
 from .tree import Measure
 
@@ -22,7 +24,7 @@ RELATIVE_STANDARD_ERROR = 1.04 / math.sqrt(SKETCH_BYTES)
 
 def state_bytes(values: Sequence[object]) -> int:
     """What values count for against a budget of working state."""
-    return 16 * len(values) + len("".join([value for value in values if isinstance(value, str)]).encode())
+    return 16 * len(values) + len("".join([value for value in values if type(value) is str]).encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +124,6 @@ def _vouches_for(window: RankWindow, value: int | float) -> bool:
     return (not window.below or window.values[0][0] <= value) and (not above or value <= window.values[-1][0])
 
 
-@dataclass(slots=True)
-class PartialGroup:
+class PartialGroup(msgspec.Struct):
     rows: int
     parts: list[Any]  # for each measure: a count, an extreme, or one of the classes above; or None

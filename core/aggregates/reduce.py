@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 from ..budget import Meter
@@ -12,7 +13,7 @@ from ..paging import Page, Paging, Position, Step, in_order
 from ..query import ORDERINGS, Compare, Filter, Instant, Operator, Subject, conjuncts, stored
 from ..values import STORED_CLASS, AttributeType, Value
 from .check import CheckedAggregate, CheckedMeasure
-from .partials import Distinct, Keys, PartialGroup, RankWindow, count_distinct, nearest_rank
+from .partials import Distinct, Keys, PartialGroup, RankWindow, Total, count_distinct, nearest_rank
 from .tree import Group, GroupOrder, Having, MeasureOp
 
 
@@ -34,10 +35,8 @@ def reduce_groups(
     order = [*query.order, *(GroupOrder(index, by_measure=False) for index in range(len(query.dimensions)))]
     # A column at a time, as there are many groups and few measures.
     keys, members = list(gathered), list(gathered.values())
-    finished = [
-        [_finish(each, at, partials) for partials in members] for at, each in enumerate(query.measures)
-    ]
-    value_columns = [[value for value, _ in column] for column in finished]
+    estimated: defaultdict[int, tuple[int, ...]] = defaultdict(tuple)
+    value_columns = [_finished(each, at, members, estimated) for at, each in enumerate(query.measures)]
     key_columns = list(zip(*keys, strict=True)) or [()] * len(query.dimensions)
     by_order = [(value_columns if by.by_measure else key_columns)[by.index] for by in order]
     positions: list[Position] = list(zip(*by_order, strict=True)) if order else [()] * len(keys)
@@ -64,41 +63,51 @@ def reduce_groups(
             Group,
             _typed([each.type for each in query.dimensions], key_columns, rows),
             _typed([each.type for each in query.measures], value_columns, rows),
-            [tuple([at for at, column in enumerate(finished) if column[row][1]]) for row in rows],
+            map(estimated.__getitem__, rows),
         )
     )
     has_more = len(ordered) > start + paging.first
     return Page(groups, has_more, [position for position, _ in shown], steps, identity, paging.now)
 
 
-def _finish(checked: CheckedMeasure, index: int, partials: Sequence[PartialGroup]) -> tuple[Any, bool]:
-    """The measure's value, and whether it is an estimate."""
-    parts = [partial.parts[index] for partial in partials if partial.parts[index] is not None]
+def _finished(
+    checked: CheckedMeasure,
+    index: int,
+    groups: Sequence[Sequence[PartialGroup]],
+    estimated: defaultdict[int, tuple[int, ...]],
+) -> list[Any]:
+    """The measure's value for each group. Where that is an estimate, its index is added to `estimated`."""
+    column = [[part for partial in group if (part := partial.parts[index]) is not None] for group in groups]
+    sample = next(chain.from_iterable(column), None)
     match checked.measure.op:
-        case MeasureOp.COUNT_DISTINCT if parts and isinstance(parts[0], Distinct):
-            return count_distinct(parts)
+        case MeasureOp.COUNT_DISTINCT if isinstance(sample, Distinct):
+            counts = list(map(count_distinct, column))
+            for row, (_, is_estimate) in enumerate(counts):
+                estimated[row] += (index,) * is_estimate
+            return [count for count, _ in counts]
         case MeasureOp.COUNT | MeasureOp.COUNT_DISTINCT:
-            value = sum(parts)
+            return list(map(sum, column))
         case MeasureOp.RATIO:
-            rows = sum(partial.rows for partial in partials)
-            value = sum(parts) / rows if rows else None
+            sizes = (sum(partial.rows for partial in group) for group in groups)
+            return [sum(parts) / size if size else None for parts, size in zip(column, sizes, strict=True)]
         case MeasureOp.MIN:
-            value = min(parts, default=None)
+            return [min(parts, default=None) for parts in column]
         case MeasureOp.MAX:
-            value = max(parts, default=None)
-        case MeasureOp.PERCENTILE if parts and isinstance(parts[0], RankWindow):
-            value = nearest_rank(parts, checked.measure)
+            return [max(parts, default=None) for parts in column]
+        case MeasureOp.PERCENTILE if isinstance(sample, RankWindow):
+            return [nearest_rank(parts, checked.measure) for parts in column]
         case MeasureOp.PERCENTILE:  # the only store worked it out
-            value = next(iter(parts), None)
-        case MeasureOp.SUM:
-            value = _in_range(sum(part.sum for part in parts), checked, index) if parts else None
-        case MeasureOp.AVG:
-            count = sum(part.count for part in parts)
-            value = _in_range(sum(part.sum for part in parts) / count, checked, index) if count else None
-    return value, False
+            return [parts[0] if parts else None for parts in column]
+        case MeasureOp.SUM | MeasureOp.AVG:
+            return [_in_range(_exact(checked, parts), checked, index) if parts else None for parts in column]
 
 
-def _in_range(exact: Fraction | float, checked: CheckedMeasure, index: int) -> int | float:
+def _exact(checked: CheckedMeasure, parts: Sequence[Total]) -> Fraction:
+    total = sum((part.sum for part in parts), Fraction())
+    return total if checked.measure.op is MeasureOp.SUM else total / sum(part.count for part in parts)
+
+
+def _in_range(exact: Fraction, checked: CheckedMeasure, index: int) -> int | float:
     try:
         if checked.type is AttributeType.DOUBLE:
             return float(exact)

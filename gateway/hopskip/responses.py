@@ -34,7 +34,7 @@ def tagged(value: Value | None) -> TaggedValue | None:
         case Value(AttributeType.INT, number):
             return TaggedValue(value.type, str(number))
         case _:
-            return TaggedValue(*value)
+            return TaggedValue(value.type, value.content)
 
 
 class Cost(msgspec.Struct):
