@@ -5,18 +5,28 @@ work out paths and let nulls propagate, so a good answer pays for neither.
 """
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any
 
 import msgspec
 from graphql import GraphQLError, located_error
 from graphql.execution.values import VariableValues
 
+from ..core.errors import RunglassError, TooLarge
+from . import bounds
 from .context import Context
+from .errors import MOST_ERRORS
 from .plan import PlannedField, Resolver, Selection
+
+# Parents are resolved so many at a time, and other requests get a turn between two lots when it is due.
+_MOST_AWAITED = 2_000
+_MOST_CALLED = 100
+_TURN_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +55,17 @@ class Executor:
         self._context = context
         self._variables = variables
         self._has_failed = False
+        self._values = self._characters = 0
+        self._turn_ends_at = time.monotonic() + _TURN_SECONDS
         self.errors: list[GraphQLError] = []
 
     async def run(self, plan: Selection, root: object) -> object:
         """Fields run one after another, as a request has one connection to each database anyway."""
-        (data,) = await self._objects(plan, [root])
+        try:
+            (data,) = await self._objects(plan, [root])
+        except RunglassError as error:  # of the whole answer, and of no one field
+            self.errors.append(located_error(error))
+            return None
         if not self._has_failed:
             return data
         try:
@@ -61,15 +77,46 @@ class Executor:
         columns: list[Sequence[Any]] = []
         for field in selection.fields:
             if isinstance(field.get, Resolver):
-                values = await self._resolved(field, field.get, sources)
+                values = await self._resolved_in_lots(field, field.get, sources)
             else:
-                values = list(map(field.get, sources))
+                values = self._counted(field, list(map(field.get, sources)))
             if field.selection or (field.serialise and field.is_list):
                 values = await self._nested(field, values)
             elif field.serialise:
                 values = self._serialised(field, values)
             columns.append(values)
         return list(map(selection.build, *columns)) if columns else [selection.build() for _ in sources]
+
+    async def _resolved_in_lots(
+        self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]
+    ) -> list[Any]:
+        values: list[Any] = []
+        most = _MOST_AWAITED if resolver.is_async else _MOST_CALLED
+        for start in range(0, len(sources), most):
+            if start and not resolver.is_async and self._context.allowance.seconds_left < 0:
+                raise self._context.allowance.meter.overdue()  # no database is there to notice
+            values += self._counted(
+                field, await self._resolved(field, resolver, sources[start : start + most])
+            )
+            if time.monotonic() > self._turn_ends_at:
+                await asyncio.sleep(0)
+                self._turn_ends_at = time.monotonic() + _TURN_SECONDS
+        return values
+
+    def _counted(self, field: PlannedField, values: list[Any]) -> list[Any]:
+        """`bounds.Cost` could not know the length of a text, or of a list that has no pages."""
+        self._characters += len(field.key) * len(values)
+        if field.is_list and field.selection:  # in advance, so that no more of them are made
+            self._values += sum(map(length_hint, values)) * len(field.selection.fields)
+        elif not (field.selection or field.serialise):
+            texts = chain.from_iterable(filter(length_hint, values)) if field.is_list else values
+            self._characters += sum(map(length_hint, texts))  # 0 for a null, a bool or a failure
+        if self._values > bounds.MAX_VALUES or self._characters > bounds.MAX_ANSWER_CHARACTERS:
+            raise TooLarge(
+                f"The answer has more than {bounds.MAX_VALUES:,} values or {bounds.MAX_ANSWER_CHARACTERS:,} "
+                "characters. Lower `first`, or give `attributes` its `keys`."
+            )
+        return values
 
     async def _resolved(self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]) -> list[Any]:
         try:
@@ -141,6 +188,8 @@ class Executor:
 
     def _failed(self, error: Exception) -> _Failed:
         self._has_failed = True
+        if isinstance(error, RunglassError):  # it is not logged, and its frames would be kept for each parent
+            error.__traceback__ = None
         return _Failed(error)
 
     def _settled_object(self, selection: Selection, built: msgspec.Struct, path: list[str | int]) -> object:
@@ -152,7 +201,8 @@ class Executor:
     def _settled(self, field: PlannedField, value: Any, path: list[str | int], is_item: bool) -> object:
         try:
             if isinstance(value, _Failed):
-                self.errors.append(located_error(value.error, field.nodes, path))
+                if len(self.errors) < MOST_ERRORS:  # placing one scans the document
+                    self.errors.append(located_error(value.error, field.nodes, path))
                 raise _Propagated
             if value is not None and field.is_list and not is_item:
                 return [
