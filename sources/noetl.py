@@ -86,6 +86,9 @@ class NoetlFollower(DatabaseFollower[NoetlSettings]):
                 opened.push_async_callback(database.close)
             yield
 
+    def origin(self) -> object:
+        return [shard.address for shard in self._shards]
+
     async def now(self) -> int:
         return min([await shard.now() for shard in self._shards])
 

@@ -249,3 +249,15 @@ def test_a_sqlite_file_is_neither_changed_nor_created(sqlite_engine, follow):
 def test_a_namespace_that_the_engine_lacks_is_reported(sqlite_engine, follow):
     assert follow(sqlite_engine.reader_url, source_namespace="Default").step().warning is None
     assert '"defualt"' in follow(sqlite_engine.reader_url, source_namespace="defualt").step().warning
+
+
+def test_a_checkpoint_is_not_carried_over_to_another_namespace(sqlite_engine, follow):
+    old = Run(sqlite_engine, "old", namespace="other").close()
+    mistaken = follow(sqlite_engine.reader_url)
+    mistaken.poll()
+    mended = follow(sqlite_engine.reader_url, source_namespace="other")
+    mended.checkpoint = mistaken.checkpoint
+
+    mended.poll()
+
+    assert mended.values("status") == {old.id: "COMPLETED"}

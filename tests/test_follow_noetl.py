@@ -193,8 +193,11 @@ def test_shards_are_followed_with_a_catalogue_of_their_own(noetl, server_of, sql
         for shard, ids in ((east, (1, 2, 3, 4, 9)), (west, (5, 6, 7, 8))):
             noetl_tables.create(shard)
             shard.run(*(row for id in ids for row in run(id, at=ago(days=1))))
+        before_west = Following(sqlite_tenant, kind="noetl", url=noetl.reader_url, shards=east.reader_url)
+        before_west.poll()
         shards = f"{east.reader_url}\n{west.reader_url}"
         following = Following(sqlite_tenant, kind="noetl", url=noetl.reader_url, shards=shards, page_size=2)
+        following.checkpoint = before_west.checkpoint  # which must not stand for the new shard's old runs
         following.poll()
         west.run(event(5, 20, "playbook.completed"), *run(10, "playbook.completed"))
         following.poll()

@@ -27,6 +27,8 @@ _UNREADABLE = "The engine's database is down, or lacks a table or grant. The fol
 class SourceDatabase:
     def __init__(self, url: str) -> None:
         self._runner = Runner(source_dialect(url), pool_size=1)
+        parts = self._runner.dialect.url
+        self.address = (parts.host, parts.port, parts.database)
 
     async def read(self, work: Work[Result]) -> Result:
         """The work sees one snapshot. It must not wait for anything else, such as our store."""

@@ -18,6 +18,7 @@ from ...backends.dialects.foreign import source_dialect
 from ...core.errors import Misconfigured
 from ...core.limits import MIN_INT64
 from ...core.model import OPEN_STATUSES
+from ...core.paging import fingerprint
 from ...core.records import EventRecord, Snapshot
 from ...core.state import ExecutionState
 from ..following import Follower, Phase, Progress, SourceFailure, SourceSettings
@@ -51,6 +52,7 @@ class DatabaseSettings(SourceSettings, frozen=True, kw_only=True):
 
 
 class Checkpoint(msgspec.Struct):
+    origin: str = ""  # stands for what was being read
     read_through: int | None = None  # by the database's clock; at first, when the backfill began
     is_backfilled: bool = False
     swept_to: str | None = None  # the last id of an unfinished pass over every run
@@ -89,6 +91,10 @@ class DatabaseFollower(Follower[Settings, Checkpoint]):
     _rechecked_at = -float("inf")
 
     @abstractmethod
+    def origin(self) -> object:
+        """What is read, with no secret in it. A checkpoint of any other origin is not used."""
+
+    @abstractmethod
     async def now(self) -> int: ...
 
     @abstractmethod
@@ -110,6 +116,8 @@ class DatabaseFollower(Follower[Settings, Checkpoint]):
         """In order of run, and then of sequence."""
 
     async def poll(self) -> Progress:
+        if self.checkpoint.origin != (origin := fingerprint(self.origin()).hex()):
+            self.checkpoint = Checkpoint(origin)
         saved, now = self.checkpoint, await self.now()
         if saved.read_through is None:
             saved.read_through = now

@@ -69,6 +69,9 @@ class DurableFollower(DatabaseFollower[DurableSettings]):
         warning, self._warning = self._warning, None
         return msgspec.structs.replace(await super().poll(), warning=warning)
 
+    def origin(self) -> object:
+        return self._database.address, self._namespace
+
     async def now(self) -> int:
         return await self._database.now()
 
