@@ -25,13 +25,6 @@ async def _related(
     return Listed(page, lambda: info.context.count(namespace, relation, owner, query))
 
 
-async def latest_execution(info: Info, workflow: model.Workflow) -> model.Execution | None:
-    latest = ExecutionQuery(order=LATEST_FIRST, first=1)
-    page = await info.context.executions(workflow.namespace, Relation.RUNS, workflow.id, latest)
-    page.freshness.require_complete()
-    return page.nodes[0] if page.nodes else None
-
-
 @strawberry.type(description="A workflow id, and the executions that have run under it.")
 class Workflow:
     id: str = member("Unique within the namespace.")
@@ -42,7 +35,10 @@ class Workflow:
     )
     @staticmethod
     async def latest_execution(workflow: Parent[model.Workflow], info: Info) -> model.Execution | None:
-        return await latest_execution(info, workflow)
+        latest = ExecutionQuery(order=LATEST_FIRST, first=1)
+        page = await info.context.executions(workflow.namespace, Relation.RUNS, workflow.id, latest)
+        page.freshness.require_complete()
+        return page.nodes[0] if page.nodes else None
 
     @strawberry.field(description="Its executions.", graphql_type="ExecutionConnection | None")
     @staticmethod

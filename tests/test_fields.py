@@ -36,7 +36,8 @@ def test_a_field_is_declared_in_every_layer(field):
         "tests/model.py": field.label in model.FIELDS,
     }
 
-    assert [place for place, has_it in places.items() if not has_it] == []
+    lacking = ", ".join(place for place, has_it in places.items() if not has_it)
+    assert not lacking, f"{field.label} is missing from {lacking}"
 
 
 def test_all_that_a_record_sets_can_be_queried():

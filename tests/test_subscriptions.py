@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from runglass.backends.feed import batches as feed_batches
+from runglass.backends.feed import matching as feed_matching
 from runglass.backends.feed import reads as feed_reads
 from runglass.backends.writing import past
 from tests.gateways import event, running_gateway
@@ -176,7 +177,7 @@ def test_the_cursor_of_a_page_of_one_workflow_serves_every_shard(tenant):
 
 
 def test_subscribers_with_different_filters_each_get_their_own(tenant, monkeypatch):
-    monkeypatch.setattr(feed_batches, "_MOST_FILTERS_AT_ONCE", 4)
+    monkeypatch.setattr(feed_matching, "_MOST_FILTERS_AT_ONCE", 4)
     with socket_of(tenant) as socket:
         for n in range(10):
             socket.subscribe(CHANGES, id=str(n), where={"runNumber": {"eq": n}})

@@ -1,6 +1,6 @@
 """Reads what follows a mark on one shard: the rows once, and then every subscriber's filter over them."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,22 +8,13 @@ import sqlalchemy as sa
 
 from ...core.attributes import unpack_writes
 from ...core.feed import Mark
-from ...core.limits import MAX_FILTER_VALUES
 from ...core.model import Event, Execution
 from ...core.query import (
     EVERYTHING,
-    And,
     Compare,
-    Field,
     Filter,
     Flag,
-    HasEvent,
     Key,
-    Not,
-    OfExecution,
-    Operator,
-    Or,
-    conjuncts,
 )
 from ..namespaces import Namespace
 from ..reading.compiler import Compiler, Condition
@@ -32,12 +23,11 @@ from ..running.transaction import Row, Transaction
 from ..slots import in_pool
 from ..tables import events, executions, past_executions
 from ..writing.past import is_remembered
+from .matching import could_match, leaves, rows_passing
 from .past import PastCompiler
 
 # The most that a subscriber holds of one shard while its client is slow.
 BATCH_SIZE = 500
-_MOST_FILTERS_AT_ONCE = 64
-_YES, _NO = sa.literal_column("1", sa.Integer), sa.literal_column("0", sa.Integer)
 
 
 class Entry(NamedTuple):
@@ -74,12 +64,12 @@ async def read_events(
     entries = [
         Entry(row.position, Event(namespace.name, *row[1:]), owners.get(row.execution_key)) for row in rows
     ]
-    matching = await _passing(
+    matching = await rows_passing(
         transaction,
         Compiler(transaction.dialect, namespace, events),
         events.c.position,
         events.c.position.between(mark.position + 1, end.position),
-        [where for where in filters if where != EVERYTHING and _among(where, owners.values())],
+        [where for where in filters if where != EVERYTHING and could_match(where, owners.values())],
     )
     batches = {
         where: Batch([entry for entry in entries if entry.position in positions], end)
@@ -94,7 +84,7 @@ async def read_changes(
     columns = [executions.c.ranked_at, *EXECUTION_COLUMNS]
     rows, end = await _rows_after(transaction, namespace, mark, executions, columns)
     changed = list(zip((row.position for row in rows), _executions(namespace, rows), strict=True))
-    by_rank = {where for where in filters if Flag.IS_LATEST in _leaves(where)}
+    by_rank = {where for where in filters if Flag.IS_LATEST in leaves(where)}
     plain = [where for where in filters if where not in by_rank]
     entries = await _judge(transaction, namespace, mark, changed, plain)
     if by_rank:
@@ -165,9 +155,11 @@ async def _judge(
 
     async def passing(compiler: Compiler, some: Sequence[Filter], *also: Condition) -> dict[Filter, set[Any]]:
         key = compiler.table.c.execution_key
-        return await _passing(transaction, compiler, key, sa.and_(key.in_(list(held)), *also), some)
+        return await rows_passing(transaction, compiler, key, sa.and_(key.in_(list(held)), *also), some)
 
-    concerned = [where for where in filters if held and where != EVERYTHING and _among(where, held.values())]
+    concerned = [
+        where for where in filters if held and where != EVERYTHING and could_match(where, held.values())
+    ]
     matching = await passing(Compiler(transaction.dialect, namespace, executions), concerned)
     doubtful = [where for where in concerned if len(matching[where]) < len(held)]
     if is_remembered(namespace, mark.base):
@@ -179,7 +171,7 @@ async def _judge(
             for where, keys in (await passing(present, doubtful)).items():
                 matched[where] |= keys
     else:
-        matched = {where: {key for key in held if _among(where, [held[key]])} for where in doubtful}
+        matched = {where: {key for key in held if could_match(where, [held[key]])} for where in doubtful}
     matching[EVERYTHING] = set(held)
     return {
         where: [
@@ -200,7 +192,7 @@ async def _rewritten(
     filters: Sequence[Filter],
 ) -> dict[str, set[int]]:
     """For each side-table attribute in the filters, the positions of earlier states with another value."""
-    subjects = {leaf.subject for where in filters for leaf in _leaves(where) if isinstance(leaf, Compare)}
+    subjects = {leaf.subject for where in filters for leaf in leaves(where) if isinstance(leaf, Compare)}
     rewritten = {
         key: set[int]()
         for key, definition in namespace.registry.definitions.items()
@@ -222,60 +214,3 @@ async def _rewritten(
         )
         await transaction.stream(earlier, compare)
     return rewritten
-
-
-async def _passing(
-    transaction: Transaction,
-    compiler: Compiler,
-    name: sa.ColumnElement[Any],
-    chosen: Condition,
-    filters: Sequence[Filter],
-) -> dict[Filter, set[Any]]:
-    """For each filter, the names of the chosen rows that pass it. A filter is a column of one statement."""
-    passing: dict[Filter, set[Any]] = {}
-    for some in _statementfuls(filters):
-        tests = [sa.func.max(sa.case((compiler.condition(where), _YES), else_=_NO)) for where in some]
-        statement = sa.select(name, *tests).where(compiler.namespace.owns(compiler.table), chosen)
-        rows = await transaction.scan(statement.group_by(name))
-        passing |= {where: {row[0] for row in rows if row[at]} for at, where in enumerate(some, start=1)}
-    return passing
-
-
-def _statementfuls(filters: Sequence[Filter]) -> Iterator[list[Filter]]:
-    some: list[Filter] = []
-    values = 0
-    for where in filters:
-        own = sum(1 + len(leaf.operands) if isinstance(leaf, Compare) else 1 for leaf in _leaves(where))
-        if some and (len(some) == _MOST_FILTERS_AT_ONCE or values + own > MAX_FILTER_VALUES // 2):
-            yield some
-            some, values = [], 0
-        some.append(where)
-        values += own
-    if some:
-        yield some
-
-
-def _leaves(where: Filter) -> Iterator[Filter]:
-    match where:
-        case And(parts) | Or(parts):
-            for part in parts:
-                yield from _leaves(part)
-        case Not(inner) | HasEvent(inner) | OfExecution(inner):
-            yield from _leaves(inner)
-        case _:
-            yield where
-
-
-def _among(where: Filter, candidates: Collection[Execution]) -> bool:
-    """False if the filter is confined to other ids. That spares the SQL when many each watch one run."""
-    for part in conjuncts(where):
-        match part:
-            case Compare(Field.WORKFLOW_ID, Operator.IN, ids, ignore_case=False):
-                candidates = [each for each in candidates if each.workflow_id in ids]
-            case Compare(Field.ID, Operator.IN, ids, ignore_case=False):
-                candidates = [each for each in candidates if each.id in ids]
-            case OfExecution(inner) if not _among(inner, candidates):
-                return False
-            case _:
-                pass
-    return bool(candidates)

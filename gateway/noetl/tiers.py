@@ -6,6 +6,8 @@ So only listed parameters go to it, only by GET, and only listed fields come bac
 
 import asyncio
 import logging
+import ssl
+from functools import cache
 
 import httpx2
 import msgspec
@@ -91,12 +93,20 @@ def record_relay(tier: str, outcome: str) -> None:
     TIER_RELAYS.labels(tier, outcome).inc()
 
 
+@cache
+def _tls() -> ssl.SSLContext:
+    """Loading the authorities holds up the whole process for about 25 ms."""
+    return httpx2.create_ssl_context(trust_env=False)
+
+
 async def _fetch(url: str, parameters: dict[str, str], seconds: float) -> tuple[int, bytes]:
     body = bytearray()
     try:
         async with (
             asyncio.timeout(seconds),
-            httpx2.AsyncClient(trust_env=False, follow_redirects=False, timeout=None) as client,
+            httpx2.AsyncClient(
+                verify=_tls(), trust_env=False, follow_redirects=False, timeout=None
+            ) as client,
             # Uncompressed, so that the bound on the reply is a bound on memory.
             client.stream("GET", url, params=parameters, headers={"Accept-Encoding": "identity"}) as response,
         ):

@@ -1,0 +1,72 @@
+"""Tests many subscribers' filters against a few rows, in as few statements as will hold them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ...core.limits import MAX_FILTER_VALUES
+from ...core.model import Execution
+from ...core.query import And, Compare, Field, Filter, HasEvent, Not, OfExecution, Operator, Or, conjuncts
+from ..reading.compiler import Compiler, Condition
+from ..running.transaction import Transaction
+
+_MOST_FILTERS_AT_ONCE = 64
+_YES, _NO = sa.literal_column("1", sa.Integer), sa.literal_column("0", sa.Integer)
+
+
+async def rows_passing(
+    transaction: Transaction,
+    compiler: Compiler,
+    name: sa.ColumnElement[Any],
+    chosen: Condition,
+    filters: Sequence[Filter],
+) -> dict[Filter, set[Any]]:
+    """For each filter, the names of the chosen rows that pass it. A filter is a column of one statement."""
+    passing: dict[Filter, set[Any]] = {}
+    for some in _by_statement(filters):
+        tests = [sa.func.max(sa.case((compiler.condition(where), _YES), else_=_NO)) for where in some]
+        statement = sa.select(name, *tests).where(compiler.namespace.owns(compiler.table), chosen)
+        rows = await transaction.scan(statement.group_by(name))
+        passing |= {where: {row[0] for row in rows if row[at]} for at, where in enumerate(some, start=1)}
+    return passing
+
+
+def _by_statement(filters: Sequence[Filter]) -> Iterator[list[Filter]]:
+    some: list[Filter] = []
+    values = 0
+    for where in filters:
+        own = sum(1 + len(leaf.operands) if isinstance(leaf, Compare) else 1 for leaf in leaves(where))
+        if some and (len(some) == _MOST_FILTERS_AT_ONCE or values + own > MAX_FILTER_VALUES // 2):
+            yield some
+            some, values = [], 0
+        some.append(where)
+        values += own
+    if some:
+        yield some
+
+
+def leaves(where: Filter) -> Iterator[Filter]:
+    match where:
+        case And(parts) | Or(parts):
+            for part in parts:
+                yield from leaves(part)
+        case Not(inner) | HasEvent(inner) | OfExecution(inner):
+            yield from leaves(inner)
+        case _:
+            yield where
+
+
+def could_match(where: Filter, candidates: Collection[Execution]) -> bool:
+    """False if the filter is confined to other ids. That spares the SQL when many each watch one run."""
+    for part in conjuncts(where):
+        match part:
+            case Compare(Field.WORKFLOW_ID, Operator.IN, ids, ignore_case=False):
+                candidates = [each for each in candidates if each.workflow_id in ids]
+            case Compare(Field.ID, Operator.IN, ids, ignore_case=False):
+                candidates = [each for each in candidates if each.id in ids]
+            case OfExecution(inner) if not could_match(inner, candidates):
+                return False
+            case _:
+                pass
+    return bool(candidates)
