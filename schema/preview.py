@@ -14,14 +14,12 @@ from ..core.limits import MAX_PAGE_SIZE
 from ..core.query import ExecutionQuery, Operator
 from ..core.values import Raw, Value
 from . import attributes
-from .columns import BUILT_INS, Column, compare_by_millisecond, read_columns, start_of_millisecond
+from .columns import BUILT_INS, read_columns
 from .describe import member
 from .enums import AttributeType
 from .executions import Execution
 from .freshness import Freshness
 from .scalars import Long
-
-__all__ = ["BUILT_INS", "Column", "compare_by_millisecond", "read_columns", "start_of_millisecond"]
 
 DEFAULT_LIMIT = 100
 

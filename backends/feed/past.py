@@ -63,7 +63,7 @@ class PastCompiler(Compiler):
         sibling = alias(executions, "settled")
         known = (sibling.c.ranked_at <= self._since) | (sibling.c.position <= sent_through)
         changed = self._was_outranked() if is_remembered(self.namespace, self._since) else sa.true()
-        return (self.table.c.position <= sent_through) & ~self._outranked_by(sibling, known) & changed
+        return (self.table.c.position <= sent_through) & ~self._outranked_by_another(sibling, known) & changed
 
     def _is_at(self, positions: Collection[int]) -> Condition:
         if len(positions) > _MOST_LISTED:
@@ -75,24 +75,13 @@ class PastCompiler(Compiler):
     def _was_latest(self) -> Condition:
         sibling = alias(executions, "settled")
         all_along = (sibling.c.ranked_at <= self._since) | (sibling.c.ranked_at <= self.table.c.position)
-        return ~self._outranked_by(sibling, all_along)
+        return ~self._outranked_by_another(sibling, all_along)
 
     def _was_outranked(self) -> Condition:
         present, past = alias(executions, "sibling"), alias(past_executions, "sibling")
-        in_the_past = self._outranked_by(past, past.c.replaced_at > self._since)
-        return self._outranked_by(present, sa.true()) | in_the_past
+        in_the_past = self._outranked_by_another(past, past.c.replaced_at > self._since)
+        return self._outranked_by_another(present, sa.true()) | in_the_past
 
-    def _outranked_by(self, sibling: sa.FromClause, when: Condition) -> Condition:
-        this = self.table
-
-        def rank(table: sa.FromClause) -> sa.Tuple:
-            return sa.tuple_(table.c.start_order, sa.func.coalesce(table.c.run_number, -1), table.c.id)
-
-        related = sa.exists().where(
-            *(sibling.c[name] == this.c[name] for name in ("namespace_id", "workflow_id", "workflow_hash")),
-            sibling.c.execution_key != this.c.execution_key,
-            sibling.c.start_order >= this.c.start_order,
-            rank(sibling) > rank(this),
-            when,
-        )
-        return related.correlate(this)
+    def _outranked_by_another(self, sibling: sa.FromClause, when: Condition) -> Condition:
+        """An earlier state of the row itself may rank above it, and is no sibling."""
+        return self.is_outranked_by(sibling, sibling.c.execution_key != self.table.c.execution_key, when)
