@@ -2,6 +2,6 @@
 
 from pathlib import Path
 
-from ..explorer.pages import page_routes
+from ..pages import page_routes
 
 routes = page_routes(Path(__file__).parent, "/", "/console", "style-src 'self'", "img-src data:")
