@@ -16,6 +16,7 @@ from tests.browser import running_browser, watched_page
 from tests.gateways import event, running_gateway, settings_for
 
 MARKUP = """<img src=x onerror="alert('`')">"""
+AWAY = "elder"  # hashes to the second of two shards
 HOUR = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
 
 
@@ -50,7 +51,7 @@ def troubled(tmp_path_factory):
     settings = settings_for(f"sqlite:///{folder}/a.db", f"sqlite:///{folder}/b.db", sources=sources)
     with running_gateway(settings) as gateway:
         tenant = gateway.tenant("orders")
-        tenant.ingest(*(event(f"w{n}", at=at(1)) for n in range(20)))
+        tenant.ingest(*(event(f"w{n}", at=at(1), parent_workflow_id=AWAY) for n in range(20)), event(AWAY))
         for file in folder.glob("b.db*"):
             file.write_bytes(b"damaged " * 4_096)
         yield tenant
@@ -189,6 +190,11 @@ def test_the_table_and_its_counts_follow_changes(page, sqlite_tenant):
     expect(listed(page)).to_have_text(["second"])
     expect(button(page, "Waiting 1")).to_be_visible()
 
+    button(page, "Waiting 1").click()
+    expect(button(page, "Waiting 1")).to_have_attribute("aria-pressed", "true")
+    sqlite_tenant.ingest(event("third", at=at(1)))
+    expect(button(page, "Running 1")).to_be_visible()
+
 
 def test_an_export_has_every_page_and_is_safe_in_a_spreadsheet(page, sqlite_tenant):
     sqlite_tenant.register(Big="int")
@@ -305,6 +311,10 @@ def test_attributes_are_registered_retyped_reprojected_and_previewed(page, sqlit
     button(preview, "Preview").click()
     expect(preview.locator("tbody a")).to_have_text(re.compile("w[79]"))
     expect(preview.get_by_role("status")).to_contain_text(["1 unparseable", "More executions match"])
+    preview.get_by_label("Value").fill("8")
+    button(preview, "Preview").click()
+    page.go_back()
+    expect(preview.get_by_label("Value")).to_have_value("5")
 
     visit(page, sqlite_tenant, q="Size > 5")
     expect(page.get_by_text("Size has 1 unparseable and 0 stale")).to_be_visible()
@@ -375,6 +385,7 @@ def test_a_run_opens_while_another_shard_is_away_and_says_that_children_may_be_m
     visit(page, troubled)
     listed(page).first.click()
     expect(card(page, "Related runs")).to_contain_text("No answer came from shard-1")
+    expect(card(page, "Related runs")).to_contain_text("cannot be found while a shard is away")
 
 
 def test_the_policy_allows_nothing_inline(sqlite_gateway):

@@ -21,8 +21,10 @@ function post(request, accept, signal) {
 }
 
 function dataOf(answer) {
-  // A cursor for changes needs every shard, but the runs that came with it are worth seeing without one.
-  const error = answer.errors?.find(({ path }) => path?.at(-1) !== "changesCursor");
+  // A run is worth seeing while its parent's shard is away.
+  const error = answer.errors?.find(
+    ({ path, extensions }) => !(["parent", "changesCursor"].includes(path?.at(-1)) && extensions?.code === "UNAVAILABLE"),
+  );
   if (error) throw failure(error);
   return answer.data;
 }

@@ -110,7 +110,7 @@ function Details({ view, execution, request }) {
         <${Card} title="Related runs"
           tools=${[more(children, itsChildren, "All children"), more(workflow?.executions, itsRuns, "All runs")]}>
           <${Caveats} of=${children} ns=${ns} />
-          ${execution.parentWorkflowId && !parent && html`<${Notice}>Its parent, ${execution.parentWorkflowId}, is not stored.<//>`}
+          ${execution.parentWorkflowId && !parent && html`<${Notice}>Its parent, ${execution.parentWorkflowId}, ${children.freshness.complete ? "is not stored" : "cannot be found while a shard is away"}.<//>`}
           ${
             related.length
               ? html`<${Table} heads=${["Relation", "Run", "Status", "Started (UTC)"]}>${related}<//>`

@@ -74,10 +74,10 @@ export function Executions({ view, subjects }) {
   });
   const live = !view.paused && !pages.length;
   const { request, changesCursor } = table.data ?? {};
+  const where = { ...request?.variables.where, status: undefined }; // the counts cover every status
   const broken = useLive(
     table,
-    live &&
-      changesCursor && { namespace: view.ns, where: request.variables.where, query: filter, after: changesCursor },
+    live && changesCursor && { namespace: view.ns, where, query: filter, after: changesCursor },
   );
   useRetry(table, changesCursor === null);
   useFollowing(starts, table);

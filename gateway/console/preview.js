@@ -3,7 +3,7 @@ import { useAnswer } from "./answers.js";
 import { ask, FRESHNESS } from "./api.js";
 import { count, NONE } from "./format.js";
 import { Answer, Card, Caveats, Empty, Explore, Notice, Status, submitting, Table } from "./parts.js";
-import { html, useState } from "./preact.js";
+import { html, useLayoutEffect, useState } from "./preact.js";
 import { executionLink, go, linkTo } from "./view.js";
 
 const PREVIEW = `query ($namespace: String, $key: String!, $op: PreviewOperator!, $value: String, $first: Int) {
@@ -22,12 +22,9 @@ const ORDERED = ["LT", "LTE", "GT", "GTE"];
 const MORE_OPERATORS = { INT: ORDERED, DOUBLE: ORDERED, DATETIME: ORDERED, TEXT: ["CONTAINS"] };
 
 export function Preview({ view, keys, refresh }) {
-  const [draft, setDraft] = useState({
-    key: view.key ?? "",
-    op: view.op ?? "EQ",
-    value: view.value ?? "",
-    limit: view.limit ?? "100",
-  });
+  const shown = { key: view.key ?? "", op: view.op ?? "EQ", value: view.value ?? "", limit: view.limit ?? "100" };
+  const [draft, setDraft] = useState(shown);
+  useLayoutEffect(() => setDraft(shown), Object.values(shown)); // the form follows Back and Forward
   const known = [...BUILT_IN, ...keys];
   const type = known.find(({ key }) => key === draft.key)?.type;
   const operators = ["EQ", "EXISTS", ...(MORE_OPERATORS[type] ?? [])];
@@ -37,8 +34,8 @@ export function Preview({ view, keys, refresh }) {
     onInput: (event) => setDraft({ ...draft, [name]: event.target.value }),
   });
 
-  const value = view.op === "EXISTS" ? null : (view.value ?? "");
-  const variables = { namespace: view.ns, key: view.key, op: view.op ?? "EQ", value, first: Number(view.limit ?? 100) };
+  const value = shown.op === "EXISTS" ? null : shown.value;
+  const variables = { namespace: view.ns, key: view.key, op: shown.op, value, first: Number(shown.limit) };
   const request = { query: PREVIEW, variables };
   const answer = useAnswer(variables, async (signal) => (await ask(request, signal)).previewAttribute, {
     refresh,
