@@ -113,13 +113,12 @@ class SourceRow:
         """Edits the state under the namespace's lock. A new name or kind replaces the old source."""
 
         async def work(transaction: Transaction, share: Namespace) -> SourceState:
-            states = await _states(transaction, share)
-            held = states.get(self._name)
+            held = (await _states(transaction, share)).get(self._name)
             if held is None or held.kind != self._kind:
-                if any(other.leased_until > instants.now() for other in states.values()):
-                    raise Unavailable("Another source is still being followed into this namespace.")
+                await _remove(
+                    transaction, share, "Another source is still being followed into this namespace."
+                )
                 held = SourceState(self._kind, instants.now())
-                await transaction.execute(sources.delete().where(share.owns(sources)))
                 await transaction.execute(
                     sources.insert().values(namespace_id=share.id, name=self._name, state=_packed(held))
                 )
@@ -132,6 +131,24 @@ class SourceRow:
             return state
 
         return await self._cluster.write(self._shard, work, create=True)
+
+
+async def forget_source(cluster: Cluster, scope: Scope) -> list[str]:
+    """Drops the checkpoint and the figures of a namespace's source, and returns its name if it had one."""
+    scope.grant.require(Permission.INGEST)
+
+    async def work(transaction: Transaction, share: Namespace) -> list[str]:
+        return await _remove(transaction, share, "A process is still following that source. Stop it first.")
+
+    return await cluster.write(cluster.shards(scope.namespace)[0], work)
+
+
+async def _remove(transaction: Transaction, share: Namespace, refusal: str) -> list[str]:
+    states = await _states(transaction, share)
+    if any(state.leased_until > instants.now() for state in states.values()):
+        raise Unavailable(refusal)
+    await transaction.execute(sources.delete().where(share.owns(sources)))
+    return list(states)
 
 
 def _packed(state: SourceState) -> str:

@@ -32,10 +32,14 @@ class Freshness:
     shards: list[Shard] = member("Every shard that was asked.")
 
     @strawberry.field(
-        description="The engines that the namespaces follow, and how far behind them the store is.",
+        description="The engines that the namespaces follow, and how far behind them the store is. "
+        "Null if a namespace's first shard, which keeps this, is missing.",
         graphql_type=list[Source] | None,
     )
     @staticmethod
-    async def sources(answer: Parent[freshness.Freshness], info: Info) -> list[SourceReport]:
+    async def sources(answer: Parent[freshness.Freshness], info: Info) -> list[SourceReport] | None:
+        lowest = min((shard.first_hash for shard in answer.shards), default=None)
+        if any(shard.problem and shard.first_hash == lowest for shard in answer.shards):
+            return None
         names = sorted({shard.namespace for shard in answer.shards})
         return [report for name in names for report in await info.context.sources(name)]

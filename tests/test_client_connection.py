@@ -31,6 +31,7 @@ def test_with_no_options_the_local_gateways_only_namespace_is_used_past_any_prox
 
         gateway.tenant("one").ingest(event("first"))
         assert "first" in run(local, "executions").stdout
+        assert run(local, "logs", "first").exit_code == 0
         assert "first" in run(local, "graphql", "{ workflows { nodes { id } } }").stdout
 
         gateway.tenant("two").ingest(event("second"))
@@ -100,3 +101,35 @@ def test_commands_are_completed_and_suggested_but_other_modules_are_not(environm
     assert run(environment | words).stdout.split() == ["plain,events", "plain,execution", "plain,executions"]
     assert "Did you mean 'token'?" in run(environment, "tokn").stderr
     assert run(environment, "terminal").exit_code == 2
+
+
+def test_an_answer_from_a_source_that_is_not_yet_copied_says_so(environment, tmp_path):
+    sources = {"shop": {"kind": "temporal", "namespace": "orders", "in_server": False}}
+    local = environment | {"RUNGLASS_JWT_SECRET": SECRET}
+    with running_gateway(settings_for(f"sqlite:///{tmp_path}/a.db", sources=sources)) as gateway:
+        for command in ("executions", "aggregate"):
+            result = run(local, command, "--url", gateway.url)
+            assert (result.exit_code, "source shop have not all been copied" in result.stderr) == (3, True)
+
+
+def test_a_mistyped_namespace_does_not_pass_for_an_empty_answer(environment, sqlite_tenant):
+    sqlite_tenant.ingest(event("first"))
+    local = environment | {"RUNGLASS_JWT_SECRET": SECRET, "RUNGLASS_URL": sqlite_tenant.gateway.url}
+
+    assert 'ever been stored in the namespace "ordres"' in run(local, "aggregate", "-n", "ordres").stderr
+    assert run(local, "aggregate", "Status = failed", "-n", sqlite_tenant.namespace).stderr == ""
+    purge = run(environment, "purge", "ordres", "--workflow", "first", "--yes")
+    assert (purge.exit_code, purge.stderr) == (1, 'Error: There is no namespace "ordres".\n')
+
+
+@pytest.mark.parametrize("lost", ["a", "b"])
+def test_sources_do_not_spoil_an_answer_whichever_shard_is_lost(environment, tmp_path, lost):
+    with running_gateway(settings_for(f"sqlite:///{tmp_path}/a.db", f"sqlite:///{tmp_path}/b.db")) as gateway:
+        tenant = gateway.tenant()
+        tenant.ingest(*(event(f"w{n}") for n in range(20)))
+        for file in tmp_path.glob(f"{lost}.db*"):
+            file.write_bytes(b"damaged " * 4_096)
+
+        answer = tenant.query("{ executions { freshness { complete sources { name } } } }")
+
+    assert answer["executions"]["freshness"] == {"complete": False, "sources": None if lost == "a" else []}

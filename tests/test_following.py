@@ -313,3 +313,21 @@ def test_a_store_that_is_too_busy_to_note_a_source_does_not_stop_start_up(tmp_pa
                     return await reports_of(store, sources)
 
     assert asyncio.run(start()) == []
+
+
+def test_a_source_that_left_the_settings_can_be_forgotten_once_nothing_follows_it(sqlite_tenant, environment):
+    environment |= {"RUNGLASS_DATABASE_URL": next(iter(sqlite_tenant.gateway.settings.backends.values())).url}
+    forget = ("follow", "--forget", sqlite_tenant.namespace)
+    refusals = []
+
+    async def step(follower):
+        await follower.mirror.put([EventRecord("kept", "kept", 1, "started", None)])
+        refusals.append((await asyncio.to_thread(run, environment, *forget)).stderr)
+
+    follow_once(sqlite_tenant, step)
+    assert "still following" in refusals[0]
+    assert " ".join(forget) in run(environment, "check").stdout
+
+    assert run(environment, *forget).stdout == "Forgot shop. Its runs stay.\n"
+    assert sqlite_tenant.query("{ sources { name } }") == {"sources": []}
+    assert sqlite_tenant.workflow_ids({}) == ["kept"]

@@ -145,6 +145,10 @@ def test_a_mistake_in_the_file_is_named_without_its_value(load, toml, message):
     [
         ("RUNGLASS_CONFIG", "absent.toml", "absent.toml: No such file"),
         ("RUNGLASS_CONFIG", "mysql://u:hunter2@h/d", "should be a path"),
+        ("RUNGLASS_DATABSE_URL", "mysql://u:hunter2@h/d", 'Did you mean "RUNGLASS_DATABASE_URL"'),
+        ("RUNGLASS_JWT_AUDIENCE_FILE", "hunter2", "not a setting"),
+        ("RUNGLASS_PORT", "9000", "not a setting"),
+        ("RUNGLASS_DATABASE_URL", "", "length >= 1"),
         ("RUNGLASS_POOL_SIZE", "hunter2", "Expected `int`"),
         ("RUNGLASS_JWKS_REFRESH_SECONDS", "nan", "not valid"),
         ("RUNGLASS_CORS_ORIGINS", "https://a.example,https://b.example/", "Entry 2"),
@@ -169,6 +173,22 @@ def test_a_mistake_in_a_variable_is_named_without_its_value(load, variable, valu
         load(**{variable: value})
     assert variable in refusal.value.message
     assert "hunter2" not in refusal.value.message
+
+
+def test_variables_that_the_file_names_or_kubernetes_adds_are_not_mistakes(load):
+    links = ("SERVICE_HOST", "SERVICE_PORT_HTTP", "PORT", "PORT_8000_TCP_ADDR")
+    others = {f"{service}_{link}": "1" for service in ("RUNGLASS", "RUNGLASS_DB") for link in links}
+    toml = '[auth]\nsecret_env = "RUNGLASS_A"\n[sources.shop]\napi_key_env = "RUNGLASS_B"'
+    assert load(toml, RUNGLASS_A=SECRET, RUNGLASS_B="b", RUNGLASS_TOKEN="t", **others).auth.secret == SECRET
+
+
+def test_the_default_database_can_be_kept_beside_a_new_backend(load, tmp_path):
+    toml = '[backends.main]\n[backends.east]\nurl = "mysql://east/d"'
+    with pytest.raises(Misconfigured, match='"main" needs a url'):
+        load(toml)
+    alone = load().backends["main"]
+    (tmp_path / "data" / "runglass.db").touch()
+    assert load(toml).backends["main"] == alone
 
 
 def test_the_database_variable_adds_a_backend_beside_those_of_the_file(load):

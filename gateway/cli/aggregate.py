@@ -11,7 +11,7 @@ import click
 
 from ...core.errors import quoted
 from .cells import Cell, Kind
-from .client import DEGRADED_FIELDS, PAGE_FIELDS, Client, Json, connected, namespace_option
+from .client import CAVEAT_FIELDS, PAGE_FIELDS, Client, Json, connected, namespace_option
 from .output import Column, Output, View, listing
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _GROUPS = f"""query (
   page: aggregate(
     namespace: $namespace, namespaces: $namespaces, query: $query, groupBy: $groupBy, measures: $measures,
     having: $having, orderBy: $orderBy, first: $first, after: $after
-  ) {{ nodes {{ keys {{ text }} values {{ text }} estimated }} {PAGE_FIELDS} {DEGRADED_FIELDS} }}
+  ) {{ nodes {{ keys {{ text }} values {{ text }} estimated }} {PAGE_FIELDS} {CAVEAT_FIELDS} }}
 }}"""
 
 

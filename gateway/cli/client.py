@@ -11,7 +11,7 @@ import click
 from ...core.access import EVERY_NAMESPACE, Permission
 from ...core.errors import InvalidQuery, Unauthenticated, quoted
 from ...core.limits import MAX_PAGE_SIZE
-from ..settings import DEFAULT_PORT, is_loopback, load_auth_settings
+from ..settings import DEFAULT_PORT, TOKEN_VARIABLE, URL_VARIABLE, is_loopback, load_auth_settings
 from .failures import Exit, Failure, Interrupted, Mistake, mistake_in
 from .terminal import inert
 
@@ -22,8 +22,10 @@ Json = dict[str, Any]
 
 LOCAL_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 PAGE_FIELDS = "pageInfo { hasNextPage endCursor } freshness { complete missingShards }"
-DEGRADED_FIELDS = "degraded { key staleCount unparseableCount }"
+CAVEAT_FIELDS = """degraded { key staleCount unparseableCount }
+  freshness { shards { namespace position } sources { name phase lagMs currentAsOf } }"""
 
+_LAGGING_MS = 60_000
 _MINTED_SECONDS = 60
 _CONNECT_SECONDS = 10
 _SILENT_SECONDS = 45  # an event stream has missed three keep-alives by then
@@ -97,6 +99,8 @@ class Client:
         paging: Json = {"first": min(most + 1, MAX_PAGE_SIZE) if most else MAX_PAGE_SIZE, "after": None}
         while True:
             page = self.data(document, paging | variables, texts)["page"]
+            if paging["after"] is None:
+                self._heed_empty_namespaces(page["freshness"].get("shards", ()))
             yield from self.read(page)
             if not (cursor := next_cursor(page)):
                 return
@@ -137,6 +141,12 @@ class Client:
                 self.say(f"The answer is incomplete: {missing} did not answer.")
             case _:
                 pass
+        match part.get("freshness"):
+            case {"sources": [*sources]}:
+                for source in sources:
+                    self._heed_source(source)
+            case _:
+                pass
         match part:
             case {"degraded": [{"key": str(), "staleCount": _, "unparseableCount": _}, *_]}:
                 for each in part["degraded"]:
@@ -150,6 +160,24 @@ class Client:
                 self.say("Some distinct counts are estimates, with a standard error of 0.8%.")
             case _:
                 pass
+
+    def _heed_source(self, source: Json) -> None:
+        match source:
+            case {"name": name, "phase": "NOT_STARTED" | "READING_RUNS"}:
+                self.is_incomplete = True
+                self.say(f"The answer is incomplete: the runs of the source {name} have not all been copied.")
+            case {"name": name, "lagMs": lag, "currentAsOf": str(at)} if int(lag) > _LAGGING_MS:
+                self.say(f"The source {name} is behind: changes since {at} may be missing.")
+            case {"name": name, "phase": "READING_HISTORIES"}:
+                self.say(f"The source {name} is still being read, so some runs lack events and nodes.")
+            case _:
+                pass
+
+    def _heed_empty_namespaces(self, shards: Sequence[Json]) -> None:
+        """A mistyped name is no error to the gateway, and would read as "nothing has failed"."""
+        used = {shard["namespace"] for shard in shards if shard["position"] != "0"}
+        for name in sorted({shard["namespace"] for shard in shards} - used):
+            self.say(f"Nothing has ever been stored in the namespace {quoted(name)}.")
 
     def say(self, note: str) -> None:
         if note not in self._said:
@@ -269,12 +297,12 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that find a gateway, and passes a `client`."""
 
     @click.option(
-        "--url", metavar="URL", envvar="RUNGLASS_URL", show_envvar=True, help=f"By default {LOCAL_URL}."
+        "--url", metavar="URL", envvar=URL_VARIABLE, show_envvar=True, help=f"By default {LOCAL_URL}."
     )
     @click.option(
         "--token",
         metavar="TOKEN",
-        envvar="RUNGLASS_TOKEN",
+        envvar=TOKEN_VARIABLE,
         show_envvar=True,
         help="By default one is minted from the local settings, for a gateway on this machine only.",
     )

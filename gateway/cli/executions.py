@@ -7,7 +7,7 @@ import click
 
 from ...core.query import Field
 from .cells import Cell, Kind, kind_of
-from .client import DEGRADED_FIELDS, PAGE_FIELDS, Client, Json, connected, namespace_option
+from .client import CAVEAT_FIELDS, PAGE_FIELDS, Client, Json, connected, namespace_option
 from .live import changes, changes_cursor, follow_option
 from .output import Column, Output, View, listing, member_column
 
@@ -35,7 +35,7 @@ _LIST = f"""query (
     namespace: $namespace, namespaces: $namespaces, query: $query, first: $first, after: $after
   ) {{
     nodes {_NODE}
-    {PAGE_FIELDS} {DEGRADED_FIELDS}
+    {PAGE_FIELDS} {CAVEAT_FIELDS}
   }}
 }}"""
 _CHANGES = f"""subscription (

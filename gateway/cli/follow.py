@@ -11,7 +11,7 @@ import click
 from ...core import instants
 from ...core.access import Grant
 from ...core.errors import Misconfigured, RunglassError
-from ..settings import CONFIG_VARIABLE, load_settings
+from ..settings import CONFIG_VARIABLE, Settings, load_settings
 from .local import with_store
 
 if TYPE_CHECKING:
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--once", is_flag=True, help="Stop when every source has caught up and been reconciled.")
-def follow(once: bool) -> None:
+@click.option(
+    "--forget", metavar="NS", help="Drop the record of a source that no longer fills this namespace."
+)
+def follow(once: bool, forget: str | None) -> None:
     """Copy runs from the engines in the settings, and keep them current.
 
     It is safe to stop at any time, and to run beside a server or another follower. With --once, the exit
@@ -32,15 +35,21 @@ def follow(once: bool) -> None:
     Examples:
       runglass follow
       runglass follow --once
+      runglass follow --forget orders
     """
     from ...sources.following.registry import configured_sources
     from ...sources.following.runner import Runner
 
     settings = load_settings()
     sources = configured_sources(settings.sources)
+    if forget is not None:
+        if once:
+            raise click.UsageError("Give either --once or --forget.")
+        _forget(forget, settings, sources)
+        return
     if not sources:
         raise Misconfigured(
-            f"Nothing to follow. Add a [sources.NAME] table to the file in {CONFIG_VARIABLE}."
+            f"Nothing to follow. Set {CONFIG_VARIABLE} to the path of a file with a [sources.NAME] table."
         )
 
     async def run(store: "Store", source: "Source", show: "Callable[[SourceReport], None]") -> bool:
@@ -68,6 +77,17 @@ def follow(once: bool) -> None:
 
     if not with_store(work, settings):
         raise SystemExit(1)
+
+
+def _forget(namespace: str, settings: Settings, sources: "list[Source]") -> None:
+    """Never done unasked: the settings of another process may still hold the source."""
+    from ...backends.source_states import forget_source
+
+    for source in sources:
+        if source.settings.namespace == namespace:
+            raise Misconfigured(f"Remove [sources.{source.name}] from the settings first.")
+    names = with_store(lambda store, grant: forget_source(store.cluster, grant.scope(namespace)), settings)
+    click.echo(f"Forgot {', '.join(names)}. Its runs stay." if names else f"{namespace} has no source.")
 
 
 @contextmanager

@@ -30,7 +30,7 @@ _WORKFLOW = "query ($namespace: String, $id: String!) { workflow(namespace: $nam
 
 
 @click.command()
-@click.argument("target", metavar="NS:WORKFLOW")
+@click.argument("target", metavar="[NS:]WORKFLOW")
 @click.option(
     "--since-ms",
     metavar="MS",
@@ -52,10 +52,9 @@ def logs(client: Client, output: Output, target: str, since_ms: int | None, foll
       runglass logs billing:meter-1001 --since-ms 1794657600000 --all
       runglass logs orders:order-1001 --follow
     """
-    namespace, _, workflow_id = target.partition(":")
-    if not (namespace and workflow_id):
-        raise click.BadParameter("write it like orders:order-1001.", param_hint="NS:WORKFLOW")
-    client.namespaces = [namespace]
+    *client.namespaces, workflow_id = target.split(":", 1)
+    if not all((*client.namespaces, workflow_id)):
+        raise click.BadParameter("write it like orders:order-1001.", param_hint="[NS:]WORKFLOW")
     where = None if since_ms is None else {"at": {"gte": format_instant(from_epoch_ms(since_ms))}}
     if follow:
         _follow(client, output, workflow_id, where)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import click
 
-from ...core.access import check_namespace_name
+from ...core.access import EVERY_NAMESPACE, check_namespace_name
+from ..settings import Settings, load_settings
 from .local import with_store
 from .terminal import progress
 
@@ -41,13 +42,20 @@ def move(namespace: str, further: tuple[str, ...], to: tuple[str, ...], abort: b
         if unreached:
             click.echo(f"No answer came from {', '.join(unreached)}. Run this again once that is mended.")
         return
-    backends = [*to, *further]
+    backends, settings = [*to, *further], load_settings()
     with _stages(namespace) as report:
-        with_store(lambda store, _: moving.move(store.cluster, namespace, backends, report))
+        with_store(lambda store, _: moving.move(store.cluster, namespace, backends, report), settings)
     click.echo(
         f"{namespace} lives on {', '.join(backends)}. Every gateway and follower needs this in its settings, "
-        f"and then a restart:\n\n[namespaces.{json.dumps(namespace)}]\nbackends = {json.dumps(backends)}"
+        f"and then a restart:\n\n{_table(namespace, backends, settings)}"
     )
+
+
+def _table(namespace: str, backends: list[str], settings: Settings) -> str:
+    """A namespace with a table of its own no longer has the retention of "*"."""
+    table = f"[namespaces.{json.dumps(namespace)}]\nbackends = {json.dumps(backends)}"
+    present = settings.namespaces.get(namespace, settings.namespaces.get(EVERY_NAMESPACE))
+    return f'{table}\nretention = "{present.retention}"' if present and present.retention else table
 
 
 @contextmanager

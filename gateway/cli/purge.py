@@ -10,6 +10,7 @@ from ...core.errors import quoted
 from ...core.instants import format_instant
 from ...core.limits import MAX_NAME_BYTES
 from ...core.values import text_fault
+from ..settings import RETENTION_WINDOW
 from .local import with_store
 from .terminal import progress
 
@@ -36,7 +37,7 @@ def purge(namespace: str, workflow: str | None, older_than: str | None, yes: boo
 
     if (workflow is None) == (older_than is None):
         raise click.UsageError("Give either --workflow or --older-than.")
-    if older_than is not None and not re.fullmatch(r"[1-9][0-9]{0,4}[hd]", older_than):
+    if older_than is not None and not re.fullmatch(RETENTION_WINDOW, older_than):
         raise click.BadParameter("give hours or days, such as 12h or 30d.", param_hint="--older-than")
     if workflow is not None and (fault := text_fault(workflow, MAX_NAME_BYTES)):
         raise click.BadParameter(f"it {fault}.", param_hint="--workflow")
@@ -51,6 +52,9 @@ def purge(namespace: str, workflow: str | None, older_than: str | None, yes: boo
             doomed = Purge.of_closed_before(cluster, cluster.shards(namespace), cutoff)
             which = f"Closed before {format_instant(cutoff)}"
         extent = await doomed.extent()
+        shares = await cluster.shares(namespace, cluster.own_allowance())
+        if not any(share.id for share in shares.values()):  # or a mistyped name would pass for a job done
+            raise click.ClickException(f"There is no namespace {quoted(namespace)}.")
         click.echo(
             f"{which} in {namespace}: {extent.executions:,} executions ({extent.open_executions:,} open) "
             f"and {extent.events:,} events."

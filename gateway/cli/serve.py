@@ -34,7 +34,8 @@ def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
         server.listen(host, port) as listener,
         nullcontext() if rpc_port is None else server.listen(host, rpc_port) as rpc_listener,
     ):
-        click.echo(f"Runglass is serving {server.url_of(listener)}/graphql", err=True)
+        url = server.url_of(listener)
+        click.echo(f"Runglass is serving {url}/graphql and its console at {url}/", err=True)
         if rpc_listener:
             click.echo(f"Native gRPC is at {server.url_of(rpc_listener)}", err=True)
         server.run(listener, settings, workers, rpc_listener)
@@ -44,6 +45,7 @@ def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
 def migrate() -> None:
     """Bring the schema of every backend's database up to date."""
     from ..deployment import cluster_of
+    from ..operations.logs import without_warnings
 
     async def run() -> None:
         cluster = cluster_of(load_settings())
@@ -54,7 +56,8 @@ def migrate() -> None:
         finally:
             await cluster.close()
 
-    asyncio.run(run())
+    with without_warnings():  # the error says the same, and says of which backend
+        asyncio.run(run())
 
 
 @click.command()

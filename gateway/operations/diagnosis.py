@@ -1,23 +1,26 @@
 """Finds what is wrong with a deployment. It changes nothing, and goes on after each fault."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from sqlalchemy import make_url
 
 from ...backends.backend import Backend
 from ...backends.cluster import Cluster
 from ...backends.maintenance.inspection import Holding, holdings, is_yet_to_be_made, shard_problems
 from ...backends.namespaces import State
-from ...backends.source_states import Phase, SourceReport
+from ...backends.source_states import Phase, SourceReport, source_reports
+from ...core.access import Grant
 from ...core.errors import RunglassError, quoted
 from ...sources.following.registry import configured_sources
-from ...sources.following.runner import stored_reports
 from ..auth.discovery import FetchFailed, fetch_keys
 from ..auth.keys import local_keys
 from ..deployment import cluster_of
 from ..quota_policy import read_quota_file
-from ..settings import AuthSettings, Settings, load_settings
+from ..settings import CONFIG_VARIABLE, AuthSettings, Settings, default_database_file, load_settings
 from . import monitoring
 
 
@@ -45,6 +48,8 @@ async def diagnose() -> AsyncIterator[Finding]:
         held: dict[str, list[Holding]] = {}
         for finding in await asyncio.gather(*(_backend(each, held) for each in cluster.backends.values())):
             yield finding
+        for finding in _left_behind(settings):
+            yield finding
         recorded = {holding.namespace for some in held.values() for holding in some}
         for name in sorted(recorded | cluster.placements.keys()):
             for finding in await _namespace(cluster, name, held):
@@ -62,7 +67,19 @@ def _settings(settings: Settings) -> Finding:
         monitoring.middleware(settings.operations)
     except RunglassError as error:
         return Finding("problem", "settings", error.message)
-    return Finding("ok", "settings", "They are valid.")
+    if file := os.environ.get(CONFIG_VARIABLE):
+        return Finding("ok", "settings", f"They are valid, with those in {file}.")
+    return Finding("ok", "settings", f"They are valid. No file was read, as {CONFIG_VARIABLE} is not set.")
+
+
+def _left_behind(settings: Settings) -> list[Finding]:
+    """Naming any backend takes the default one out of use, and its runs out of sight."""
+    file = default_database_file()
+    used = (make_url(backend.url).database for backend in settings.backends.values())
+    if not file.exists() or any(Path(path).resolve() == file.resolve() for path in used if path):
+        return []
+    advice = "To keep or move its runs, make it the backend main: give [backends.main] no url."
+    return [Finding("note", "backends", f"None of them is the default database, {file}. {advice}")]
 
 
 async def _keys(auth: AuthSettings) -> Finding:
@@ -127,20 +144,28 @@ async def _namespace(cluster: Cluster, name: str, held: _Held) -> list[Finding]:
 async def _sources(settings: Settings, cluster: Cluster, held: _Held) -> AsyncIterator[Finding]:
     try:
         sources = configured_sources(settings.sources)
-        homes = [cluster.shards(source.settings.namespace) for source in sources]
+        for source in sources:
+            cluster.shards(source.settings.namespace)
     except RunglassError as error:
         yield Finding("problem", "sources", error.message)
         return
-    for source, shards in zip(sources, homes, strict=True):
-        is_stored = any(
-            share.namespace == source.settings.namespace for share in held.get(shards[0].backend, ())
-        )
+    wanted = {source.settings.namespace: source.name for source in sources}
+    stored = {share.namespace for some in held.values() for share in some}
+    for namespace in sorted(wanted.keys() | stored):
+        name, reports = wanted.get(namespace), list[SourceReport]()
         try:
-            reports = await stored_reports(cluster, source) if is_stored else []
+            if namespace in stored and cluster.shards(namespace)[0].backend in held:
+                scope = Grant.for_operator("check").scope(namespace)
+                reports = await source_reports(cluster, scope, cluster.own_allowance())
         except RunglassError:
-            yield Finding("note", f"source {source.name}", "Its progress cannot be read: see its namespace.")
-        else:
-            yield _source(source.name, next((each for each in reports if each.name == source.name), None))
+            if name:
+                yield Finding("note", f"source {name}", "Its progress cannot be read: see its namespace.")
+            continue
+        if name:
+            yield _source(name, next((each for each in reports if each.name == name), None))
+        elif reports and not reports[0].is_followed:
+            advice = f"If it is gone for good, run `runglass follow --forget {namespace}`."
+            yield Finding("note", f"source {reports[0].name}", f"It is not in the settings. {advice}")
 
 
 def _source(name: str, report: SourceReport | None) -> Finding:

@@ -1,10 +1,11 @@
 """Settings from a TOML file and the environment. Every command imports this, so it imports little."""
 
-from .folders import data_folder, default_key_file, make_private_folder
+from .folders import data_folder, default_database_file, default_key_file, make_private_folder
 from .loading import load_auth_settings, load_settings
 from .sections import (
     DEFAULT_PORT,
     MIN_SECRET_BYTES,
+    RETENTION_WINDOW,
     AuthSettings,
     BackendSettings,
     NamespaceSettings,
@@ -14,13 +15,23 @@ from .sections import (
     is_loopback,
     is_safe_for_keys,
 )
-from .variables import CONFIG_VARIABLE, DATA_DIR_VARIABLE, VARIABLES, setting_name
+from .variables import (
+    CONFIG_VARIABLE,
+    DATA_DIR_VARIABLE,
+    TOKEN_VARIABLE,
+    URL_VARIABLE,
+    VARIABLES,
+    setting_name,
+)
 
 __all__ = [
     "CONFIG_VARIABLE",
     "DATA_DIR_VARIABLE",
     "DEFAULT_PORT",
     "MIN_SECRET_BYTES",
+    "RETENTION_WINDOW",
+    "TOKEN_VARIABLE",
+    "URL_VARIABLE",
     "VARIABLES",
     "AuthSettings",
     "BackendSettings",
@@ -29,6 +40,7 @@ __all__ = [
     "ServerSettings",
     "Settings",
     "data_folder",
+    "default_database_file",
     "default_key_file",
     "is_loopback",
     "is_safe_for_keys",

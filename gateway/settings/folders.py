@@ -19,6 +19,10 @@ def default_key_file(environ: Mapping[str, str] = os.environ) -> str:
     return str(data_folder(environ) / "signing.key")
 
 
+def default_database_file(environ: Mapping[str, str] = os.environ) -> Path:
+    return data_folder(environ) / "runglass.db"
+
+
 def make_private_folder(folder: Path) -> Path:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ import msgspec
 from ...core.errors import Misconfigured, did_you_mean, quoted
 from ...core.secrets import Pointer, point_at_secrets, spellings, with_secrets
 from ..quota_policy import QuotaPolicy
-from .folders import data_folder, default_key_file, make_private_folder
+from .folders import default_database_file, default_key_file, make_private_folder
 from .sections import (
     AuthSettings,
     BackendSettings,
@@ -23,12 +23,12 @@ from .sections import (
     ServerSettings,
     Settings,
 )
-from .variables import CONFIG_VARIABLE, VARIABLES
+from .variables import CONFIG_VARIABLE, DATA_DIR_VARIABLE, TOKEN_VARIABLE, URL_VARIABLE, VARIABLES
 
 _T = TypeVar("_T")
 
-# An empty secret is a failed shell substitution, and an empty list of origins closes CORS.
-_MEANINGFUL_WHEN_EMPTY = {"auth.secret", "server.cors_origins"}
+# An empty secret or URL is a failed shell substitution, and an empty list of origins closes CORS.
+_MEANINGFUL_WHEN_EMPTY = {"auth.secret", "backends.main.url", "server.cors_origins"}
 _RELATIVE_SQLITE_URL = re.compile(r"(sqlite(?:\+\w+)?:///)(?!/|[A-Za-z]:[/\\]|:memory:|file:|\?)(.+)")
 _SECTIONS: dict[str, type[Section]] = {
     "backends": BackendSettings,
@@ -48,9 +48,12 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     backends: dict[str, dict[str, Any]] = tables.get("backends") or {"main": {}}
     for name, backend in backends.items():
         if "url" not in backend:
-            if list(backends) != ["main"]:
+            # Beside other backends, a new file would more likely hide a URL that was left out.
+            file = default_database_file(environ)
+            if name != "main" or (len(backends) > 1 and not file.exists()):
                 raise Misconfigured(f"The backend {quoted(name)} needs a url.")
-            backend["url"] = f"sqlite:///{_url_path(make_private_folder(data_folder(environ)))}/runglass.db"
+            make_private_folder(file.parent)
+            backend["url"] = f"sqlite:///{_url_path(file)}"
     return msgspec.convert(tables | {"backends": backends}, Settings)
 
 
@@ -63,6 +66,9 @@ def _gather(environ: Mapping[str, str]) -> dict[str, Any]:
     """The file's tables under the environment's overrides, each value checked where it came from."""
     file = environ.get(CONFIG_VARIABLE)
     tables = _read_file(Path(os.path.expanduser(file))) if file else {}
+    _refuse_unknown_variables(environ, tables)
+    for place, section, table in _tables_in(tables):
+        point_at_secrets(table, section.SECRETS, place)
     for variable, key in VARIABLES.items():
         if (value := _variable(environ, variable, key)) is not None:
             *path, name = key.split(".")
@@ -72,6 +78,23 @@ def _gather(environ: Mapping[str, str]) -> dict[str, Any]:
             table[name] = value
     tables.setdefault("auth", {}).setdefault("generated_key_file", default_key_file(environ))
     return tables
+
+
+def _refuse_unknown_variables(environ: Mapping[str, str], tables: dict[str, Any]) -> None:
+    """A mistyped one would leave a default in force, such as a local database or no check of the issuer."""
+    known = {CONFIG_VARIABLE, DATA_DIR_VARIABLE, TOKEN_VARIABLE, URL_VARIABLE, *VARIABLES}
+    for variable, key in VARIABLES.items():
+        section, *_, name = key.split(".")
+        if name in _SECTIONS[section].SECRETS:
+            known.add(f"{variable}_FILE")
+    named = [value for table in _every_table(tables) for key, value in table.items() if key.endswith("_env")]
+    # Kubernetes gives a pod such variables for each service, and one is likely to be named after us.
+    services = [name.removesuffix("SERVICE_HOST") for name in environ if name.endswith("_SERVICE_HOST")]
+    foreign = ("RUNGLASS_TEST_", *(service + part for service in services for part in ("SERVICE_", "PORT")))
+    for variable in sorted(environ.keys() - known):
+        if variable.startswith("RUNGLASS_") and not variable.startswith(foreign) and variable not in named:
+            hint = did_you_mean(variable, known) or " Unset it."
+            raise Misconfigured(f"The variable {quoted(variable)} is not a setting.{hint}")
 
 
 def _variable(environ: Mapping[str, str], variable: str, key: str) -> object:
@@ -101,8 +124,6 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise Misconfigured(f"{file} is not valid TOML: {error}.") from None
     _check_tables(tables, file)
     _anchor_paths(tables, file.absolute().parent)
-    for path, section, table in _tables_in(tables):
-        point_at_secrets(table, section.SECRETS, path)
     return tables
 
 
@@ -112,6 +133,10 @@ def _tables_in(tables: dict[str, Any]) -> Iterator[tuple[str, type[Section], dic
             yield from ((f"{name}.{key}", section, table) for key, table in tables.get(name, {}).items())
         elif name in tables:
             yield name, section, tables[name]
+
+
+def _every_table(tables: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*(table for _, _, table in _tables_in(tables)), *tables.get("sources", {}).values()]
 
 
 def _shown(file: Path) -> str:
@@ -163,7 +188,7 @@ def _key_types(section: type[Section]) -> dict[str, Any]:
 
 def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
     """A file means the same from any working directory."""
-    for table in (*(table for _, _, table in _tables_in(tables)), *tables.get("sources", {}).values()):
+    for table in _every_table(tables):
         if relative := _RELATIVE_SQLITE_URL.fullmatch(str(table.get("url"))):
             scheme, path = relative.groups()
             base, path = (Path.home(), path[2:]) if path.startswith("~/") else (folder, path)
@@ -172,5 +197,5 @@ def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
             table[name] = str(folder / os.path.expanduser(str(table[name])))
 
 
-def _url_path(folder: Path) -> str:
-    return re.sub("[%?#]", lambda special: quote(special[0]), folder.as_posix())
+def _url_path(path: Path) -> str:
+    return re.sub("[%?#]", lambda special: quote(special[0]), path.as_posix())

@@ -15,6 +15,7 @@ from .variables import setting_name
 
 DEFAULT_PORT = 8000
 MIN_SECRET_BYTES = 32  # RFC 7518, section 3.2
+RETENTION_WINDOW = r"^[1-9][0-9]{0,4}[hd]$"
 # PEM, OpenSSH, JWK, and bare base64 by its RSA, EC or Edwards identifier (as Keycloak shows a key).
 _KEY_PAIR_TEXT = re.compile(
     r'---- ?BEGIN |ssh-(rsa|dss|ed25519) |ecdsa-sha2-|"kty"'
@@ -68,7 +69,7 @@ class BackendSettings(Section, frozen=True):
 
 class NamespaceSettings(Section, frozen=True):
     backends: tuple[str, ...] = ()
-    retention: Annotated[str, msgspec.Meta(pattern=r"^[1-9][0-9]{0,4}[hd]$")] | None = None
+    retention: Annotated[str, msgspec.Meta(pattern=RETENTION_WINDOW)] | None = None
     noetl_worker_url: _HttpUrl | None = None
     noetl_tenant: _Text = "noetl"
     noetl_namespace: _Text = "default"

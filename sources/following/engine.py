@@ -60,8 +60,8 @@ Checkpoint = TypeVar("Checkpoint", bound=msgspec.Struct)
 
 
 class Follower(ABC, Generic[Settings, Checkpoint]):
-    settings_type: type[Settings]
-    checkpoint_type: type[Checkpoint]  # small, and with a default for every field
+    settings_type: ClassVar[type[SourceSettings]]
+    checkpoint_type: ClassVar[type[msgspec.Struct]]  # small, and with a default for every field
 
     def __init__(self, settings: Settings, checkpoint: Checkpoint, mirror: Mirror) -> None:
         self.settings = settings

@@ -66,7 +66,7 @@ def _engine(name: str, kind: str) -> type[Follower[Any, Any]]:
 
 def _settings(name: str, engine: type[Follower[Any, Any]], table: Mapping[str, Any]) -> SourceSettings:
     values = dict(table)
-    shape: type[SourceSettings] = vars(engine)["settings_type"]
+    shape: type[SourceSettings] = engine.settings_type
     point_at_secrets(values, shape.SECRETS, f"sources.{name}")
     try:
         settings = msgspec.convert(with_secrets(values, os.environ), shape)

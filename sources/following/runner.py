@@ -11,7 +11,6 @@ from functools import partial
 import msgspec
 
 from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
-from ...backends.cluster import Cluster
 from ...backends.maintenance.upkeep import repeat
 from ...backends.source_states import Phase, SourceReport, SourceRow, SourceState, source_reports
 from ...backends.store import Store
@@ -82,7 +81,7 @@ class Runner:
         engine = self._source.engine
         follower = engine(
             self._source.fresh_settings(),
-            msgspec.json.decode(state.checkpoint, type=vars(engine)["checkpoint_type"]),
+            msgspec.json.decode(state.checkpoint, type=engine.checkpoint_type),
             Mirror(self._store, self._scope, self._lease.require),
         )
         async with follower.connected():
@@ -200,9 +199,5 @@ async def reports_of(store: Store, sources: Sequence[Source]) -> list[SourceRepo
     reports: list[SourceReport] = []
     for source in sources:
         with suppress(RunglassError):
-            reports += await stored_reports(store.cluster, source)
+            reports += await source_reports(store.cluster, _scope_of(source), store.cluster.own_allowance())
     return reports
-
-
-async def stored_reports(cluster: Cluster, source: Source) -> list[SourceReport]:
-    return await source_reports(cluster, _scope_of(source), cluster.own_allowance())
