@@ -21,11 +21,13 @@ from runglass.core.check import Checker
 from runglass.core.errors import InvalidCursor, InvalidQuery, InvalidRecord
 from runglass.core.query import EVERYTHING, Dialect, QueryText
 from runglass.core.values import AttributeType
+from runglass.gateway.app import create_app
 from runglass.gateway.durable.control_plane import VERSION, VERSION_HEADER
 from runglass.sources.event_records import parse_line
 from tests import odd_inputs
 from tests.cursors import LISTS
 from tests.gateways import event
+from tests.routes import rest_routes, sound_request
 
 EXAMPLES = int(os.environ.get("RUNGLASS_TEST_EXAMPLES", 15))
 TYPES = {"size": "int", "price": "double", "due": "datetime", "tags": "keyword_list", "depot": "keyword"}
@@ -43,6 +45,17 @@ EVERYTHING_STORED = """query ($id: String!, $zone: String, $bucket: TimeBucket) 
       {op: PERCENTILE, attribute: "due", percentile: 50}]
   ) { nodes { keys { text } values { text number } } }
 }"""
+ARGUMENTS = [
+    "workflow(id: $text) { executions { totalCount } }",
+    "execution(id: $text, workflowId: $text) { id }",
+    "executions { nodes { attribute(key: $text) { raw } attributes(keys: [$text]) { raw } } }",
+    "executions(where: {id: {startsWith: $text, ignoreCase: true}}) { totalCount }",
+    "executions(where: {attribute: {key: $text, exists: true}}) { degraded { key } }",
+    "executions(orderBy: {attribute: $text}) { totalCount }",
+    "events(where: {workflowId: $text, type: {endsWith: $text}}) { nodes { id } }",
+    "attributeJournal(key: $text) { key }",
+    *(f'previewAttribute(key: "{key}", op: EQ, value: $text) {{ truncated }}' for key in odd_inputs.KEYS),
+]
 
 
 def fuzzed(*strategies, times=1):
@@ -197,3 +210,24 @@ def test_records_are_refused_or_stored_and_can_then_be_read(registered, outcomes
             f"/api/ehdb/executions/{run}",
         ):
             outcome_of(shim(registered, path))
+
+
+@fuzzed(st.sampled_from(ARGUMENTS), odd_inputs.texts | odd_inputs.numerals | odd_inputs.times, times=2)
+def test_graphql_arguments(stocked, outcomes, selection, text):
+    outcomes[outcome_of(graphql(stocked, f"query ($text: String!) {{ {selection} }}", text=text))] += 1
+
+
+def test_headers_that_are_not_text(sqlite_gateway):
+    tenant = sqlite_gateway.tenant()
+    requests = [
+        {"method": "POST", "url": "/graphql", "json": {"query": "{ __typename }"}, "headers": {}},
+        *(sound_request(route) for route in rest_routes(create_app(sqlite_gateway.settings))),
+    ]
+    for names in (["Authorization"], ["X-Namespace"], [VERSION_HEADER], ["Accept", "Content-Type", "Origin"]):
+        for request in requests:
+            headers = {"Authorization": f"Bearer {tenant.token}", **request["headers"]}
+            headers["X-Namespace"] = tenant.namespace
+            headers |= dict.fromkeys(names, b"Bearer \xff\xb2;q=\x85")
+            response = sqlite_gateway.http.request(**request | {"headers": headers})
+
+            assert response.status_code < 500 or response.status_code == 501, (names, request["url"])

@@ -1,6 +1,7 @@
 """Hopskip's RPC services, through grpcio and gRPC-Web, with messages compiled from the shipped files."""
 
 import base64
+import gzip
 import json
 import struct
 import subprocess
@@ -204,3 +205,45 @@ def test_without_the_extra_rpc_says_what_to_install(sqlite_tenant, environment, 
     assert (plain.status_code, framed.headers["grpc-status"], command.exit_code) == (501, "12", 1)
     for advice in (plain.text, framed.headers["grpc-message"], command.output):
         assert "runglass[rpc]" in advice
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status"),
+    [
+        (b"\xff" * 20, {}, 400),
+        (b"\x0a\x02\xff\xff", {}, 400),
+        (b"\x7b" * 100_000, {}, 400),
+        (b"[" * 100_000, {"Content-Type": "application/json"}, 400),
+        (b'{"namespace": "\\ud800"}', {"Content-Type": "application/json"}, 400),
+        (b'{"a":' * 20_000, {"Content-Type": "application/json"}, 400),
+        (b'{"unknown":' + b"[" * 60_000 + b"]" * 60_000 + b"}", {"Content-Type": "application/json"}, 400),
+        (b"not gzip", {"Content-Encoding": "gzip"}, 400),
+        (gzip.compress(bytes(10**7)), {"Content-Encoding": "gzip"}, 429),
+        (b"", {"Connect-Timeout-Ms": "soon"}, 400),
+        (b"", {"Padding": b"\xff"}, 403),
+        (b"", {"Content-Type": "text/plain"}, 415),
+    ],
+    ids=lambda given: f"{len(given)} bytes" if isinstance(given, bytes) else str(given),
+)
+def test_a_malformed_message_is_the_callers_error(sqlite_tenant, body, headers, status):
+    headers = {"Content-Type": "application/proto", **headers}
+
+    response = sqlite_tenant.request("POST", f"/{CONSOLE}/QueryWorkflows", content=body, headers=headers)
+
+    assert response.status_code == status, response.text
+
+
+def test_a_message_is_not_read_before_its_token(sqlite_gateway):
+    response = sqlite_gateway.http.post(
+        f"/{CONSOLE}/QueryWorkflows", content=b"\xff", headers={"Content-Type": "application/proto"}
+    )
+
+    assert response.status_code == 401
+
+
+def test_long_metadata_is_refused(served, shop):
+    assert over_grpc(served, f"/{CONSOLE}/QueryWorkflows", b"", shop.token)[0] == "PERMISSION_DENIED"
+    assert over_grpc(served, f"/{CONSOLE}/QueryWorkflows", b"", "a" * 200_000)[0] in (
+        "INTERNAL",
+        "UNAVAILABLE",
+    )

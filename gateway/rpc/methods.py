@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import msgspec
 from connectrpc.code import Code
+from connectrpc.codec import proto_binary_codec, proto_json_codec
 from connectrpc.errors import ConnectError
 from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.server import ConnectASGIApplication, Endpoint
@@ -118,6 +119,23 @@ def _endpoints(connection: HTTPConnection) -> dict[str, Any]:
     }
 
 
+class _FlatJson:
+    """Protobuf's JSON parser overflows the stack, and so kills the process, on brackets that nest deeply.
+
+    No request has a list or a message inside it, so it is never shown one.
+    """
+
+    def name(self) -> str:
+        return proto_json_codec().name()
+
+    def encode(self, message: Any) -> bytes:
+        return proto_json_codec().encode(message)
+
+    def decode(self, data: bytes | bytearray, message_class: Any) -> Any:
+        msgspec.json.decode(data, type=dict[str, requests.Scalar | None])
+        return proto_json_codec().decode(data, message_class)
+
+
 class _Application(ConnectASGIApplication[HTTPConnection]):
     """One for each request, as the library does not pass the ASGI scope on to a method."""
 
@@ -136,6 +154,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             return await receive()
         is_read = True
         try:
+            await Caller.of(request)  # nothing of a stranger's is read
             return {"type": "http.request", "body": await read_body(request, requests.MAX_REQUEST_BYTES)}
         except ClientDisconnect:
             return {"type": "http.disconnect"}
@@ -143,6 +162,11 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             raise _refusal(error) from None
 
     application: Any = _Application(
-        service=request, endpoints=_endpoints, read_max_bytes=requests.MAX_REQUEST_BYTES
+        service=request,
+        endpoints=_endpoints,
+        read_max_bytes=requests.MAX_REQUEST_BYTES,
+        codecs=[proto_binary_codec(), _FlatJson()],
     )
-    await application(scope, receive_whole, send)
+    # The library fails on a header that is not UTF-8, and all that it needs are ASCII.
+    headers = [(name, value) for name, value in scope["headers"] if value.isascii()]
+    await application({**scope, "headers": headers}, receive_whole, send)
