@@ -8,7 +8,6 @@ import time
 import tomllib
 import warnings
 from contextlib import aclosing
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -21,13 +20,14 @@ from runglass.core.errors import Forbidden, Misconfigured, RunglassError, Unauth
 from runglass.gateway.auth import TokenVerifier, challenge, discovery, mint_token, provider_keys
 from runglass.gateway.cli.token import token as token_command
 from runglass.gateway.settings import CONFIG_VARIABLE, VARIABLES, AuthSettings
+from tests import docs
 from tests.identity_provider import DISCOVERY_PATH, KEYS_PATH, bearer, claims, running_provider
 
 pytestmark = pytest.mark.anyio
 
 SECRET = "0123456789abcdef" * 2
 ANA = Grant("ana", frozenset({"orders"}), frozenset({Permission.READ}))
-DOCS = (Path(__file__).parent.parent / "docs" / "settings.md").read_text(encoding="utf-8")
+DOCS = "\n".join(page.read_text(encoding="utf-8") for page in docs.PAGES)
 MOMENT = 0.05
 
 
