@@ -4,6 +4,7 @@ import base64
 import math
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -113,6 +114,8 @@ class Paging(msgspec.Struct, frozen=True):
 def in_order(items: Iterable[tuple[Position, Other]], steps: Sequence[Step]) -> list[tuple[Position, Other]]:
     """Sorts as the databases do. The sort is stable, so the last step goes first."""
     ordered: list[Any] = list(items)
+    if len({step.descending for step in steps}) == 1 and not any(None in position for position, _ in ordered):
+        return sorted(ordered, key=itemgetter(0), reverse=steps[0].descending)
     for index, step in reversed(list(enumerate(steps))):
         nulls = [item for item in ordered if item[0][index] is None] if step.nullable else []
         others = [item for item in ordered if item[0][index] is not None] if nulls else ordered

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Set
 from decimal import Decimal
 from enum import StrEnum
-from typing import NamedTuple
 
 import msgspec
 
@@ -61,7 +60,7 @@ class Value(msgspec.Struct, frozen=True, gc=False):
                 return msgspec.json.encode(self.content).decode()
 
 
-class Raw(NamedTuple):
+class Raw(msgspec.Struct, frozen=True, gc=False):
     """A value as it arrived: a string's own text, or else the JSON of a number, boolean or list."""
 
     text: str

@@ -1,12 +1,12 @@
 """Computes one store's partial groups in the database."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress, repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVarTuple
 
 import sqlalchemy as sa
 
@@ -17,11 +17,13 @@ from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.query import EVERYTHING, Field, Filter, Key
 from ...core.values import AttributeType
 from ..namespaces import Namespace
-from ..running.statements import Columns, Compiled, remembered, shape_of
+from ..running.statements import Columns, Compiled, Prepared, remembered, shape_of
 from ..running.transaction import Row, Transaction
 from ..tables import executions
 from .compiler import Compiler, Condition, Expression, number, whole_milliseconds
 from .measures import TOO_LARGE, functions_of, parts_from
+
+Shape = TypeVarTuple("Shape")
 
 _FLAT_CASE = 8
 # A count times this fits 64 bits, and a double can tell such shares apart. 99.999 per cent is within it.
@@ -45,7 +47,6 @@ class Grouping:
         self._stores = stores
         self._spread = spread
         self._meter = transaction.allowance.meter
-        self._most_groups = self._meter.budget.max_groups
         self._state_bytes = 0
         self._pieces: dict[int, tuple[Piece, ...]] = {}
         self._degraded = frozenset[str]()
@@ -137,15 +138,10 @@ class Grouping:
     async def _plain_measures(self) -> None:
         plain = {index: each for index, each in enumerate(self._query.measures) if self._is_plain(each)}
         values: list[Any] = []
-        where, shapes = shape_of(self._query.where, values), [_shape(each, values) for each in plain.values()]
-        share = (self._namespace.name, self._namespace.id, self._namespace.registry.epoch)
-        shape = (where, *shapes, self._query.dimensions, *self._pieces.values(), self._degraded)
-        statement, weights = remembered(
-            self._transaction.dialect,
-            (share, shape, self._most_groups),
-            values,
-            lambda: self._plain_statement(where, shapes),
-        )
+        where = shape_of(self._query.where, values)
+        shapes = tuple(replace(each, measure=_shape(each.measure, values)) for each in plain.values())
+        most_groups = self._meter.budget.max_groups
+        statement, weights = self._remembered(self._plain_statement, values, where, shapes, most_groups)
         columns = iter(await self._fetch(statement, values, unfiltered=where == EVERYTHING))
         keys, counts = self._keys(columns), next(columns)
         self._meter.note_groups(len(counts))
@@ -158,7 +154,7 @@ class Grouping:
         self._groups = dict(zip(keys, map(PartialGroup, counts, by_group), strict=False))
 
     def _plain_statement(
-        self, where: Filter, measures: Sequence[CheckedMeasure]
+        self, where: Filter, measures: Sequence[CheckedMeasure], most_groups: int
     ) -> tuple[Compiled, list[list[int]]]:
         """It selects the keys, the count, and then a column for each of the weights of each measure."""
         source, keys, inputs = self._inputs(where, [checked.measure for checked in measures])
@@ -166,7 +162,7 @@ class Grouping:
         selected = [function for weighted in functions for function, _ in weighted]
         statement = sa.select(*keys, sa.func.count(), *selected).select_from(source).group_by(*keys)
         # One group too many is enough for the budget to refuse the query.
-        compiled = Compiled(self._transaction.dialect, statement.limit(self._most_groups + 1))
+        compiled = Compiled(self._transaction.dialect, statement.limit(most_groups + 1))
         return compiled, [[weight for _, weight in weighted] for weighted in functions]
 
     async def _distinct_values(self, index: int, measure: Measure) -> None:
@@ -191,7 +187,24 @@ class Grouping:
         await self._transaction.stream(statement, take)
 
     async def _rank_windows(self, measure: Measure, indexes: Sequence[int]) -> None:
-        _, keys, (value,) = self._inputs(self._query.where, [measure])
+        values: list[Any] = []
+        shapes = (shape_of(self._query.where, values), _shape(measure, values))
+        percentiles = tuple(self._query.measures[index].measure.percentile or 0 for index in indexes)
+        most_rows = self._meter.budget.max_state_bytes // state_bytes([0])
+        statement = self._remembered(
+            self._rank_statement, values, *shapes, percentiles, self._spread, most_rows
+        )
+        columns = iter(await self._fetch(statement, values))
+        rows = zip(self._parts_of(columns), *columns, strict=False)
+        for parts, value, occurs, through, total, *are_near in sorted(rows, key=itemgetter(3)):
+            for index in compress(indexes, are_near):
+                parts[index] = parts[index] or RankWindow(int(total), int(through) - occurs)
+                parts[index].values.append((value, occurs))
+
+    def _rank_statement(
+        self, where: Filter, measure: Measure, percentiles: Sequence[float], spread: int, most_rows: int
+    ) -> Compiled:
+        _, keys, (value,) = self._inputs(where, [measure])
         count = sa.func.count()
         ranked = (
             sa.select(
@@ -207,24 +220,17 @@ class Grouping:
             .group_by(*keys, value)
             .subquery()
         )
-        near = [
-            self._near_rank(ranked, self._query.measures[index].measure.percentile or 0) for index in indexes
-        ]
-        most_rows = self._meter.budget.max_state_bytes // state_bytes([0])
+        near = [_near_rank(ranked, percentile, spread) for percentile in percentiles]
         statement = sa.select(ranked, *near).where(sa.or_(*near)).limit(most_rows + 1)
-        columns = iter(await self._fetch(Compiled(self._transaction.dialect, statement), ()))
-        rows = zip(self._parts_of(columns), *columns, strict=False)
-        for parts, value, occurs, through, total, *are_near in sorted(rows, key=itemgetter(3)):
-            for index in compress(indexes, are_near):
-                parts[index] = parts[index] or RankWindow(int(total), int(through) - occurs)
-                parts[index].values.append((value, occurs))
+        return Compiled(self._transaction.dialect, statement)
 
-    def _near_rank(self, ranked: sa.Subquery, percentile: float) -> Condition:
-        """Within about √(spread * total) ranks. This errs wide: the exact rank is taken when merging."""
-        rank = ranked.c.total * sa.literal(percentile / 100, sa.Double)
-        reach = ranked.c.total * sa.literal(float(self._spread), sa.Double) + 2
-        short, past = rank - ranked.c.through, ranked.c.through - ranked.c.occurs - rank
-        return sa.and_(*((gap <= 0) | (gap * gap <= reach) for gap in (short, past)))
+    def _remembered(
+        self, prepare: Callable[[*Shape], Prepared], values: Sequence[Any], *shape: *Shape
+    ) -> Prepared:
+        """`prepare` must depend on nothing but its arguments and what `_inputs` reads."""
+        share = (self._namespace.name, self._namespace.id, self._namespace.registry.epoch)
+        inputs = (self._query.dimensions, *self._pieces.values(), self._degraded)
+        return remembered(self._transaction.dialect, (share, inputs, shape), values, lambda: prepare(*shape))
 
     async def _fetch(self, statement: Compiled, values: Sequence[Any], unfiltered: bool = False) -> Columns:
         self._transaction.count_scan(unfiltered)
@@ -253,10 +259,16 @@ class Grouping:
         return zip(*keys, strict=True) if keys else repeat(())
 
 
-def _shape(checked: CheckedMeasure, values: list[Any]) -> CheckedMeasure:
-    if checked.measure.where is None:
-        return checked
-    return replace(checked, measure=replace(checked.measure, where=shape_of(checked.measure.where, values)))
+def _shape(measure: Measure, values: list[Any]) -> Measure:
+    return measure if measure.where is None else replace(measure, where=shape_of(measure.where, values))
+
+
+def _near_rank(ranked: sa.Subquery, percentile: float, spread: int) -> Condition:
+    """Within about √(spread * total) ranks. This errs wide: the exact rank is taken when merging."""
+    rank = ranked.c.total * sa.literal(percentile / 100, sa.Double)
+    reach = ranked.c.total * sa.literal(float(spread), sa.Double) + 2
+    short, past = rank - ranked.c.through, ranked.c.through - ranked.c.occurs - rank
+    return sa.and_(*((gap <= 0) | (gap * gap <= reach) for gap in (short, past)))
 
 
 def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:

@@ -1,11 +1,14 @@
 """What one store contributes to one measure of one group, in forms that merge without loss."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from hashlib import sha256
+from itertools import accumulate, chain
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -105,22 +108,21 @@ def share_of(measure: Measure) -> Fraction:
     return Fraction(repr(measure.percentile)) / 100
 
 
-def nearest_rank(windows: Sequence[RankWindow], measure: Measure) -> int | float | None:
+def nearest_rank(windows: Sequence[RankWindow], share: Fraction) -> int | float | None:
     total = sum(window.total for window in windows)
     if not total:
         return None
-    rank = max(1, math.ceil(share_of(measure) * total))
-    seen = sum(window.below for window in windows)
-    for value, count in sorted(pair for window in windows for pair in window.values):
-        if seen < rank <= seen + count and all(_vouches_for(window, value) for window in windows):
-            return value
-        seen += count
-    raise WindowTooNarrow
+    rank = max(1, -(-total * share.numerator // share.denominator)) - sum(window.below for window in windows)
+    merged = sorted(chain.from_iterable(window.values for window in windows))
+    at = bisect_left(list(accumulate(map(itemgetter(1), merged))), rank)
+    if rank < 1 or at == len(merged) or not all(_vouches_for(window, merged[at][0]) for window in windows):
+        raise WindowTooNarrow
+    return merged[at][0]
 
 
 def _vouches_for(window: RankWindow, value: int | float) -> bool:
     """Whether every value that the store held back is known to lie on its own side of this one."""
-    above = window.total - window.below - sum(count for _, count in window.values)
+    above = window.total - window.below - sum(map(itemgetter(1), window.values))
     return (not window.below or window.values[0][0] <= value) and (not above or value <= window.values[-1][0])
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from ..budget import Meter
@@ -13,7 +13,7 @@ from ..paging import Page, Paging, Position, Step, in_order
 from ..query import ORDERINGS, Compare, Filter, Instant, Operator, Subject, conjuncts, stored
 from ..values import STORED_CLASS, AttributeType, Value
 from .check import CheckedAggregate, CheckedMeasure
-from .partials import Distinct, Keys, PartialGroup, RankWindow, Total, count_distinct, nearest_rank
+from .partials import Distinct, Keys, PartialGroup, RankWindow, Total, count_distinct, nearest_rank, share_of
 from .tree import Group, GroupOrder, Having, MeasureOp
 
 
@@ -95,7 +95,7 @@ def _finished(
         case MeasureOp.MAX:
             return [max(parts, default=None) for parts in column]
         case MeasureOp.PERCENTILE if isinstance(sample, RankWindow):
-            return [nearest_rank(parts, checked.measure) for parts in column]
+            return list(map(nearest_rank, column, repeat(share_of(checked.measure))))
         case MeasureOp.PERCENTILE:  # the only store worked it out
             return [parts[0] if parts else None for parts in column]
         case MeasureOp.SUM | MeasureOp.AVG:
