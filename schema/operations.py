@@ -74,9 +74,9 @@ class Operation:
         executor = Executor(context, self.coerced, self._arguments)
         return self._answer(await executor.run(self._plan(), root_value), executor.errors, context)
 
-    async def run_unplanned(self, context: Context) -> Json:
+    async def run_unplanned(self, context: Context, root_value: object = None) -> Json:
         """With graphql-core's own executor, which is the plan's yardstick."""
-        result = await self._execute(self.document.syntax, context)
+        result = await self._execute(self.document.syntax, context, root_value)
         return self._answer(result.data, result.errors or (), context)
 
     async def _run_with_introspection(self, context: Context) -> Json:
@@ -92,11 +92,14 @@ class Operation:
         data = found and {key: found[key] for key in keys}
         return self._answer(data, [*(described.errors or ()), *executor.errors], context)
 
-    async def _execute(self, syntax: DocumentNode, context: Context) -> ExecutionResult:
+    async def _execute(
+        self, syntax: DocumentNode, context: Context, root_value: object = None
+    ) -> ExecutionResult:
         name = self.document.definition.name
         pending = graphql.execute(  # pyright: ignore[reportUnknownMemberType]
             SCHEMA,
             syntax,
+            root_value=root_value,
             context_value=context,
             variable_values=self.variables,
             operation_name=name and name.value,

@@ -94,3 +94,24 @@ def test_a_search_that_finds_nothing_is_as_fresh_as_any_other(tenant):
         shards = tenant.query(document)["executions"]["freshness"]["shards"]
 
         assert sum(int(shard["position"]) for shard in shards) == count
+
+
+def test_a_remembered_aggregate_takes_each_request_s_own_values_registry_and_namespace(tenant):
+    other = tenant.gateway.tenant()
+    for each, amounts in ((tenant, ["1", "2", "10"]), (other, ["7"])):
+        each.register(Amount="int")
+        each.ingest(*(event(f"run-{amount}", attributes={"Amount": amount}) for amount in amounts))
+
+    def measured(caller, least, counted):
+        document = """query ($least: String, $counted: String) { aggregate(query: $least, measures: [
+            {op: MAX, attribute: "Amount"}, {op: COUNT, query: $counted}
+        ]) { nodes { values { text } } } }"""
+        answer = caller.query(document, least=f"Amount >= {least}", counted=f"Amount < {counted}")
+        return [value["text"] for value in answer["aggregate"]["nodes"][0]["values"]]
+
+    assert measured(tenant, 1, 3) == ["10", "2"]
+    assert measured(tenant, 2, 11) == ["10", "2"]
+    assert measured(tenant, 2, 3) == ["10", "1"]
+    assert measured(other, 2, 3) == ["7", "0"]
+    tenant.register(Amount="keyword")
+    assert measured(tenant, "'1'", "'3'") == ["2", "3"]

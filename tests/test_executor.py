@@ -12,6 +12,8 @@ from runglass.backends.store import Store, open_store
 from runglass.core.access import Grant, Permission
 from runglass.core.budget import Budget
 from runglass.core.errors import Unavailable
+from runglass.core.feed import Change
+from runglass.core.query import ExecutionQuery, Field, equals
 from runglass.gateway.deployment import cluster_of
 from runglass.schema import operations
 from runglass.schema.context import Context
@@ -19,7 +21,8 @@ from runglass.schema.documents import SCHEMA
 from tests import stores
 from tests.gateways import event
 
-VARIABLES = "$yes: Boolean!, $no: Boolean = false, $few: Int, $where: Filter, $key: String!"
+VARIABLES = ["$yes: Boolean!", "$no: Boolean = false", "$few: Int", "$where: Filter", '$key: String = "Size"']
+A_PARENT = equals(Field.WORKFLOW_ID, "parent-1")
 # Left out: these differ from one run to the next, as cursors hold the time of their first page.
 CHANGING = {"cursor", "endCursor", "changesCursor"}
 EXECUTIONS = ["first: 3", "first: $few", "first: 2, where: $where", "first: 2, orderBy: {field: ID}"]
@@ -38,6 +41,10 @@ ARGUMENTS = {
         "groupBy: [{field: STATUS}, {attribute: $key}], measures: [{op: COUNT}, {op: MAX, field: CLOSED_AT}]",
         "measures: {op: SUM}",
     ],
+    "previewAttribute": ['key: $key, op: GT, value: "0"', 'key: "Due", op: GT, value: "soon"'],
+    # The same type again changes nothing, so both executors meet the same registry.
+    "registerAttribute": ["key: $key, type: INT", 'key: "", type: INT'],
+    "reprojectAttribute": ["key: $key", 'key: "absent"'],
 }
 
 
@@ -47,12 +54,15 @@ class Documents:
         self._fragments = []
         self._aliases = 0
 
-    def operation(self):
-        body = self._selection(SCHEMA.query_type, depth=0)
-        # Each declared variable must be used.
-        uses = "u: executions(first: $few, where: $where) @skip(if: $no) @include(if: $yes)"
-        uses += " { nodes { attribute(key: $key) { raw } } }"
-        return f"query ({VARIABLES}) {{ {body} {uses} }} {' '.join(self._fragments)}"
+    def operation(self, kind):
+        if kind == "subscription":
+            change = self._selection(SCHEMA.type_map["ExecutionChange"], depth=1)
+            body = f"executionChanges {{ matches {change} }}"
+        else:
+            body = self._selection(getattr(SCHEMA, f"{kind}_type"), depth=0)
+        rest = f"{{ {body} }} {' '.join(self._fragments)}"
+        used = [variable for variable in VARIABLES if variable.partition(":")[0] in rest]
+        return f"{kind} ({', '.join(used)}) {rest}" if used else f"{kind} {rest}"
 
     def _selection(self, type, depth):
         names = [name for name in type.fields if self._can_select(type, name, depth)]
@@ -103,7 +113,10 @@ def both_answers(sqlite_gateway):
 
     async def answer(store, operation, run):
         with Allowance(Budget()) as allowance:
-            answered = msgspec.to_builtins(await run(operation, Context(store, grant, allowance)))
+            context = Context(store, grant, allowance)
+            (changed,) = (await context.reader(None).executions(ExecutionQuery(A_PARENT))).nodes
+            change = Change("cursor", changed, changed, matches=True)
+            answered = msgspec.to_builtins(await run(operation, context, change))
         return answered["data"], sorted(answered.get("errors", []), key=repr)
 
     with (
@@ -119,19 +132,21 @@ def both_answers(sqlite_gateway):
         yield both_answers
 
 
-def test_random_operations_get_the_same_answer_from_both_executors(both_answers):
+@pytest.mark.parametrize(("kind", "count"), [("query", 60), ("mutation", 10), ("subscription", 20)])
+def test_random_operations_get_the_same_answer_from_both_executors(both_answers, kind, count):
     random, failures = Random(7), 0
-    for _ in range(60):
-        document = Documents(random).operation()
+    for _ in range(count):
+        document = Documents(random).operation(kind)
         for yes in (True, False):
             where = random.choice([None, {"isRoot": yes}, {"not": {"status": {"in": ["FAILED"]}}}])
-            variables = {"yes": yes, "few": random.randrange(3), "where": where, "key": "Size"}
+            key = random.choice(["Size", "Size", None])  # a default lets null through to a required argument
+            variables = {"yes": yes, "few": random.randrange(3), "where": where, "key": key}
 
             planned, stock = both_answers(document, variables)
 
             assert msgspec.json.encode(planned) == msgspec.json.encode(stock), document  # order counts too
             failures += bool(stock[1])
-    assert 10 < failures < 110
+    assert 0 < failures < 2 * count
 
 
 def test_a_leaf_that_cannot_be_serialised_spoils_only_itself(both_answers):
