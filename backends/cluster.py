@@ -70,16 +70,20 @@ class Cluster:
         self._scan_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn_to_scan(self, allowance: Allowance) -> AsyncGenerator[None]:
-        """An aggregate can keep a core busy, so a tenant runs only one for every 8 connections."""
+    async def turn_to_scan(self, allowance: Allowance) -> AsyncGenerator[bool]:
+        """An aggregate can keep a core busy, so a tenant runs only one for every 8 connections.
+
+        Yields whether this one had to wait for the tenant's others.
+        """
         turns = self._scan_turns.setdefault(allowance.tenant, asyncio.Semaphore(self._scans_at_once))
+        had_to_wait = turns.locked()
         try:
             async with asyncio.timeout(allowance.seconds_left):
                 await turns.acquire()
         except TimeoutError:
             raise allowance.meter.overdue() from None
         try:
-            yield
+            yield had_to_wait
         finally:
             turns.release()
 

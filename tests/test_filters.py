@@ -162,3 +162,21 @@ def test_a_test_that_does_not_suit_its_subject_is_an_error_and_not_an_empty_answ
     refusal = family.error(document_for("root"), **variables)
 
     assert (refusal["code"], refusal["field"]) == ("INVALID_QUERY", field)
+
+
+def test_tests_of_one_list_mean_together_what_they_mean_apart(tenant):
+    tenant.register(Tags="keyword_list", Other="keyword_list")
+    held = {"a": ["a"], "b": ["b"], "both": ["a", "b"], "c": ["c"]}
+    tenant.ingest(
+        *(event(name, attributes={"Tags": tags}) for name, tags in held.items()),
+        event("untagged", attributes={"Other": ["a"]}),
+    )
+    a, b, other = (
+        {"attribute": {"key": key, "containsAny": [tag]}}
+        for key, tag in (("Tags", "a"), ("Tags", "b"), ("Other", "a"))
+    )
+
+    assert set(tenant.workflow_ids({"or": [a, other, b]})) == {"a", "b", "both", "untagged"}
+    assert set(tenant.workflow_ids({"and": [a, b]})) == {"both"}
+    assert set(tenant.workflow_ids({"not": {"or": [a, b]}})) == {"c"}
+    assert set(tenant.workflow_ids({"not": {"and": [a, b]}})) == {"a", "b", "c"}

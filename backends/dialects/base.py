@@ -96,6 +96,9 @@ class Dialect(ABC):
     async def keep_plans(self, connection: AsyncConnection, keep: bool) -> None:  # noqa: B027
         """Whether statements are to reuse a plan, or be planned for their values."""
 
+    async def keep_to_one_core(self, connection: AsyncConnection) -> None:  # noqa: B027
+        """For the rest of the transaction, if the database would spread a statement over several."""
+
     def same_execution(self, one: sa.FromClause, other: sa.FromClause) -> sa.ColumnElement[bool]:
         """Only a database that places rows by the hash needs to join on it too.
 

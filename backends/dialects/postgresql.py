@@ -73,6 +73,9 @@ class PostgreSQL(Dialect):
             await connection.exec_driver_sql(f"SET plan_cache_mode = {mode}")
             connection.info["keeps_plans"] = keep
 
+    async def keep_to_one_core(self, connection: AsyncConnection) -> None:
+        await connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0")
+
     def planned_once(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
         """Writes the constants in, so that a kept plan suits them. Planning is half the work of a page."""
         numbers: dict[int, int] = {}

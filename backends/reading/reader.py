@@ -161,6 +161,8 @@ class Reader:
         async def work(
             transaction: Transaction, namespace: Namespace
         ) -> tuple[bytes, CheckedAggregate, list[str], dict[Keys, PartialGroup]]:
+            if is_one_of_many:  # more cores would not clear the queue sooner, and other tenants need them
+                await transaction.dialect.keep_to_one_core(transaction.live_connection())
             checker = Checker(namespace.registry)
             checked, used = check_aggregate(checker, query, paging.now), sorted(checker.used)
             reports = await registry.key_reports(transaction, namespace, used) if used else []
@@ -169,7 +171,7 @@ class Reader:
             return identity_of(self._names, checker, checked), checked, used, partials
 
         while True:
-            async with self._cluster.turn_to_scan(self._allowance):
+            async with self._cluster.turn_to_scan(self._allowance) as is_one_of_many:
                 answers = await self._read(work)
             _require_agreement(result[0] for result in answers.results)
             identity, checked, used, _ = answers.results[0]
