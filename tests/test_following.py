@@ -293,7 +293,9 @@ def test_a_mistake_in_a_source_stops_start_up(command, environment, tmp_path):
 def test_the_documented_temporal_sources_are_valid(monkeypatch):
     monkeypatch.setenv("TEMPORAL_API_KEY", SECRET)
     examples = [
-        block.text for block in docs.blocks("toml", "docs/following.md") if '"temporal"' in block.text
+        block.text
+        for block in docs.blocks("toml", "docs/following/temporal.md")
+        if '"temporal"' in block.text
     ]
 
     assert [len(configured_sources(tomllib.loads(text)["sources"])) for text in examples] == [1, 1]

@@ -115,7 +115,7 @@ def test_pools_and_permits_are_shown(watched):
 
 def test_the_docs_list_every_metric(watched):
     exposed = set(re.findall(r"# TYPE (\w+)", watched.http.get("/metrics", headers=SCRAPER).text))
-    documented = re.findall(r"^\| `(runglass_\w+)`", (ROOT / "docs" / "deployment.md").read_text(), re.M)
+    documented = re.findall(r"^\| `(runglass_\w+)`", (ROOT / "docs" / "monitoring.md").read_text(), re.M)
     assert {name for name in exposed if not name.endswith("_created")} == set(documented)
 
 

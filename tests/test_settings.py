@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -25,8 +24,11 @@ from runglass.gateway.settings import (
     load_settings,
 )
 from runglass.sources.following import SourceSettings
+from tests import docs
 
-DOCS = (Path(__file__).parent.parent / "docs" / "settings.md").read_text(encoding="utf-8")
+DOCS = "".join(
+    (docs.ROOT / "docs" / page).read_text("utf-8") for page in ("settings.md", "identity-providers.md")
+)
 SECTIONS = {
     "backends.main": BackendSettings,
     "server": ServerSettings,
@@ -264,6 +266,12 @@ def test_importing_settings_loads_no_heavy_library():
 @pytest.mark.parametrize("example", re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL), ids=lambda _: "toml")
 def test_documented_examples_load(load, example):
     load(example)
+
+
+def test_the_examples_of_growing_load_together(load):
+    open(make_url(load().backends["main"].url).database, "x").close()
+    settings = load("".join(block.text for block in docs.blocks("toml", "docs/growing.md")))
+    assert (list(settings.backends), len(settings.quotas.tenants)) == (["main", "postgres"], 1)
 
 
 def test_every_setting_has_a_variable_and_a_row_in_the_docs():

@@ -54,7 +54,7 @@ class Terms:
 
     @cached_property
     def _registry(self) -> Registry:
-        """Read only when a name needs it, since it cannot be read while a shard is down."""
+        """Read only when a name needs it."""
         in_first = {"namespace": self._client.namespaces[0]} if self._client.namespaces else {}
         # Of a definition, only the key and the type bear on what a name means.
         return Registry(

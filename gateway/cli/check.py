@@ -4,7 +4,7 @@ import asyncio
 
 import click
 
-from .terminal import inert
+from ...core.errors import inert
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from ...core.access import EVERY_NAMESPACE, Permission
-from ...core.errors import InvalidQuery, Unauthenticated, quoted
+from ...core.errors import InvalidQuery, Unauthenticated, inert, quoted
 from ...core.limits import MAX_PAGE_SIZE
 from ..settings import DEFAULT_PORT, TOKEN_VARIABLE, URL_VARIABLE, is_loopback, load_auth_settings
 from .failures import Exit, Failure, Interrupted, Mistake, mistake_in
-from .terminal import inert
 
 if TYPE_CHECKING:
     import httpx2

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import click
 
-from .terminal import inert
+from ...core.errors import inert
 
 _CONTEXT_CHARACTERS = 60
 

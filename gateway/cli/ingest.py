@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from ...core.access import Grant
-from ...core.errors import quoted
+from ...core.errors import inert, quoted
 from .local import with_store
-from .terminal import inert, progress
+from .terminal import progress
 
 if TYPE_CHECKING:
     from ...backends.store import Store

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ...core.errors import Unauthenticated, Unavailable
+from ...core.errors import Unauthenticated, Unavailable, inert
 from .client import Client, Json
 from .failures import Failure, Interrupted
-from .terminal import inert
 
 _CURSOR = "query ($namespace: String) { executions(namespace: $namespace, first: 0) { changesCursor } }"
 _FIRST_PAUSE_SECONDS = 0.25

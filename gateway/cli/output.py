@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 import click
 
+from ...core.errors import inert
 from .cells import Cell, Kind
 from .client import Json
-from .terminal import inert, print_table
+from .terminal import print_table
 
 _STATUS_STYLES = {
     **dict.fromkeys(("PENDING", "RUNNING", "WAITING"), "cyan"),

@@ -5,10 +5,7 @@ from contextlib import contextmanager
 
 import click
 
-
-def inert(value: object) -> str:
-    text = "" if value is None else str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from ...core.errors import inert
 
 
 def print_table(

@@ -22,9 +22,8 @@ function post(request, accept, signal) {
 
 function dataOf(answer) {
   // A run is worth seeing while its parent's shard is away.
-  const error = answer.errors?.find(
-    ({ path, extensions }) => !(["parent", "changesCursor"].includes(path?.at(-1)) && extensions?.code === "UNAVAILABLE"),
-  );
+  const isPassing = ({ path, extensions }) => path?.at(-1) === "parent" && extensions?.code === "UNAVAILABLE";
+  const error = answer.errors?.find((each) => !isPassing(each));
   if (error) throw failure(error);
   return answer.data;
 }

@@ -7,7 +7,7 @@ import { Execution } from "./execution.js";
 import { Executions } from "./executions.js";
 import { Insights } from "./insights.js";
 import { subjectsOf } from "./language.js";
-import { Answer, Empty, Notice, submitting } from "./parts.js";
+import { Answer, Empty, submitting } from "./parts.js";
 import { html, render, useEffect, useLayoutEffect, useState } from "./preact.js";
 import { go, linkTo, useView } from "./view.js";
 
@@ -38,10 +38,7 @@ function Namespace({ view, Page }) {
   const request = { query: DEFINITIONS, variables: { namespace: view.ns } };
   const registry = useAnswer(view.ns, async (signal) => (await ask(request, signal)).attributeDefinitions);
   useRetry(registry);
-  // The registry needs every shard, but the runs on the other shards are still worth seeing.
-  const lacksShard = Boolean(registry.error?.missingShards);
-  return html`<${Answer} answer=${lacksShard ? { data: [] } : registry}>${(definitions) => html`<div class="stack">
-    ${lacksShard && html`<${Notice}>Attributes are not offered while a shard is away. Queries can still use them.<//>`}
+  return html`<${Answer} answer=${registry}>${(definitions) => html`<div class="stack">
     <${Page} view=${view} subjects=${subjectsOf(definitions)} onRegistryChange=${registry.reload} />
   </div>`}<//>`;
 }

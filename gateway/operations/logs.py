@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from ..cli.terminal import inert
+from ...core.errors import inert
 from ..settings import OperationsSettings
 from .visits import current_visit
 
