@@ -153,12 +153,13 @@ def test_a_source_whose_namespace_is_refused_is_not_said_to_have_no_progress(com
 def test_a_default_database_that_the_settings_leave_out_is_noticed_and_can_be_moved(command):
     command("", "ingest", "-", "--namespace", "orders", input=json.dumps(event("first")))
     other = '[backends.other]\nurl = "sqlite:///other.db"\n[namespaces."*"]\nretention = "90d"\n'
-    assert "None of them is the default database" in command(other, "check").stdout
+    assert "runglass.db, which holds orders." in command(other, "check").stdout
 
     both = other + "[backends.main]\n"
     command(both, "migrate")
     table = command(both, "move", "orders", "--to", "other").stdout.partition("\n\n")[2]
 
     assert table == '[namespaces."orders"]\nbackends = ["other"]\nretention = "90d"\n'
-    after = command(both + table, "check")
-    assert (after.exit_code, "default database" in after.stdout) == (0, False)
+    for settings in (both + table, other):
+        after = command(settings, "check")
+        assert (after.exit_code, "default database" in after.stdout) == (0, False)

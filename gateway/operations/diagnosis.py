@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import make_url
-
 from ...backends.backend import Backend
 from ...backends.cluster import Cluster
 from ...backends.maintenance.inspection import Holding, holdings, is_yet_to_be_made, shard_problems
@@ -20,7 +18,14 @@ from ..auth.discovery import FetchFailed, fetch_keys
 from ..auth.keys import local_keys
 from ..deployment import cluster_of
 from ..quota_policy import read_quota_file
-from ..settings import CONFIG_VARIABLE, AuthSettings, Settings, default_database_file, load_settings
+from ..settings import (
+    CONFIG_VARIABLE,
+    AuthSettings,
+    Settings,
+    default_database_file,
+    default_database_url,
+    load_settings,
+)
 from . import monitoring
 
 
@@ -31,6 +36,7 @@ class Finding(NamedTuple):
 
 
 _MOVING = (State.LEAVING, State.ARRIVING, State.RETIRED)
+_IN_USE = (State.ACTIVE, State.LEAVING)
 # For each backend that could be read, its shares of namespaces.
 _Held = Mapping[str, list[Holding]]
 
@@ -48,7 +54,7 @@ async def diagnose() -> AsyncIterator[Finding]:
         held: dict[str, list[Holding]] = {}
         for finding in await asyncio.gather(*(_backend(each, held) for each in cluster.backends.values())):
             yield finding
-        for finding in _left_behind(settings):
+        for finding in await _left_behind(cluster):
             yield finding
         recorded = {holding.namespace for some in held.values() for holding in some}
         for name in sorted(recorded | cluster.placements.keys()):
@@ -72,14 +78,26 @@ def _settings(settings: Settings) -> Finding:
     return Finding("ok", "settings", f"They are valid. No file was read, as {CONFIG_VARIABLE} is not set.")
 
 
-def _left_behind(settings: Settings) -> list[Finding]:
+async def _left_behind(cluster: Cluster) -> list[Finding]:
     """Naming any backend takes the default one out of use, and its runs out of sight."""
     file = default_database_file()
-    used = (make_url(backend.url).database for backend in settings.backends.values())
-    if not file.exists() or any(Path(path).resolve() == file.resolve() for path in used if path):
+    if not _is_unused(file, cluster):
         return []
-    advice = "To keep or move its runs, make it the backend main: give [backends.main] no url."
-    return [Finding("note", "backends", f"None of them is the default database, {file}. {advice}")]
+    default = Backend("default", default_database_url())
+    try:
+        names = ", ".join(sorted(each.namespace for each in await holdings(default) if each.state in _IN_USE))
+    except RunglassError:
+        names = "data that cannot be read"
+    finally:
+        await default.runner.close()
+    advice = "To use or move that, add [backends.main] with no url."
+    message = f"None of them is the default database, {file}, which holds {names}. {advice}"
+    return [Finding("note", "backends", message)] if names else []
+
+
+def _is_unused(file: Path, cluster: Cluster) -> bool:
+    used = (Path(backend.runner.dialect.url.database or "") for backend in cluster.backends.values())
+    return file.exists() and file.resolve() not in {path.expanduser().resolve() for path in used}
 
 
 async def _keys(auth: AuthSettings) -> Finding:

@@ -1,6 +1,6 @@
 """Settings from a TOML file and the environment. Every command imports this, so it imports little."""
 
-from .folders import data_folder, default_database_file, default_key_file, make_private_folder
+from .folders import default_database_file, default_database_url, default_key_file, make_private_folder
 from .loading import load_auth_settings, load_settings
 from .sections import (
     DEFAULT_PORT,
@@ -39,8 +39,8 @@ __all__ = [
     "OperationsSettings",
     "ServerSettings",
     "Settings",
-    "data_folder",
     "default_database_file",
+    "default_database_url",
     "default_key_file",
     "is_loopback",
     "is_safe_for_keys",

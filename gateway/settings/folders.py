@@ -1,8 +1,10 @@
 """The data folder, which holds the database and the signing key when the settings name none."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 import platformdirs
 
@@ -21,6 +23,14 @@ def default_key_file(environ: Mapping[str, str] = os.environ) -> str:
 
 def default_database_file(environ: Mapping[str, str] = os.environ) -> Path:
     return data_folder(environ) / "runglass.db"
+
+
+def default_database_url(environ: Mapping[str, str] = os.environ) -> str:
+    return f"sqlite:///{url_path(default_database_file(environ))}"
+
+
+def url_path(path: Path) -> str:
+    return re.sub("[%?#]", lambda special: quote(special[0]), path.as_posix())
 
 
 def make_private_folder(folder: Path) -> Path:

@@ -6,14 +6,19 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import msgspec
 
 from ...core.errors import Misconfigured, did_you_mean, quoted
 from ...core.secrets import Pointer, point_at_secrets, spellings, with_secrets
 from ..quota_policy import QuotaPolicy
-from .folders import default_database_file, default_key_file, make_private_folder
+from .folders import (
+    default_database_file,
+    default_database_url,
+    default_key_file,
+    make_private_folder,
+    url_path,
+)
 from .sections import (
     AuthSettings,
     BackendSettings,
@@ -53,7 +58,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
             if name != "main" or (len(backends) > 1 and not file.exists()):
                 raise Misconfigured(f"The backend {quoted(name)} needs a url.")
             make_private_folder(file.parent)
-            backend["url"] = f"sqlite:///{_url_path(file)}"
+            backend["url"] = default_database_url(environ)
     return msgspec.convert(tables | {"backends": backends}, Settings)
 
 
@@ -192,10 +197,6 @@ def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
         if relative := _RELATIVE_SQLITE_URL.fullmatch(str(table.get("url"))):
             scheme, path = relative.groups()
             base, path = (Path.home(), path[2:]) if path.startswith("~/") else (folder, path)
-            table["url"] = f"{scheme}{_url_path(base)}/{path}"
+            table["url"] = f"{scheme}{url_path(base)}/{path}"
         for name in [name for name in table if name.endswith("_file")]:
             table[name] = str(folder / os.path.expanduser(str(table[name])))
-
-
-def _url_path(path: Path) -> str:
-    return re.sub("[%?#]", lambda special: quote(special[0]), path.as_posix())
