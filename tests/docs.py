@@ -17,9 +17,14 @@ class Block(NamedTuple):
 
 
 def blocks(language, *pages):
-    """The fenced blocks in a language, from the pages named (such as "docs/ingest.md") or else from all."""
+    """The fenced blocks in a language, from the pages named (such as "docs/ingest.md") or else from all.
+
+    A page stands also for those in the folder of its name.
+    """
+    named = [ROOT / name for name in pages]
+    parts = [part for page in named for part in sorted(page.with_suffix("").glob("*.md"))]
     found = []
-    for page in [ROOT / name for name in pages] or PAGES:
+    for page in named + parts or PAGES:
         text = page.read_text(encoding="utf-8")
         for match in _FENCED.finditer(text):
             if match[1] == language:
