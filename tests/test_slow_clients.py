@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPResponse
 
+import httpx2
 import pytest
 import uvicorn
 
@@ -17,6 +18,7 @@ from runglass.gateway.connections import MAX_HEAD_BYTES
 from runglass.gateway.rpc.methods import METHODS
 from tests.gateways import Gateway, event, migrate, settings_for, wait_until
 from tests.routes import NAMESPACE, rest_routes, sound_request
+from tests.subscribers import CHANGES, events_in, stream_of, subscribed
 
 PATIENCE = 20
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: here\r\n"
@@ -154,3 +156,16 @@ def test_an_ingest_that_keeps_coming_ends_with_its_token(served):
         status, text = answer_on(connection)
 
     assert (status, json.loads(text)["error"]["message"]) == (401, "The token has expired.")
+
+
+def test_a_subscription_outlasts_the_time_for_a_head(served, monkeypatch):
+    monkeypatch.setattr(connections, "HEAD_SECONDS", 0.3)
+    url = "http://{}:{}".format(*served[1]["main"])
+    with httpx2.Client(base_url=url, trust_env=False) as client:
+        tenant = Gateway(url, served[0].settings, client).tenant()
+        with subscribed(tenant) as over_socket, stream_of(tenant, CHANGES) as stream:
+            time.sleep(0.4)
+            tenant.ingest(event("late"))
+
+            assert over_socket.change() == ("late", True)
+            assert next(events_in(stream))[1]["data"]["executionChanges"]["matches"]
