@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 import sqlalchemy as sa
 
+from runglass.backends.dialects import mysql
 from runglass.backends.running.allowance import Allowance
 from runglass.backends.tables import sources
 from runglass.core.budget import Budget
@@ -44,12 +45,13 @@ def own_server(request, pytestconfig):
 @pytest.fixture
 def deployment(tmp_path, own_server, server_of):
     with deployment_on(tmp_path, main=server_of("sqlite"), east=own_server) as deployment:
+        deployment.place("main", "east").load(map(event, IDS))
+        deployment.load([event("unharmed")], "neighbour")
         deployment.pool_size = 4  # so that a few leaks would use the pool up
         deployment.variables = {"RUNGLASS_SHARD_TIMEOUT_MS": "400"}
         deployment.variables |= dict.fromkeys(
             ("RUNGLASS_QUERY_TIMEOUT_MS", "RUNGLASS_WRITE_TIMEOUT_MS"), "2000"
         )
-        deployment.place("main", "east").load(map(event, IDS))
         try:
             yield deployment
         finally:
@@ -96,7 +98,6 @@ def test_an_outage_is_named_loses_nothing_acknowledged_and_leaks_nothing(deploym
 
     with deployment.serving() as tenant:
         neighbour = tenant.gateway.tenant("neighbour")
-        neighbour.ingest(event("unharmed"))
         with repeating(ingest, count):
             wait_until(lambda: len(acknowledged) > 12)
             getattr(own_server.process, outage)()
@@ -124,8 +125,10 @@ def test_an_outage_is_named_loses_nothing_acknowledged_and_leaks_nothing(deploym
 
 @outages
 def test_a_transaction_cut_half_way_fails_whole_and_gives_back_its_connection_and_permit(
-    deployment, own_server, outage
+    deployment, own_server, outage, monkeypatch
 ):
+    monkeypatch.setattr(mysql, "CONNECT_SECONDS", 600)  # the permit must not wait for the KILL to get through
+
     async def run(cluster):
         shard, settled = cluster.shards(ORDERS)[1], asyncio.Event()
         pool = cluster.backends["east"].runner.pool
@@ -152,6 +155,15 @@ def test_a_transaction_cut_half_way_fails_whole_and_gives_back_its_connection_an
     deployment.with_cluster(run)
 
     assert "sources" not in deployment.rows("east")
+
+
+def test_a_writer_that_has_gone_silent_loses_its_lock(deployment):
+    async def stall(*_):
+        # This blocks the writer's own deadline too, as when its process is stopped or its host is lost.
+        wait_until(lambda: post(tenant, event(ON_EAST[0], 2)).status_code == 200)
+
+    with deployment.serving() as tenant, pytest.raises((Unavailable, DeadlineExceeded)):
+        deployment.write("east", stall)
 
 
 def test_a_gateway_starts_without_a_dead_backend_and_uses_it_once_it_returns(

@@ -1,5 +1,6 @@
 """TLS to real databases, with certificates made here."""
 
+import asyncio
 import ipaddress
 import os
 import pwd
@@ -8,10 +9,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from runglass.backends.backend import Backend
+from runglass.backends.dialects import mysql
+from runglass.backends.running.allowance import Allowance
 from tests import servers
 from tests.commands import run
 from tests.conftest import BACKENDS
@@ -121,3 +126,23 @@ def test_a_server_without_tls_is_refused_when_tls_is_required(kind, server_of, m
         pytest.skip("this server offers TLS")
     with server.database() as url:
         assert migrate(f"{url}?{REQUIRED[kind]}").exit_code == 1
+
+
+def test_mysql_on_another_host_is_spoken_to_over_tls_if_it_offers_that(secured, server_of, monkeypatch):
+    async def cipher(url):
+        backend = Backend("main", url)
+        status = sa.text("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+        try:
+            rows = await backend.runner.run(lambda work: work.fetch(status), Allowance(backend.own_budget))
+        finally:
+            await backend.runner.close()
+        return rows[0][1]
+
+    kind, url = secured
+    if kind != "mariadb":
+        pytest.skip("asyncpg prefers TLS by itself")
+    monkeypatch.setattr(mysql, "_THIS_HOST", ())
+    other = server_of(kind)
+
+    assert asyncio.run(cipher(url))
+    assert bool(asyncio.run(cipher(other.url))) == (other.query("SELECT @@have_ssl")[0][0] == "YES")

@@ -57,7 +57,7 @@ class Dialect(ABC):
 
     @abstractmethod
     async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
-        """Has the database itself stop any statement that runs longer, even if this process dies."""
+        """Has the database itself stop a statement, or a silent writer, that takes longer."""
 
     @abstractmethod
     async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
@@ -70,6 +70,10 @@ class Dialect(ABC):
     @abstractmethod
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         """Ends the statement that the task is waiting for. The connection is not used again."""
+
+    def is_yet_to_be_made(self) -> bool:
+        """Whether connecting would make the database. Raises `Misconfigured` if that could not be done."""
+        return False
 
     async def examine(self, connection: AsyncConnection) -> str | None:
         """Learns what kind of server this is, and returns any reason why it cannot give exact answers."""

@@ -1,6 +1,7 @@
 """MySQL and MariaDB, through aiomysql."""
 
 import asyncio
+import math
 import ssl
 from collections.abc import Sequence
 from fractions import Fraction
@@ -23,23 +24,39 @@ _SESSION_SETTINGS = (
     "optimizer_switch = 'materialization=off,index_merge_intersection=off'",
     f"group_concat_max_len = {21 * MOST_LISTED}",  # a 64-bit integer and a comma each
 )
-_SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+# A server that takes longer to act on KILL is frozen or swamped, and no permit should wait for it.
+_KILL_SECONDS = 1
+_SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_THIS_HOST = (None, "localhost", "127.0.0.1", "::1")
 
 
 class _Connection(aiomysql.Connection):
+    requires_tls: bool
+
     async def _request_authentication(self) -> None:
         # aiomysql would go on in plain text, whatever the URL demands.
         driver: Any = self
-        if driver._ssl_context and not driver.server_capabilities & CLIENT.SSL:
-            raise ssl.SSLError("the URL requires TLS, and the server does not offer it")
+        if not driver.server_capabilities & CLIENT.SSL:
+            if self.requires_tls:
+                raise ssl.SSLError("the URL requires TLS, and the server does not offer it")
+            driver._ssl_context = None
+            driver.client_flag &= ~CLIENT.SSL
         await super()._request_authentication()
+
+    def close(self) -> None:
+        # An orderly close waits for the server, and so would leave the socket open if that is frozen.
+        driver: Any = self
+        if driver._writer:
+            driver._writer.transport.abort()
+        super().close()
 
     async def show_warnings(self) -> None:
         """aiomysql would fetch each warning and print it, values and all."""
 
 
-async def _connect(**arguments: Any) -> _Connection:
+async def _connect(requires_tls: bool, **arguments: Any) -> _Connection:
     connection: Any = _Connection(**arguments)
+    connection.requires_tls = requires_tls
     await connection._connect()
     return connection
 
@@ -51,12 +68,16 @@ class MySQL(Dialect):
     def create_engine(self) -> AsyncEngine:
         options = {name.replace("_", "-"): values[-1] for name, values in self.url.normalized_query.items()}
         options.pop("charset", None)
+        authority = options.pop("ssl-ca", None)
+        by_default = "VERIFY_CA" if authority else "DISABLED" if self.url.host in _THIS_HOST else "PREFERRED"
+        mode = (options.pop("ssl-mode", None) or by_default).upper()
         arguments = {
             "charset": "utf8mb4",
             "connect_timeout": CONNECT_SECONDS,
             "init_command": "SET SESSION " + ", ".join(_SESSION_SETTINGS),
             "unix_socket": options.pop("unix-socket", None),
-            "ssl": _tls(options.pop("ssl-mode", None), options.pop("ssl-ca", None)),
+            "ssl": _tls(mode, authority),
+            "requires_tls": mode not in ("DISABLED", "PREFERRED"),
             "async_creator_fn": _connect,
         }
         if options:
@@ -82,13 +103,17 @@ class MySQL(Dialect):
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ"
-        if connection.info.get("isolation") != isolation:
+        # A writer that has gone silent would keep its namespace locked for the default eight hours.
+        silence = math.ceil(connection.info["limit"] / 1_000) if writing else "DEFAULT"
+        if connection.info.get("session") != (isolation, silence):
             await connection.exec_driver_sql(f"SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")
-            connection.info["isolation"] = isolation
+            await connection.exec_driver_sql(f"SET SESSION wait_timeout = {silence}")
+            connection.info["session"] = isolation, silence
         await connection.exec_driver_sql("START TRANSACTION" if writing else "START TRANSACTION READ ONLY")
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         # The server works on when its client goes away, so it has to be told.
+        impatience = task.get_loop().call_later(_KILL_SECONDS, task.cancel)
         try:
             thread_id = connection.info["driver"].thread_id()
             # Over a connection of its own, as all the pooled ones may be busy.
@@ -96,7 +121,9 @@ class MySQL(Dialect):
                 await spare.exec_driver_sql(f"KILL CONNECTION {thread_id:d}")
                 await asyncio.wait([task])
         finally:
-            task.cancel()
+            impatience.cancel()
+            if not task.cancelling():  # a second cancellation would cut its clean-up short
+                task.cancel()
 
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
         count, listed = sa.func.count(value), sa.func.group_concat(value.op("ORDER BY")(value))
@@ -111,8 +138,7 @@ class MySQL(Dialect):
         return "ON DUPLICATE KEY UPDATE " + ", ".join(f"{name} = VALUES({name})" for name in updated)
 
 
-def _tls(mode: str | None, authority: str | None) -> ssl.SSLContext | None:
-    mode = (mode or ("VERIFY_CA" if authority else "DISABLED")).upper()
+def _tls(mode: str, authority: str | None) -> ssl.SSLContext | None:
     if mode not in _SSL_MODES:
         raise Misconfigured(f"ssl-mode is one of {', '.join(_SSL_MODES)}; not {quoted(mode)}.")
     if mode == "DISABLED":
@@ -122,6 +148,6 @@ def _tls(mode: str | None, authority: str | None) -> ssl.SSLContext | None:
     except OSError as error:
         raise Misconfigured(f"ssl-ca must name a file of PEM certificates: {error.strerror}.") from None
     context.check_hostname = mode == "VERIFY_IDENTITY"
-    if mode == "REQUIRED":
+    if mode in ("PREFERRED", "REQUIRED"):
         context.verify_mode = ssl.CERT_NONE
     return context

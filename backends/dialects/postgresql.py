@@ -35,7 +35,10 @@ class PostgreSQL(Dialect):
 
     async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
         if connection.info.get("limit") != milliseconds:
-            await connection.exec_driver_sql(f"SET statement_timeout = {milliseconds:d}")
+            await connection.exec_driver_sql(
+                f"SELECT set_config('statement_timeout', '{milliseconds:d}', false), "
+                f"set_config('idle_in_transaction_session_timeout', '{milliseconds:d}', false)"
+            )
             connection.info["limit"] = milliseconds
 
     async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:

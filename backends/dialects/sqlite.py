@@ -48,9 +48,17 @@ class SQLite(Dialect):
     def create_engine(self) -> AsyncEngine:
         if self.url.host or self.url.query or self.url.database in (None, "", ":memory:"):
             raise Misconfigured("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db.")
-        path = Path(self.url.database or "").expanduser()
-        url = sa.URL.create("sqlite+aiosqlite", database=str(path))
+        url = sa.URL.create("sqlite+aiosqlite", database=str(self._file))
         return engine_for(url, connect_args={"timeout": _BUSY_SECONDS})
+
+    @property
+    def _file(self) -> Path:
+        return Path(self.url.database or "").expanduser()
+
+    def is_yet_to_be_made(self) -> bool:
+        if not self._file.parent.is_dir():
+            raise Misconfigured(f"there is no folder {self._file.parent}")
+        return not self._file.exists()
 
     async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
         """SQLite dies with the process, so the progress handler is all that it needs."""

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Collection
-from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
 from ...core.budget import Budget
-from ...core.errors import RunglassError
+from ...core.errors import Misconfigured, RunglassError
 from ..backend import Backend
-from ..cluster import Cluster
-from ..namespaces import Namespace, State
+from ..cluster import Cluster, share_of
+from ..namespaces import State
 from ..running.allowance import Allowance
 from ..running.runner import DatabaseUnavailable
 from ..running.transaction import Transaction
@@ -41,13 +40,10 @@ async def answers(backend: Backend, seconds: int) -> bool:
 
 def is_yet_to_be_made(backend: Backend) -> bool:
     """Whether using the backend would make its file. Raises if that could not be done."""
-    dialect = backend.runner.dialect
-    if not dialect.creates_itself:
-        return False
-    file = Path(dialect.url.database or "").expanduser()
-    if not file.parent.is_dir():
-        raise unusable(backend.name, f"there is no folder {file.parent}")
-    return not file.exists()
+    try:
+        return backend.runner.dialect.is_yet_to_be_made()
+    except Misconfigured as error:
+        raise unusable(backend.name, error.message) from None
 
 
 async def holdings(backend: Backend) -> list[Holding]:
@@ -72,15 +68,11 @@ async def holdings(backend: Backend) -> list[Holding]:
 
 async def shard_problems(cluster: Cluster, name: str, left_out: Collection[str]) -> list[str]:
     """What a gateway would say of the namespace's shards, other than those on the backends left out."""
-
-    async def nothing(_transaction: Transaction, _share: Namespace) -> None:
-        pass
-
     shards = [shard for shard in cluster.shards(name) if shard.backend not in left_out]
     allowance = cluster.own_allowance()
     allowance.given_up_on.update(left_out)
     try:
-        states = (await cluster.read(shards, nothing, allowance)).freshness.shards if shards else ()
+        states = (await cluster.read(shards, share_of, allowance)).freshness.shards if shards else ()
     except RunglassError as error:
         return [error.message]
     return [f"Shard {state.backend}: {state.problem}" for state in states if state.problem]
