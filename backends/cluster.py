@@ -204,7 +204,10 @@ class Cluster:
     async def _why_not_new(self, name: str, allowance: Allowance) -> Unavailable | None:
         if len(self.backends) == 1:
             return None
-        return why_not_new(name, *await self.survey(name, list(self.backends), share_of, allowance))
+        shares, silent = await self.survey(name, list(self.backends), share_of, allowance)
+        # The default backends have a signpost to every namespace, so the others need not all be up.
+        witnesses = {*self.placements.get(name, ()), *(self.default_placement or self.backends)}
+        return why_not_new(name, shares, witnesses.intersection(silent))
 
     async def _create(self, name: str) -> None:
         """Claims every shard before it activates any, so that a crash half way leaves nothing ambiguous."""
@@ -228,6 +231,12 @@ class Cluster:
                 check_ownership(shard, share)
 
             await self.backends[shard.backend].write(name, confirm)
+        # With these signposts, the namespace does not look new if its own stores or its settings are lost.
+        for backend in set(self.default_placement) - set(layout):
+            nothing = Shard(name, backend, 0, -1)
+            await self.backends[backend].write(
+                name, lambda transaction, _, shard=nothing: claim(transaction, shard, layout, 1, State.MOVED)
+            )
         for shard in shards:
             await self.backends[shard.backend].write(name, _activate)
 

@@ -29,7 +29,7 @@ class State(StrEnum):
     ACTIVE = "active"
     LEAVING = "leaving"  # read only, while it is copied
     ARRIVING = "arriving"  # a copy that is not yet served
-    MOVED = "moved"  # empty; its layout names where the namespace went
+    MOVED = "moved"  # empty; its layout names where the namespace went, or was founded
     RETIRED = "retired"  # the original of a finished copy, until it has been deleted
     ABANDONED = "abandoned"  # a copy that was given up; its row stays, so that no epoch is used twice
 

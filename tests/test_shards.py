@@ -109,11 +109,22 @@ def test_an_empty_store_is_not_taken_for_new_while_the_shard_that_knows_better_i
 
 def test_a_namespace_is_not_taken_for_new_while_the_only_store_that_holds_it_is_down(deployment):
     deployment.place("east").load(map(event, IDS))
-    deployment.urls["east"] = down(deployment)
-    del deployment.namespaces[ORDERS]  # which sends it to main
+    deployment.urls = {"east": down(deployment), "spare": deployment.urls["spare"]}
+    deployment.place("spare")
 
     assert "cannot be told" in deployment.refusal("attributes", "list", ORDERS)
     assert "cannot be told" in deployment.refusal("attributes", "register", ORDERS, "Total", "double")
+
+
+def test_a_namespace_is_not_taken_for_new_when_its_only_file_or_its_settings_are_gone(deployment):
+    deployment.place("east").load(map(event, IDS))
+
+    deployment.urls["east"] = f"sqlite:///{deployment.folder}/made-anew.db"
+    assert "lives on east" in deployment.refusal("attributes", "list", ORDERS)
+    assert "lives on east" in deployment.refusal("attributes", "register", ORDERS, "Total", "double")
+
+    del deployment.urls["east"], deployment.namespaces[ORDERS]
+    assert "to east" in deployment.refusal("attributes", "list", ORDERS)
 
 
 @pytest.mark.parametrize("writes", range(1, 7))
