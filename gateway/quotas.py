@@ -12,6 +12,8 @@ from .quota_policy import QuotaPolicy, TenantPolicy
 _DEFAULT_CONCURRENT = 64
 _DEFAULT_SUBSCRIPTIONS = 1_000
 _WHOLE_SERVER = ""
+# Requests that name no namespace, such as for the list of them, share the terms of one more tenant.
+_NO_NAMESPACE = "no namespace"
 
 
 class _Terms(NamedTuple):
@@ -53,13 +55,13 @@ class Quotas:
         self, namespaces: Iterable[str], wanted: Callable[[Budget], Budget] = lambda ceiling: ceiling
     ) -> Allowance:
         """One permit from each tenant concerned, until the allowance is closed and its work has stopped."""
-        tenants = self._tenants_of(namespaces)
+        tenants = self._tenants_of(namespaces) or self._tenants_of([_NO_NAMESPACE])
         budget = self._budget(list(tenants.values()), wanted)
         limits = {_WHOLE_SERVER: self._most_at_once} | {
             terms.tenant: terms.max_concurrent for terms in tenants.values()
         }
         release = _take(self._requests, limits, "max_concurrent", "requests running", budget)
-        return Allowance(budget, min(tenants, default=""), on_settled=release)
+        return Allowance(budget, min(tenants), on_settled=release)
 
     def admit_subscription(self, namespaces: Iterable[str]) -> Callable[[], None]:
         """Returns the function that gives the place back."""
@@ -73,7 +75,7 @@ class Quotas:
         return {each.tenant: each for each in terms}
 
     def _budget(self, tenants: list[_Terms], wanted: Callable[[Budget], Budget]) -> Budget:
-        ceiling = tenants[0].ceiling if tenants else self._default.ceiling
+        ceiling = tenants[0].ceiling
         for terms in tenants[1:]:
             ceiling = ceiling.within(terms.ceiling)
         budget = wanted(ceiling)

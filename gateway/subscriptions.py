@@ -43,18 +43,17 @@ class Subscription:
 
     async def deliver(self, send: Callable[[Json], Awaitable[None]]) -> RunglassError:
         """Sends an answer for each change until something ends the subscription, and returns that."""
+        expiry = until_expiry(self.grant)
         try:
-            async with until_expiry(self.grant), aclosing(self.feed.changes()) as changes:
+            async with expiry, aclosing(self.feed.changes()) as changes:
                 while True:
                     change = await anext(changes)
                     with self.allow() as allowance:
                         context = Context(self.services.store, self.grant, allowance, change.execution)
                         answer = await self.operation.run(context, change)
                     await send(answer)
-        except TimeoutError:
-            return Unauthenticated(TOKEN_EXPIRED)
         except Exception as error:
-            return masked(error)
+            return Unauthenticated(TOKEN_EXPIRED) if expiry.expired() else masked(error)
 
     def ending(self, error: RunglassError) -> Json:
         """The last answer. Its cursor serves even a client that has had no message."""

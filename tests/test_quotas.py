@@ -11,8 +11,11 @@ import msgspec
 import pytest
 import sqlalchemy as sa
 
+from runglass.backends.running.allowance import Allowance
+from runglass.core.budget import Budget
 from runglass.core.errors import Misconfigured
 from runglass.gateway.quota_policy import QuotaPolicy, read_quota_file
+from runglass.gateway.quotas import NotAdmitted, Quotas
 from runglass.gateway.settings import BackendSettings, ServerSettings
 from tests.fixtures import RUNGLASS
 from tests.gateways import event, running_gateway, settings_for, wait_until
@@ -126,6 +129,15 @@ def test_authorisation_comes_before_the_quota(limited, stall):
     with stall.requests(limited.tenant("orders")):
         assert outsider.error(document)["code"] == "FORBIDDEN"
         assert ask(replace(outsider, token="wrong"), document).status_code == 401
+
+
+def test_requests_that_name_no_namespace_cannot_take_all_of_the_servers_permits():
+    quotas = Quotas(msgspec.convert(POLICY, QuotaPolicy), Budget())
+
+    with quotas.admit([]) as allowance:
+        with pytest.raises(NotAdmitted, match="This tenant"):
+            quotas.admit([])
+        assert allowance.tenant != Allowance(Budget()).tenant  # whose connections the server's own work uses
 
 
 def test_the_server_has_a_limit_of_its_own(limited, stall):

@@ -8,7 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from runglass.backends.dialects.sqlite import SQLite
+from runglass.backends.feed.feeds import Feed
 from runglass.backends.writing import past
+from runglass.core.errors import InternalError
 from runglass.gateway.quota_policy import QuotaPolicy, TenantPolicy
 from tests import faults
 from tests.gateways import event, running_gateway, settings_for, wait_until
@@ -142,6 +144,17 @@ def test_a_cursor_expires_when_its_store_is_moved_or_restored(urls, change):
             faults.execute(gateway.settings, f"UPDATE namespaces SET {change}")
             with subscribed(tenant, after=after) as resumed:
                 assert live.error()["code"] == resumed.error()["code"] == "CURSOR_EXPIRED"
+
+
+def test_a_timeout_of_the_work_is_not_told_as_an_expired_token(sqlite_tenant, monkeypatch):
+    async def changes(_):
+        raise TimeoutError
+        yield
+
+    monkeypatch.setattr(Feed, "changes", changes)
+
+    with subscribed(sqlite_tenant) as socket:
+        assert socket.error()["code"] == InternalError.code
 
 
 def test_a_shard_that_fails_ends_the_subscription_and_its_cursor_misses_nothing(urls):
