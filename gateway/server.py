@@ -15,6 +15,7 @@ from uvicorn.supervisors import Multiprocess
 from ..core.errors import Misconfigured
 from . import rpc
 from .app import create_app
+from .connections import BoundedHttp
 from .garbage import collect_less_often
 from .graphql_route import MAX_BODY_BYTES
 from .operations.logs import log_config, without_warnings
@@ -63,7 +64,7 @@ def run(
         (lambda: worker_app(settings)) if workers == 1 else f"{__name__}:worker_app",
         factory=True,
         workers=workers,
-        http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else "httptools",
+        http=rpc.http_protocol(rpc_listener.getsockname()[1]) if rpc_listener else BoundedHttp,
         lifespan="on",
         log_config=log_config(settings.operations),
         log_level="warning",
@@ -71,6 +72,8 @@ def run(
         server_header=False,
         ws_max_size=MAX_BODY_BYTES,
         ws_per_message_deflate=False,  # messages are small, and each subscriber would pay for its own
+        # The default is 5 seconds, in which a worker on a busy host has not even finished its imports.
+        timeout_worker_healthcheck=60,
         timeout_lame_duck=settings.operations.drain_seconds,
         timeout_graceful_shutdown=settings.operations.shutdown_seconds,
     )

@@ -13,10 +13,10 @@ from functools import partial
 
 from ...core.errors import InvalidQuery, RunglassError, Unavailable, did_you_mean, quoted
 from ...core.placement import Shard, divide
-from ..catalogue import PAUSE_BETWEEN_BATCHES
 from ..cluster import Cluster
 from ..namespaces import SERVED, Namespace, State, claim, shares_named
 from ..ownership import Misplaced
+from ..running.pacing import PAUSE_BETWEEN_BATCHES
 from ..running.transaction import Row, Transaction
 from ..tables import namespaces
 from .batches import delete_some, tables_with

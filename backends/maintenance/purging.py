@@ -16,11 +16,11 @@ from ...core.errors import RunglassError
 from ...core.identity import hash_of_workflow, workflow_hash
 from ...core.model import OPEN_STATUSES, TERMINAL_STATUSES
 from ...core.placement import Shard
-from ..catalogue import PAUSE_BETWEEN_BATCHES
 from ..cluster import Cluster
 from ..namespaces import Namespace
 from ..reading.compiler import Condition
 from ..running.bulk import BulkInsert
+from ..running.pacing import PAUSE_BETWEEN_BATCHES
 from ..running.transaction import Transaction
 from ..tables import events, executions, tombstones
 from ..writing.tally import Tally

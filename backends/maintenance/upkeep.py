@@ -10,11 +10,13 @@ import sqlalchemy as sa
 
 from ...core.errors import RunglassError
 from ..backend import Backend
-from ..catalogue import PAUSE_BETWEEN_BATCHES, reproject_more, spread_changes
+from ..catalogue import reproject_more, spread_changes
 from ..cluster import Cluster
 from ..namespaces import State
+from ..running.pacing import PAUSE_BETWEEN_BATCHES
 from ..tables import attribute_definitions, namespaces
 from .purging import expire
+from .sweeping import Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ async def keep_up(cluster: Cluster) -> None:
     async with asyncio.TaskGroup() as chores:
         for backend in cluster.backends.values():
             chores.create_task(repeat(partial(_reproject, cluster, backend)))
+            chores.create_task(repeat(Sweeper(cluster, backend).step, _SWEEP_SECONDS))
             if any(cluster.retention.values()):
                 chores.create_task(repeat(partial(expire, cluster, backend.name), _RETENTION_SECONDS))
         for name, backends in cluster.placements.items():

@@ -11,12 +11,12 @@ from ...core.attributes import Definition, Write, pack_writes, unpack_writes
 from ...core.identity import workflow_hash
 from ...core.state import ExecutionState, Ledger
 from ...core.values import Content, Raw
-from ..feed.past import keep_past
 from ..namespaces import Namespace
 from ..running.bulk import BulkInsert, in_lists, upsert_into
 from ..running.transaction import Row, Transaction
 from ..slots import column_name, in_pool
 from ..tables import NO_START, POOL, attribute_values, executions
+from .past import keep_past
 from .tally import Tally
 
 _INSERT_EXECUTIONS = BulkInsert(executions)
