@@ -45,9 +45,12 @@ class SQLiteServer:
     kind = "sqlite"
     version = sqlite3.sqlite_version
 
+    def __init__(self, parent=None):
+        self._parent = parent
+
     @contextmanager
     def database(self):
-        with _scratch_folder() as folder:
+        with _scratch_folder(self._parent) as folder:
             yield f"sqlite:///{folder / 'runglass.db'}"
 
 
@@ -161,13 +164,16 @@ def start(kind, *, durable=False, options=None):
 
 
 @contextmanager
-def start_own(kind, *, durable=False, options=None):
-    """Always a throwaway server, whose `process` the caller may stop and freeze."""
+def start_own(kind, *, durable=False, options=None, parent=None):
+    """Always a throwaway server, whose `process` the caller may stop and freeze. Its files go in `parent`."""
+    if kind == "sqlite":
+        yield SQLiteServer(parent)
+        return
     program = _find_server(kind)
     if not program:
         raise ServerUnavailable(f"No {kind} server: {HOW_TO_GET[kind]}")
     launch = _launch_postgres if kind == "postgresql" else _launch_mysql
-    with _scratch_folder() as folder, launch(kind, program, folder, durable, options or {}) as server:
+    with _scratch_folder(parent) as folder, launch(kind, program, folder, durable, options or {}) as server:
         yield server
 
 
@@ -333,6 +339,6 @@ def _run(command, **arguments):
 
 
 @contextmanager
-def _scratch_folder():
-    with tempfile.TemporaryDirectory(prefix="runglass-", ignore_cleanup_errors=True) as folder:
+def _scratch_folder(parent):
+    with tempfile.TemporaryDirectory(prefix="runglass-", dir=parent, ignore_cleanup_errors=True) as folder:
         yield Path(folder)

@@ -1,0 +1,84 @@
+"""Runs the parts, and keeps each one's figures as soon as it has them."""
+
+import argparse
+import logging
+import platform
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from datetime import date
+from pathlib import Path
+from random import Random
+
+import psutil
+
+from benchmarks.figures import Measured, Skipped, merge_result
+from tests.servers import KINDS, is_installed
+
+from .kills import kills
+from .outages import crash, freeze, full_disk
+from .report import RESULTS, TOGETHER, table
+from .soak import soak
+from .trial import Trial
+
+PARTS = {"kills": kills, "crash": crash, "freeze": freeze, "disk": full_disk, "soak": soak}
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/reliability",
+        description="Puts Runglass through faults and load, on servers of its own. "
+        "Then run `python -m reliability.report`.",
+        epilog="The part `disk` mounts a tmpfs, which needs root. "
+        "MySQL's mysqld may be named in RUNGLASS_TEST_MYSQLD.",
+    )
+    add = parser.add_argument
+    add("--only", nargs="+", choices=PARTS, default=[*PARTS], metavar="PART", help=", ".join(PARTS))
+    add("--databases", nargs="+", choices=KINDS, default=KINDS, metavar="KIND", help=", ".join(KINDS))
+    add("--scale", type=float, default=1.0, help="1, the default, is 100 kills and a soak of 20 minutes")
+    add("--seed", type=int, default=1, help="decides the data, and the moments of the faults")
+    add("--results", type=Path, default=RESULTS, metavar="FILE", help="default: reliability/results.json")
+    arguments = parser.parse_args()
+    if not 0 < arguments.scale <= 2:  # a token lasts an hour
+        parser.error("--scale is above 0, and at most 2")
+    return arguments
+
+
+def _run(part: str, column: str, kinds: tuple[str, ...], arguments: argparse.Namespace) -> bool:
+    print(f"\n{part} on {', '.join(kinds)}", flush=True)
+    began, dice = time.monotonic(), Random(f"{arguments.seed} {part} {column}")
+    try:
+        with tempfile.TemporaryDirectory(prefix="runglass-") as folder:
+            measured = PARTS[part](Trial(kinds, Path(folder), dice, arguments.scale))
+    except Skipped as reason:
+        print(f"Skipped: {reason}.")
+        return True
+    except Exception:  # the other parts are still worth having
+        traceback.print_exc()
+        measured = Measured([])
+    measured.versions["Python"] = platform.python_version()
+    measured.scale, measured.date = arguments.scale, date.today().isoformat()
+    measured.machine = f"{platform.system()} on {platform.machine()}, {psutil.cpu_count()} cores"
+    merge_result(arguments.results, part, column, measured)
+    print(f"{table({column: measured})}\nTook {time.monotonic() - began:.0f} s.", flush=True)
+    return bool(measured.figures)
+
+
+def main() -> None:
+    arguments = _arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    logging.basicConfig(level=logging.ERROR)
+    kinds = tuple(kind for kind in arguments.databases if kind == "sqlite" or is_installed(kind))
+    for kind in set(arguments.databases) - set(kinds):
+        print(f"Skipped {kind}: its server is not installed.")
+    runs = [(part, kind, (kind,)) for kind in kinds for part in arguments.only if part != "soak"]
+    if kinds and "soak" in arguments.only:
+        runs.append(("soak", TOGETHER, kinds))
+    succeeded = [_run(*each, arguments) for each in runs]
+    sys.exit(0 if succeeded and all(succeeded) else 1)
+
+
+if __name__ == "__main__":
+    main()

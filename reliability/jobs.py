@@ -1,0 +1,210 @@
+"""The kinds of work that are killed. Each is prepared, then attempted until one attempt gets through."""
+
+import re
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count, cycle
+from random import Random
+
+from benchmarks.figures import WrongAnswer, check_equal
+from tests.deployments import Deployment, lines_of
+from tests.gateways import Tenant, wait_until
+from tests.servers import free_port
+
+from .answers import TOTAL, check, is_whole
+from .gateways import PATIENCE_SECONDS, client_of
+from .ledger import NO_ANSWER, OLD_MS, PURGE_WINDOW, Ledger, Record
+from .victims import Victim, victim
+
+BACKENDS = ("main", "east", "west")
+# A victim, and whether its work is still to be finished.
+Attempt = tuple[Victim, Callable[[], bool]]
+
+
+class Job(ABC):
+    title: str
+    executions = 60  # that a namespace starts with
+
+    def __init__(self, deployment: Deployment, dice: Random) -> None:
+        self.deployment, self.dice = deployment, dice
+        self._names = (f"{type(self).__name__.lower()}-{number}" for number in count())
+        self.found_namespace()
+
+    def found_namespace(self) -> None:
+        self.name, self.ledger = next(self._names), Ledger(self.dice)
+        self.deployment.namespaces.clear()
+        self.deployment.place(*BACKENDS[:2], namespace=self.name)
+        for key, type in self.ledger.types.items():
+            self.deployment.succeed("attributes", "register", self.name, key, type)
+        records = self.ledger.draw(self.executions)
+        self.deployment.load(records, self.name)
+        self.ledger.acknowledge(records)
+
+    @abstractmethod
+    def prepare(self) -> None: ...
+
+    @abstractmethod
+    def attempt(self) -> AbstractContextManager[Attempt]: ...
+
+    def check_after_kill(self) -> bool:
+        """Through a new gateway, and before anything is sent again. Whether work is left."""
+        self.check()
+        return True
+
+    def check_when_done(self) -> None:
+        self.check()
+
+    def check(self) -> None:
+        with self.deployment.serving(self.name) as tenant:
+            check(tenant, self.ledger)
+
+    def start(self, *arguments: str) -> AbstractContextManager[Victim]:
+        return victim(self.deployment.environment, arguments, self.deployment.folder / "victim.log")
+
+    @contextmanager
+    def command(self, *arguments: str) -> Iterator[Attempt]:
+        with self.start(*arguments) as running:
+            yield running, lambda: not running.progress.has_closed
+            running.process.join(PATIENCE_SECONDS)
+            if running.process.exitcode is None or running.process.exitcode > 0:
+                raise WrongAnswer(f"`runglass {arguments[0]}` failed: {running.log.read_text()}")
+
+
+class _Ingest(Job):
+    def prepare(self) -> None:
+        if len(self.ledger.acknowledged) > 600:  # so that a check stays quick
+            self.found_namespace()
+        records = self.ledger.draw(100)
+        self.batches = [records[at : at + 40] for at in range(0, len(records), 40)]
+
+
+class HttpIngest(_Ingest):
+    title = "HTTP ingest"
+
+    @contextmanager
+    def attempt(self) -> Iterator[Attempt]:
+        port = free_port()
+        with (
+            ThreadPoolExecutor(1) as thread,
+            self.start("serve", f"--port={port}") as running,
+            client_of(self.deployment, port) as gateway,
+        ):
+            sending = thread.submit(self._send, gateway.tenant(self.name))
+            yield running, lambda: not sending.done() or not sending.result()
+            if not sending.result() and running.process.exitcode != -signal.SIGKILL:
+                raise WrongAnswer(f"The gateway stopped answering by itself: {running.log.read_text()}")
+
+    def _send(self, tenant: Tenant) -> bool:
+        """From the start each time, as a client would that keeps no account."""
+        for batch in self.batches:
+            if (status := self.ledger.send(tenant, batch)) == NO_ANSWER:
+                return False
+            check_equal("A write", status, 200)
+        return True
+
+
+class CommandIngest(_Ingest):
+    title = "`runglass ingest`"
+
+    @contextmanager
+    def attempt(self) -> Iterator[Attempt]:
+        files = {self.deployment.folder / f"{at}.jsonl": batch for at, batch in enumerate(self.batches)}
+        for file, batch in files.items():
+            file.write_text(lines_of(batch))
+            self.ledger.expect(batch)
+        with self.command("ingest", *map(str, files), f"--namespace={self.name}") as attempt:
+            yield attempt
+        said = attempt[0].log.read_text()
+        for file, batch in files.items():
+            if f"{file}: " in said:
+                self.ledger.acknowledge(batch)
+
+    def check_when_done(self) -> None:
+        check_equal("Records that the command left out of its report", len(self.ledger.in_doubt), 0)
+        self.check()
+
+
+class Reprojection(Job):
+    title = "reprojection"
+    executions = 1_100  # two batches on each shard
+
+    def prepare(self) -> None:
+        self.type = self.dice.choice(sorted({"int", "double", "keyword"} - {self.ledger.types["Total"]}))
+
+    def attempt(self) -> AbstractContextManager[Attempt]:
+        return self.command("attributes", "register", self.name, "Total", self.type)
+
+    def check_after_kill(self) -> bool:
+        """If the change was saved, the new gateway must finish the work unasked."""
+
+        def settled() -> Record | None:
+            answer = tenant.graphql("{ attributeDefinitions { key type staleCount } }")
+            total = {each["key"]: each for each in answer["data"]["attributeDefinitions"] or ()}.get("Total")
+            return total if "errors" not in answer and total and total["staleCount"] == "0" else None
+
+        with self.deployment.serving(self.name) as tenant:
+            if is_saved := wait_until(settled, PATIENCE_SECONDS)["type"] == self.type.upper():
+                self.ledger.types["Total"] = self.type
+            check(tenant, self.ledger)
+        return not is_saved
+
+    def check_when_done(self) -> None:
+        self.ledger.types["Total"] = self.type
+        self.check()
+
+
+class Purge(Job):
+    title = "purge"
+
+    def prepare(self) -> None:
+        self.doomed = self.ledger.draw(440, OLD_MS)  # two batches on each shard
+        self.deployment.load(self.doomed, self.name)
+        self.ledger.expect(self.doomed)
+
+    def attempt(self) -> AbstractContextManager[Attempt]:
+        return self.command("purge", self.name, f"--older-than={PURGE_WINDOW}", "--yes")
+
+    def check_when_done(self) -> None:
+        self.ledger.in_doubt.clear()
+        with self.deployment.serving(self.name) as tenant:
+            check(tenant, self.ledger)
+            check_equal("Purged events that a replay stored", tenant.ingest(*self.doomed)["stored"], 0)
+
+
+class Move(Job):
+    title = "move"
+    executions = 150
+
+    def __init__(self, deployment: Deployment, dice: Random) -> None:
+        super().__init__(deployment, dice)
+        # To other stores, to fewer, to more, and within the same ones.
+        self._homes = cycle((("west",), ("east", "main"), BACKENDS, ("west", "main"), BACKENDS[:2]))
+
+    def prepare(self) -> None:
+        self.origin, self.destination = self.deployment.namespaces[self.name]["backends"], next(self._homes)
+
+    def attempt(self) -> AbstractContextManager[Attempt]:
+        return self.command("move", self.name, "--to", *self.destination)
+
+    def check_after_kill(self) -> bool:
+        """With either list of backends, a gateway is right or says why not. A write it takes must last."""
+        for home in (self.origin, self.destination):
+            with self.deployment.place(*home, namespace=self.name).serving(self.name) as tenant:
+                if is_whole(tenant):
+                    check(tenant, self.ledger)
+                elif not re.search("moved to|lives on", reason := tenant.error(TOTAL)["message"]):
+                    raise WrongAnswer(f"A refusal during a move: {reason}")
+                if (status := self.ledger.send(tenant, self.ledger.draw(2))) != 503:
+                    check_equal("A write during a move", status, 200)
+        return True
+
+    def check_when_done(self) -> None:
+        with self.deployment.place(*self.destination, namespace=self.name).serving(self.name) as tenant:
+            check(tenant, self.ledger)
+            self.ledger.send_again(tenant)
+
+
+JOBS = (HttpIngest, CommandIngest, Reprojection, Purge, Move)

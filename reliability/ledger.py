@@ -1,0 +1,89 @@
+"""Seeded event records, and what is known of the fate of each one that was sent."""
+
+import itertools
+import threading
+from collections.abc import Iterable, Sequence
+from random import Random
+from typing import Any
+
+import httpx2
+
+from tests.deployments import post
+from tests.gateways import Tenant, event
+
+Record = dict[str, Any]
+
+TYPES = {"Region": "keyword", "Total": "int", "Tags": "keyword_list"}
+# Only a run that has `OLD_MS` for its time closed more than `PURGE_WINDOW` ago.
+OLD_MS, PURGE_WINDOW = 1_000_000_000_000, "365d"
+_FUTURE_MS = 4_000_000_000_000
+NO_ANSWER = 0
+
+
+class Ledger:
+    """A store must hold every acknowledged record, may hold those in doubt, and must hold no other."""
+
+    def __init__(self, dice: Random) -> None:
+        self.types = dict(TYPES)
+        self.acknowledged: dict[int, Record] = {}  # by event id, as is the next
+        self.in_doubt: dict[int, Record] = {}
+        self._dice = Random(dice.random())
+        self._ids = itertools.count(1)
+        self._lock = threading.Lock()
+
+    def draw(self, executions: int, at_ms: int = _FUTURE_MS) -> list[Record]:
+        """Two events for each, shuffled, so that a cut between batches divides executions."""
+        with self._lock:
+            records = [record for _ in range(executions) for record in self._execution(at_ms)]
+            self._dice.shuffle(records)
+        return records
+
+    def expect(self, records: Iterable[Record]) -> None:
+        """They are about to be sent. One that was acknowledged before stays so."""
+        with self._lock:
+            for record in records:
+                if record["event_id"] not in self.acknowledged:
+                    self.in_doubt[record["event_id"]] = record
+
+    def acknowledge(self, records: Iterable[Record]) -> None:
+        with self._lock:
+            for record in records:
+                self.acknowledged[record["event_id"]] = record
+                self.in_doubt.pop(record["event_id"], None)
+
+    def send(self, tenant: Tenant, records: Sequence[Record]) -> int:
+        """The HTTP status, or NO_ANSWER."""
+        self.expect(records)
+        try:
+            status = post(tenant, *records).status_code
+        except httpx2.TransportError:
+            return NO_ANSWER
+        if status == 200:
+            self.acknowledge(records)
+        return status
+
+    def send_again(self, tenant: Tenant) -> None:
+        records = list(self.in_doubt.values())
+        tenant.ingest(*records)
+        self.acknowledge(records)
+
+    def _execution(self, at_ms: int) -> list[Record]:
+        dice, first, second = self._dice, next(self._ids), next(self._ids)
+        started = {
+            "event_id": first,
+            "at": at_ms + dice.randrange(3_600_000),
+            "workflow_type": dice.choice(("order", "refund", "report")),
+            "attributes": {
+                "Region": dice.choice(("eu", "us", "ap")),
+                "Total": dice.choice((dice.randrange(1_000), "unknown")),
+                "Tags": dice.sample(("gift", "rush", "bulk"), dice.randrange(3)),
+                "Note": "unregistered",
+            },
+        }
+        ended = {
+            "event_id": second,
+            "at": started["at"] + dice.randrange(60_000),
+            "status": dice.choice(("completed", "completed", "failed")),
+            "attributes": dice.choice(({}, {"Total": dice.randrange(1_000)}, {"Region": None, "Note": None})),
+        }
+        return [event(f"run-{first}", **started), event(f"run-{first}", 2, "ended", **ended)]

@@ -1,0 +1,169 @@
+"""One of a namespace's two shards fails under load and comes back, while the gateway runs on."""
+
+import errno
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from benchmarks.drivers import connect
+from benchmarks.figures import Measured, Skipped, WrongAnswer, check_equal
+from benchmarks.report import NAMES
+from tests import servers
+from tests.deployments import ORDERS, deployment_on
+from tests.gateways import Tenant, wait_until
+
+from .answers import TOTAL, check, is_whole
+from .crowd import Crowd
+from .gateways import PATIENCE_SECONDS, served
+from .ledger import Ledger
+from .trial import Trial, measured
+
+# Given the server and the URL of the shard's database, it lasts for its `with` block.
+Fault = Callable[[Any, str], AbstractContextManager[None]]
+
+_ROUNDS = 3
+_WRITERS = 2
+# The defaults would make each round last for minutes.
+_TIMEOUTS = {
+    "RUNGLASS_WRITE_TIMEOUT_MS": "6000",
+    "RUNGLASS_QUERY_TIMEOUT_MS": "6000",
+    "RUNGLASS_SHARD_TIMEOUT_MS": "3000",
+}
+_DISK_BYTES = 2**30
+_STORED, _REFUSED = "Writes acknowledged", "Writes refused with 503 or 504"
+_COUNTED, _NOT_COUNTED = "Counts answered", "Counts refused"
+
+
+def crash(trial: Trial) -> Measured:
+    if trial.kind == "sqlite":
+        raise Skipped("SQLite has no server, and crashes with the process in `kills`")
+
+    @contextmanager
+    def crashed(server: Any, _: str) -> Iterator[None]:
+        server.process.stop()
+        yield
+
+    return _outages(trial, crashed)
+
+
+def freeze(trial: Trial) -> Measured:
+    @contextmanager
+    def frozen(server: Any, _: str) -> Iterator[None]:
+        server.process.freeze()
+        yield
+
+    @contextmanager
+    def locked(_: Any, url: str) -> Iterator[None]:
+        """As a process would leave the file that was stopped in the middle of a write."""
+        with connect(url) as driver:
+            driver.fetch("BEGIN IMMEDIATE")
+            yield
+
+    return _outages(trial, locked if trial.kind == "sqlite" else frozen)
+
+
+def full_disk(trial: Trial) -> Measured:
+    trial.folder.chmod(0o711)  # PostgreSQL runs as another user when we are root
+    with _small_disk(trial.folder / "disk") as disk:
+        return _outages(trial, lambda *_: _filled(disk), disk)
+
+
+@contextmanager
+def _small_disk(folder: Path) -> Iterator[Path]:
+    if os.geteuid():
+        raise Skipped("mounting a tmpfs needs root")
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={_DISK_BYTES}", "tmpfs", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", folder], check=True)
+
+
+@contextmanager
+def _filled(disk: Path) -> Iterator[None]:
+    ballast = disk / "ballast"
+    try:
+        with ballast.open("wb", buffering=0) as file:
+            while True:
+                file.write(bytes(2**20))
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+    try:
+        yield
+    finally:
+        ballast.unlink()
+
+
+def _outages(trial: Trial, fault: Fault, disk: Path | None = None) -> Measured:
+    crowd, recoveries = Crowd(), list[float]()
+    with (
+        servers.start_own(trial.kind, durable=True, parent=disk) as server,
+        deployment_on(trial.folder, main=servers.SQLiteServer(), east=server) as deployment,
+    ):
+
+        def bring_back() -> None:
+            if trial.kind != "sqlite":
+                server.process.bring_back()
+
+        deployment.variables = _TIMEOUTS
+        try:
+            with served(deployment.place("main", "east", namespace="*")) as serving:
+                for number in range(trial.scaled(_ROUNDS)):
+                    load = _Load(serving.gateway.tenant(f"{ORDERS}-{number}"), Ledger(trial.dice))
+                    with load.running(crowd):
+                        crowd.await_more(_STORED, 3, PATIENCE_SECONDS)
+                        time.sleep(trial.dice.random() / 2)
+                        with fault(server, deployment.urls["east"]):
+                            crowd.await_more(_REFUSED, 2 * _WRITERS, PATIENCE_SECONDS)
+                        bring_back()
+                        began = time.monotonic()
+                        crowd.await_more(_STORED, 1, PATIENCE_SECONDS)
+                        recoveries.append(time.monotonic() - began)
+                    load.check()
+                    serving.check_idle()
+                serving.check_log()
+        finally:
+            bring_back()  # so that its database can be dropped
+    figures = {"Outages": len(recoveries)}
+    figures |= {name: crowd.outcomes.count(name) for name in (_STORED, _REFUSED, _COUNTED, _NOT_COUNTED)}
+    figures["Seconds from its return to an acknowledged write, at most"] = max(recoveries)
+    return measured(figures, {NAMES[trial.kind]: server.version})
+
+
+class _Load:
+    def __init__(self, tenant: Tenant, ledger: Ledger) -> None:
+        self._tenant, self._ledger = tenant, ledger
+        tenant.register(**ledger.types)
+
+    def running(self, crowd: Crowd) -> AbstractContextManager[None]:
+        return crowd.repeating(*[(self._write, 5)] * _WRITERS, (self._count, 10))
+
+    def check(self) -> None:
+        wait_until(lambda: is_whole(self._tenant))
+        check(self._tenant, self._ledger)
+        self._ledger.send_again(self._tenant)
+        check(self._tenant, self._ledger)
+
+    def _write(self) -> str:
+        status = self._ledger.send(self._tenant, self._ledger.draw(20))
+        if status in (503, 504):
+            return _REFUSED
+        check_equal("A write", status, 200)
+        return _STORED
+
+    def _count(self) -> str:
+        at_least = len(self._ledger.acknowledged) // 2
+        answer = self._tenant.graphql(TOTAL)
+        if errors := answer.get("errors"):
+            if errors[0]["extensions"]["code"] not in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+                raise WrongAnswer(f"A count failed with {errors}")
+            return _NOT_COUNTED
+        if int(answer["data"]["executions"]["totalCount"]) < at_least:
+            raise WrongAnswer(f"A count was short of {at_least}: {answer}")
+        return _COUNTED

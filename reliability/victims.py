@@ -1,0 +1,87 @@
+"""Runs a `runglass` command in a process that can be killed at a chosen point of its work.
+
+The process is forked from one that has only imported Runglass, which saves a start-up for each kill. Its
+write transactions are counted in shared memory. Nothing else differs from the real command.
+"""
+
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from ctypes import Structure, c_bool, c_int
+from dataclasses import dataclass, field
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from runglass.backends.backend import Backend
+from runglass.backends.cluster import Cluster
+from runglass.gateway.cli import main
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([__name__, "runglass.gateway.server", "reliability.__main__"])
+_POLL_SECONDS = 0.001
+
+
+class Progress(Structure):
+    _fields_ = (("writes_begun", c_int), ("writes_ended", c_int), ("has_closed", c_bool))
+
+
+@dataclass
+class Victim:
+    process: BaseProcess
+    progress: Progress
+    log: Path
+    write_times: list[float] = field(default_factory=list)  # when each was seen to have begun
+
+    @property
+    def is_writing(self) -> bool:
+        return self.progress.writes_begun > self.progress.writes_ended
+
+    def watch(self) -> None:
+        time.sleep(_POLL_SECONDS)
+        self.write_times += [time.monotonic()] * (self.progress.writes_begun - len(self.write_times))
+
+    def kill(self) -> bool:
+        """Whether that is what ended it."""
+        self.process.kill()
+        self.process.join()
+        return self.process.exitcode == -signal.SIGKILL
+
+
+@contextmanager
+def victim(environment: Mapping[str, str], arguments: Sequence[str], log: Path) -> Iterator[Victim]:
+    progress = _FORKS.RawValue(Progress)
+    log.write_text("")
+    process = _FORKS.Process(target=_run, args=(environment, arguments, log, progress))
+    process.start()
+    try:
+        yield Victim(process, progress, log)
+    finally:
+        process.kill()
+        process.join()
+
+
+def _run(environment: Mapping[str, str], arguments: Sequence[str], log: Path, progress: Progress) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
+    with log.open("a") as output:
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    write, close = Backend.write, Cluster.close
+
+    async def counted_write(*arguments: Any) -> Any:
+        progress.writes_begun += 1
+        try:
+            return await write(*arguments)
+        finally:
+            progress.writes_ended += 1
+
+    async def noted_close(cluster: Cluster) -> None:
+        progress.has_closed = progress.writes_begun > 0  # `serve` also opens and closes before it starts
+        await close(cluster)
+
+    Backend.write, Cluster.close = counted_write, noted_close
+    main(list(arguments))

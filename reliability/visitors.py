@@ -1,0 +1,117 @@
+"""What the soak's clients do. Each act raises on any answer that is not a success."""
+
+import json
+import select
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from random import Random
+from urllib.parse import urlsplit
+
+from benchmarks.figures import check_equal
+from runglass.gateway.durable.control_plane import VERSION, VERSION_HEADER
+from tests.gateways import Tenant
+from tests.subscribers import CHANGES, EVENTS, changes_cursor, events_in, stream_of, subscribed
+
+from .ledger import Ledger, Record
+
+_GROUPS = """aggregate(groupBy: [{field: WORKFLOW_TYPE}, {attribute: "Region"}], measures: [
+  {op: COUNT}, {op: PERCENTILE, field: DURATION_MS, percentile: 95}
+]) { nodes { keys { text } values { number } } }"""
+SLOW_QUERY = "{" + " ".join(f"a{n}: {_GROUPS}" for n in range(5)) + "}"
+_PAGE = """query ($query: String, $after: String) { executions(query: $query, first: 20, after: $after) {
+  nodes { id status startedAt attributes { key raw } } pageInfo { endCursor }
+} }"""
+_DETAIL = """query ($id: String!) { execution(id: $id) {
+  status events { nodes { type at } } children { totalCount } workflow { id }
+} }"""
+_EVENT_IDS = "subscription ($after: String) { events(after: $after) { cursor node { id } } }"
+_SHIM_PATHS = (
+    *("/api/workflows", "/api/workflows/run-1", "/api/workflows/run-1/runs/run-1/history"),
+    *("/api/ehdb/executions", "/api/ehdb/executions/run-1/events", "/api/attribute-types"),
+)
+
+
+@dataclass
+class Visitors:
+    """Those of one tenant."""
+
+    tenant: Tenant
+    ledger: Ledger
+    dice: Random
+    received: list[int] = field(default_factory=list)
+    cursor: str | None = None
+
+    def move_in(self, executions: int) -> None:
+        self.tenant.register(**self.ledger.types)
+        self.cursor = changes_cursor(self.tenant)
+        self.write(executions)
+
+    def write(self, executions: int = 1) -> str:
+        check_equal("A write", self.ledger.send(self.tenant, self.ledger.draw(executions)), 200)
+        return "Writes"
+
+    def read(self) -> str:
+        choice = self.dice.random()
+        if choice < 0.1:
+            self.tenant.query(f"{{ {_GROUPS} executions {{ totalCount }} }}")
+        elif choice < 0.4:
+            # A document that was never seen before, so that the caches fill and must evict.
+            document = _DETAIL.replace("status", f"s{self.dice.randrange(10**9)}: status")
+            self.tenant.query(document, id="run-1")
+        else:
+            query = f"Total > {self.dice.randrange(900)} AND Region = 'eu'" if choice < 0.7 else None
+            page = self.tenant.query(_PAGE, query=query)["executions"]
+            if choice > 0.9:
+                self.tenant.query(_PAGE, after=page["pageInfo"]["endCursor"])
+        return "GraphQL reads"
+
+    def read_a_shim(self) -> str:
+        name, path = self.tenant.namespace, self.dice.choice((*_SHIM_PATHS, None))
+        if path is None:
+            body = {"namespace": name, "query": {"orders": [{"column": "Total"}]}}
+            response = self.tenant.request("POST", "/api/workflows/query", json=body)
+        else:
+            headers = {VERSION_HEADER: VERSION, "X-Namespace": name}
+            response = self.tenant.request("GET", path, headers=headers, params={"namespace": name})
+        check_equal(f"{response.url}: {response.text:.200}", response.status_code, 200)
+        return "Shim reads"
+
+    def follow(self) -> str:
+        """Resumes where the last visit stopped, over either transport, and leaves after a few events."""
+        owed = len(self.ledger.acknowledged) - len(self.received)
+        over_socket = self.dice.random() < 0.5
+        with self._messages(over_socket, _EVENT_IDS, self.cursor) as messages:
+            for message in islice(messages, max(owed, 0)):
+                self.received.append(int(message["node"]["id"]))
+                self.cursor = message["cursor"]
+        return f"Subscriptions over {'WebSocket' if over_socket else 'server-sent events'}"
+
+    def vanish(self) -> str:
+        """A subscriber whose connection just ends."""
+        with subscribed(self.tenant, self.dice.choice((CHANGES, EVENTS))) as client:
+            client.connection.socket.shutdown(socket.SHUT_RDWR)
+        return "Subscribers that vanished"
+
+    def hang_up(self) -> str:
+        body, address = json.dumps({"query": SLOW_QUERY}), urlsplit(self.tenant.gateway.url)
+        headers = f"Host: {address.netloc}\r\nAuthorization: Bearer {self.tenant.token}\r\n"
+        headers += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        with socket.create_connection((address.hostname, address.port)) as connection:
+            connection.sendall(f"POST /graphql HTTP/1.1\r\n{headers}\r\n{body}".encode())
+            if select.select([connection], [], [], self.dice.uniform(0.002, 0.1))[0]:
+                check_equal("A slow query", connection.recv(12), b"HTTP/1.1 200")
+                return "GraphQL reads"
+        return "Clients that hung up mid-query"
+
+    @contextmanager
+    def _messages(self, over_socket: bool, document: str, after: str | None) -> Iterator[Iterator[Record]]:
+        if over_socket:
+            with subscribed(self.tenant, document, after=after) as client:
+                yield iter(client.take, None)
+        else:
+            with stream_of(self.tenant, document, after=after) as response:
+                check_equal("An event stream", response.status_code, 200)
+                yield (data["data"]["events"] for _, data in events_in(response))
