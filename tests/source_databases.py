@@ -25,7 +25,7 @@ READER_PASSWORD = "planted-password-swordfish"
 
 
 class EngineDatabase:
-    """Writes as the engine would. `reader_url` may read only what docs/following.md grants."""
+    """Writes as the engine would. `reader_url` may read only what the docs grant."""
 
     def __init__(self, portal, connection, kind, url, reader):
         self._portal, self._connection, self.kind, self._reader = portal, connection, kind, reader
@@ -53,7 +53,7 @@ class EngineDatabase:
         return self._portal.call(self._connection.run_sync, work)
 
     def grant_as_documented(self, table):
-        (grants,) = [block.text for block in docs.blocks("sql", "docs/following.md") if table in block.text]
+        (grants,) = [block.text for block in docs.blocks("sql") if table in block.text]
         grants = grants.replace("runglass_reader", self._reader)
         if self.kind != "sqlite":
             grants = grants if self.kind == "postgresql" else grants.replace(" key,", " `key`,")
