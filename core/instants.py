@@ -49,9 +49,9 @@ def to_datetime(instant: int) -> datetime:
 
 def format_instant(instant: int) -> str:
     """A page has a hundred of these to write, and `isoformat` takes four times as long."""
-    hour, rest = divmod(instant, 3_600_000_000)
-    second, microsecond = divmod(rest, 1_000_000)
-    return f"{_hour_text(hour)}{_SECOND_TEXTS[second]}{str(1_000_000 + microsecond)[1:]}Z"
+    second = instant // 1_000_000
+    fraction = str(instant % 1_000_000 + 1_000_000)[1:]
+    return f"{_hour_text(second // 3_600)}{_SECOND_TEXTS[second % 3_600]}{fraction}Z"
 
 
 @lru_cache(maxsize=8_192)

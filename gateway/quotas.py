@@ -71,7 +71,7 @@ class Quotas:
         )
 
     def _tenants_of(self, namespaces: Iterable[str]) -> dict[str, _Terms]:
-        terms = (self._listed.get(name) or self._default._replace(tenant=name) for name in namespaces)
+        terms = (self._listed.get(name) or _Terms(name, *self._default[1:]) for name in namespaces)
         return {each.tenant: each for each in terms}
 
     def _budget(self, tenants: list[_Terms], wanted: Callable[[Budget], Budget]) -> Budget:
@@ -100,7 +100,8 @@ def _take(
             raise NotAdmitted(
                 f"{who} already has {limit:,} {doing}, its limit. Try again shortly.", bound, budget
             )
-    held.update(limits.keys())
+    for name in limits:
+        held[name] += 1
 
     def release() -> None:
         for name in limits:

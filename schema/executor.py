@@ -11,12 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from operator import length_hint
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from graphql import GraphQLError, located_error
 from graphql.execution.values import VariableValues
 
+from ..core.columnar import Columnar, Columns
 from ..core.errors import RunglassError, TooLarge
 from . import bounds
 from .context import Context
@@ -75,11 +76,12 @@ class Executor:
 
     async def _objects(self, selection: Selection, sources: Sequence[Any]) -> list[Any]:
         columns: list[Sequence[Any]] = []
+        at_hand: Columns = sources.columns if isinstance(sources, Columnar) else {}
         for field in selection.fields:
             if isinstance(field.get, Resolver):
                 values = await self._resolved_in_lots(field, field.get, sources)
             else:
-                values = self._counted(field, list(map(field.get, sources)))
+                values = self._counted(field, at_hand.get(field.name) or list(map(field.get, sources)))
             if field.selection or (field.serialise and field.is_list):
                 values = await self._nested(field, values)
             elif field.serialise:
@@ -103,7 +105,7 @@ class Executor:
                 self._turn_ends_at = time.monotonic() + _TURN_SECONDS
         return values
 
-    def _counted(self, field: PlannedField, values: list[Any]) -> list[Any]:
+    def _counted(self, field: PlannedField, values: Sequence[Any]) -> Sequence[Any]:
         """`bounds.Cost` could not know the length of a text, or of a list that has no pages."""
         self._characters += len(field.key) * len(values)
         if field.is_list and field.selection:  # in advance, so that no more of them are made
@@ -155,7 +157,11 @@ class Executor:
             return [await awaited(sources[0])]
         return await asyncio.gather(*map(awaited, sources))  # together, so that loaders can batch them
 
-    async def _nested(self, field: PlannedField, values: list[Any], are_lists: bool = True) -> list[Any]:
+    async def _nested(
+        self, field: PlannedField, values: Sequence[Any], are_lists: bool = True
+    ) -> Sequence[Any]:
+        if field.selection and len(values) == 1 and isinstance(page := values[0], Columnar):
+            return [await self._objects(field.selection, cast(Columnar[object], page))]
         present = [value for value in values if value is not None and value.__class__ is not _Failed]
         if not present:
             return values
@@ -171,7 +177,7 @@ class Executor:
         filling = iter(done)
         return [value if value is None or value.__class__ is _Failed else next(filling) for value in values]
 
-    def _serialised(self, field: PlannedField, values: list[Any]) -> list[Any]:
+    def _serialised(self, field: PlannedField, values: Sequence[Any]) -> list[Any]:
         serialise: Any = field.serialise
         if not self._has_failed:
             try:

@@ -139,7 +139,7 @@ async def _siblings(
 def _executions(namespace: Namespace, rows: Sequence[Row]) -> list[Execution]:
     """Each row ends with the execution's columns."""
     columns = list(zip(*rows, strict=True))[-len(EXECUTION_COLUMNS) :]
-    return build_executions(namespace, columns) if rows else []
+    return list(build_executions(namespace, columns)) if rows else []
 
 
 async def _judge(

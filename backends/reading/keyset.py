@@ -60,7 +60,7 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
     shape: Hashable
     values: list[Any]
     lay_out: Callable[[], Layout]
-    build: Callable[[Columns], list[Node]]  # given the layout's columns, or its sort keys if it has none
+    build: Callable[[Columns], Sequence[Node]]  # given the layout's columns, or its sort keys if it has none
     attributes_used: Sequence[str] = ()
     unfiltered: bool = False
     # Whether an index gives the first sort key, an integer, but not the ones after it.
@@ -96,16 +96,20 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
         for row in sorted(range(len(places)), key=places.__getitem__):
             owned[of_owner[row]].append(row)
         query = fingerprint(prepared.identity, self.values)
-        return [
-            self._assemble(
-                prepared,
+
+        def page_of(owner: Owner) -> Page[Node]:
+            rows = owned[owner][: paging.first]
+            return Page(
+                [nodes[row] for row in rows],
+                len(owned[owner]) > paging.first,
+                [positions[row] for row in rows],
+                prepared.steps,
                 fingerprint(query, owner),
-                [nodes[row] for row in owned[owner]],
-                [positions[row] for row in owned[owner]],
-                paging,
+                paging.now,
+                self.attributes_used,
             )
-            for owner in owners
-        ]
+
+        return list(map(page_of, owners))
 
     async def _page(
         self, transaction: Transaction, by: sa.Column[Any] | None, owner: list[Any], paging: Paging
@@ -153,7 +157,9 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
             if not last_positions:
                 await self._witness(transaction)
             self.namespace.last_position, self.namespace.projected_at = seen
-        return self._assemble(prepared, query, *self._read(columns, len(prepared.steps)), paging)
+        nodes, positions = self._read([column[: paging.first] for column in columns], len(prepared.steps))
+        has_more = len(columns[0]) > paging.first
+        return Page(nodes, has_more, positions, prepared.steps, query, paging.now, self.attributes_used)
 
     async def _witness(self, transaction: Transaction) -> tuple[int, int | None]:
         namespace, dialect = self.namespace, transaction.dialect
@@ -199,22 +205,8 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
         key = (namespace.name, namespace.id, namespace.registry.epoch, namespace.state, self.shape, variant)
         return remembered(transaction.dialect, key, values, prepare)
 
-    def _read(self, columns: Columns, sort_keys: int) -> tuple[list[Node], list[Position]]:
+    def _read(self, columns: Columns, sort_keys: int) -> tuple[Sequence[Node], list[Position]]:
         return self.build(columns[sort_keys:] or columns), list(zip(*columns[:sort_keys], strict=True))
-
-    def _assemble(
-        self, prepared: _Prepared, query: bytes, nodes: list[Node], positions: list[Position], paging: Paging
-    ) -> Page[Node]:
-        first, has_more = paging.first, len(nodes) > paging.first
-        return Page(
-            nodes[:first],
-            has_more,
-            positions[:first],
-            prepared.steps,
-            query,
-            paging.now,
-            self.attributes_used,
-        )
 
 
 def _witnesses(namespace: Namespace) -> list[Expression]:

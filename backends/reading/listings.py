@@ -1,6 +1,6 @@
 """Checks a query and lays it out as a listing of executions, events or workflows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ...core.check import Checker
+from ...core.columnar import Columnar
 from ...core.errors import InvalidQuery
 from ...core.model import Event, Execution, Status, Workflow
 from ...core.paging import Step, fingerprint
@@ -42,17 +43,20 @@ _STATUSES = {status.value: status for status in Status}
 
 def build_executions(
     namespace: Namespace, columns: Columns, members: Sequence[str] = _MEMBERS
-) -> list[Execution]:
-    read: dict[str, Iterable[Any]] = dict(zip(members, columns, strict=True))
-    read["status"] = map(_STATUSES.__getitem__, read["status"])
-    arguments = (read.get(name) or repeat(None, len(columns[0])) for name in _MEMBERS)
-    build: Callable[..., Execution] = Execution
-    return list(map(build, repeat(namespace.name), repeat(namespace.registry), *arguments))
+) -> Sequence[Execution]:
+    def build(read: Mapping[str, Sequence[Any]]) -> list[Execution]:
+        arguments = (read.get(name) or repeat(None, len(columns[0])) for name in _MEMBERS)
+        construct: Callable[..., Execution] = Execution
+        return list(map(construct, repeat(namespace.name), repeat(namespace.registry), *arguments))
+
+    named = dict(zip(members, columns, strict=True))
+    named["status"] = list(map(_STATUSES.__getitem__, named["status"]))
+    return Columnar(named, build)
 
 
 async def read_executions(
     transaction: Transaction, namespace: Namespace, where: Condition
-) -> list[Execution]:
+) -> Sequence[Execution]:
     rows = await transaction.scan(sa.select(*EXECUTION_COLUMNS).where(where), unfiltered=True)
     transaction.allowance.meter.add_rows(len(rows))
     return build_executions(namespace, list(zip(*rows, strict=True))) if rows else []

@@ -91,7 +91,7 @@ class Reader:
         return _each_merged(await self._read(work, _hashes_of(relation, owners)), paging)
 
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
-        async def work(transaction: Transaction, namespace: Namespace) -> list[Execution]:
+        async def work(transaction: Transaction, namespace: Namespace) -> Sequence[Execution]:
             wanted = namespace.owns(executions) & executions.c.execution_key.in_(keys)
             return await read_executions(transaction, namespace, wanted)
 
