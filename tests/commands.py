@@ -36,6 +36,6 @@ def started(environment, *arguments, **options):
 def serving(environment, *arguments):
     with started(environment, "serve", "--port", "0", *arguments) as process:
         announcement = process.stderr.readline()
-        url = re.search(r"http://\S+", announcement)
+        url = re.search(r"http://\S+/graphql", announcement)
         assert url, announcement
         yield process, url[0]

@@ -35,7 +35,7 @@ def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
         nullcontext() if rpc_port is None else server.listen(host, rpc_port) as rpc_listener,
     ):
         url = server.url_of(listener)
-        click.echo(f"Runglass is serving {url}/graphql and its console at {url}/", err=True)
+        click.echo(f"Runglass is serving its console at {url}/ and its API at {url}/graphql", err=True)
         if rpc_listener:
             click.echo(f"Native gRPC is at {server.url_of(rpc_listener)}", err=True)
         server.run(listener, settings, workers, rpc_listener)
