@@ -4,12 +4,13 @@ import asyncio
 import math
 import ssl
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from fractions import Fraction
 from typing import Any
 
 import aiomysql  # pyright: ignore[reportMissingTypeStubs]
 import sqlalchemy as sa
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, CR
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ...core.errors import Misconfigured, quoted
@@ -43,6 +44,18 @@ class _Connection(aiomysql.Connection):
             driver.client_flag &= ~CLIENT.SSL
         await super()._request_authentication()
 
+    def _write_bytes(self, data: bytes) -> None:
+        # To a socket that was reset, uvloop would raise a RuntimeError, which reads as a fault of ours.
+        driver: Any = self
+        if driver._writer.transport.is_closing():
+            self.close()
+            raise aiomysql.OperationalError(CR.CR_SERVER_LOST, "The connection was reset")
+        driver._writer.write(data)
+
+    async def ensure_closed(self) -> None:
+        with closing(self), suppress(OSError, RuntimeError):  # there is no farewell on a reset socket
+            await super().ensure_closed()
+
     def close(self) -> None:
         # An orderly close waits for the server, and so would leave the socket open if that is frozen.
         driver: Any = self
@@ -57,7 +70,11 @@ class _Connection(aiomysql.Connection):
 async def _connect(requires_tls: bool, **arguments: Any) -> _Connection:
     connection: Any = _Connection(**arguments)
     connection.requires_tls = requires_tls
-    await connection._connect()
+    try:
+        await connection._connect()
+    except asyncio.CancelledError:  # aiomysql cleans up only after an `Exception`
+        connection.close()
+        raise
     return connection
 
 
