@@ -259,6 +259,6 @@ def test_a_wrong_url_is_refused_without_being_quoted(keys, message):
 
 @pytest.mark.parametrize("kind", ["noetl", "durable-workflow"])
 def test_the_documented_source_is_valid(kind):
-    (text,) = [block.text for block in docs.blocks("toml") if f'"{kind}"' in block.text]
+    (text,) = [block.text for block in docs.blocks("toml") if f'kind = "{kind}"' in block.text]
 
     assert [source.settings.kind for source in configured_sources(tomllib.loads(text)["sources"])] == [kind]
