@@ -168,6 +168,15 @@ def test_a_failed_run_names_the_step_at_fault_and_not_its_compensation(shop, sql
     ]
 
 
+def test_a_run_that_fails_by_itself_does_not_blame_a_step_that_went_well(temporal, sqlite_tenant, configure):
+    temporal.start("invalid", ["charge", 1], ["fail"])
+    wait_until(lambda: temporal.count("CloseTime IS NOT NULL") == 1)
+    follow_once(configure(sqlite_tenant, temporal.source(sqlite_tenant.namespace)))
+
+    answer = sqlite_tenant.query("{ executions { nodes { status currentNode } } }")
+    assert answer["executions"]["nodes"] == [{"status": "FAILED", "currentNode": "workflow code"}]
+
+
 def test_a_source_that_is_pointed_at_another_namespace_starts_again(shop, temporal, tmp_path):
     temporal.start("later", FINISH)
     wait_until(lambda: temporal.count("CloseTime IS NOT NULL") == 1)

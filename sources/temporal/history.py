@@ -20,6 +20,8 @@ _TYPE_NAMES = {
 _PROVISIONAL = ("WorkflowTaskScheduled", "WorkflowTaskStarted")
 _WRITE_ATTRIBUTES = ("WorkflowExecutionStarted", "UpsertWorkflowSearchAttributes")
 _NODE_STATUS = re.compile(r"(?:ActivityTask|ChildWorkflowExecution|Timer|^WorkflowExecution(?=Signaled))(.+)")
+# With no name of its own, such a failure would be counted against the last step, which may have gone well.
+_OWN_FAULT = "workflow code"
 
 
 class _Event(NamedTuple):
@@ -72,7 +74,7 @@ def _allowed_part(event: HistoryEvent, attributes: Attributes) -> _Event:
     elif type == "WorkflowExecutionSignaled":
         node = details.signal_name
     elif type == "WorkflowExecutionFailed":
-        node = _step_at_fault(details.failure)
+        node = _step_at_fault(details.failure) or _OWN_FAULT
     values = attributes.read(details.search_attributes) if type in _WRITE_ATTRIBUTES else {}
     return _Event(type, event.event_time.ToMicroseconds(), node, scheduled_by, values)
 
