@@ -1,9 +1,9 @@
 """What every connection has. A connection's source object is a `Listed`."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
+import msgspec
 import strawberry
 from strawberry import Parent
 
@@ -25,8 +25,7 @@ class Edge(NamedTuple):
     node: Any
 
 
-@dataclass(frozen=True, slots=True)
-class Listed(Generic[Node]):
+class Listed(msgspec.Struct, Generic[Node], frozen=True):
     page_info: Page[Node]
     count: Callable[[], Awaitable[int]] | None = None
 
@@ -61,7 +60,10 @@ class DegradedAttribute:
 @strawberry.type
 class Connection:
     page_info: PageInfo = member("Whether there is a next page, and its cursor.")
-    freshness: Freshness = member("Whether the answer is whole, and how recent it is.")
+    freshness: Freshness = member(
+        "Whether the answer is whole, and how recent it is. A page that lacks a shard is given only if "
+        "`complete` or `missingShards` is selected here, and is otherwise refused as UNAVAILABLE."
+    )
 
 
 @strawberry.type

@@ -1,7 +1,7 @@
 """Compiles an operation's selections, once, into a plan of plain reads and resolver calls."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from math import isfinite
 from operator import attrgetter
 from typing import Any, cast
@@ -97,10 +97,13 @@ class Planner:
         definition, named = definition_of(field), cast(object, get_named_type(field.type))
         unwrapped = nullable_of(field.type)
         item: object = getattr(unwrapped, "of_type", None)
+        get = _resolver(field, nodes[0]) if definition.base_resolver else attrgetter(definition.python_name)
         selection = None
         if isinstance(named, GraphQLObjectType):
             beneath = collect_subfields(*self._shared, self._operation, named, grouped[key])
             selection = self._selection(named, beneath.grouped_field_set)
+            if isinstance(get, Resolver) and "freshness" in named.fields and _would_hide_a_gap(selection):
+                get = replace(get, function=_only_whole(get.function))
         return PlannedField(
             key,
             definition.python_name,
@@ -108,9 +111,7 @@ class Planner:
             is_required=isinstance(field.type, GraphQLNonNull),
             is_list=isinstance(unwrapped, GraphQLList),
             items_are_required=isinstance(item, GraphQLNonNull),
-            get=_resolver(field, nodes[0])
-            if definition.base_resolver
-            else attrgetter(definition.python_name),
+            get=get,
             serialise=None if selection else _serialiser(named),
             selection=selection,
             names_beneath=_node_fields(selection),
@@ -129,6 +130,27 @@ def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
         declared.info_parameter and declared.info_parameter.name,
         compile_arguments(field, node),
     )
+
+
+def _would_hide_a_gap(connection: Selection) -> bool:
+    """Whether it shows a page, and nothing that would tell of a shard missing from it."""
+    told = (
+        each.name
+        for field in connection.fields
+        if field.name == "freshness" and field.selection
+        for each in field.selection.fields
+    )
+    shows_a_page = any(field.name in ("nodes", "edges", "page_info") for field in connection.fields)
+    return shows_a_page and {"complete", "missing_shards"}.isdisjoint(told)
+
+
+def _only_whole(resolve: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    async def whole(*parent: Any, **arguments: Any) -> Any:
+        listed = await resolve(*parent, **arguments)
+        listed.page_info.freshness.require_complete()
+        return listed
+
+    return whole
 
 
 def _serialiser(type: Any) -> Callable[[Any], Any] | None:

@@ -173,9 +173,11 @@ def test_a_gateway_starts_without_a_dead_backend_and_uses_it_once_it_returns(
     own_server.process.stop()
 
     with deployment.serving() as tenant:
-        assert sorted(tenant.workflow_ids()) == ON_MAIN
+        page = tenant.query("{ executions { nodes { id } freshness { complete } } }")["executions"]
+        assert sorted(node["id"] for node in page["nodes"]) == ON_MAIN
         assert not is_whole(tenant)
 
         own_server.process.bring_back()
 
-        wait_until(lambda: sorted(tenant.workflow_ids()) == IDS)
+        wait_until(lambda: is_whole(tenant))
+        assert sorted(tenant.workflow_ids()) == IDS

@@ -95,6 +95,31 @@ def test_an_empty_store_in_a_shards_place_is_a_missing_shard(deployment):
     assert "holds none of" in page["freshness"]["shards"][1]["problem"]
 
 
+@pytest.mark.parametrize(
+    ("field", "page"),
+    [
+        ("executions { %s }", "edges { cursor }"),
+        ("workflows { %s }", "nodes { id }"),
+        ("events { %s }", "pageInfo { hasNextPage }"),
+        ("aggregate(measures: [{op: COUNT}]) { %s }", "nodes { values { number } }"),
+        (f'workflow(id: "{ON_FIRST[0]}") {{ latestExecution {{ children {{ %s }} }} }}', "nodes { id }"),
+    ],
+)
+def test_a_partial_page_is_given_only_to_those_who_ask_whether_it_is_whole(deployment, field, page):
+    deployment.load(map(event, IDS))
+    deployment.urls["east"] = deployment.urls.pop("spare")
+
+    def document(freshness):
+        return "{ " + field % f"{page} {freshness}" + " }"
+
+    with deployment.serving() as tenant:
+        for blind in ("", "freshness { sources { name } }", "freshness { complete @skip(if: true) }"):
+            error = tenant.error(document(blind))
+            assert (error["code"], error["missingShards"]) == ("UNAVAILABLE", ["east"])
+        for asking in ("freshness { missingShards }", "of: freshness { ... { whole: complete } }"):
+            tenant.query(document(asking))
+
+
 def test_an_empty_store_is_not_taken_for_new_while_the_shard_that_knows_better_is_down(deployment):
     deployment.load(map(event, IDS))
     east = deployment.urls["east"]
