@@ -2,9 +2,12 @@
 
 import asyncio
 import itertools
+import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -164,6 +167,25 @@ def test_a_writer_that_has_gone_silent_loses_its_lock(deployment):
 
     with deployment.serving() as tenant, pytest.raises((Unavailable, DeadlineExceeded)):
         deployment.write("east", stall)
+
+
+def test_a_connection_that_the_server_closed_for_idling_after_a_write_is_replaced(
+    tmp_path, own_server, caplog
+):
+    with deployment_on(tmp_path, main=own_server) as deployment:
+        deployment.variables = {"RUNGLASS_WRITE_TIMEOUT_MS": "700"}
+        with deployment.serving() as tenant:
+            for ask in (
+                tenant.workflow_ids,
+                partial(tenant.query, COUNT),
+                partial(tenant.ingest, event("b")),
+            ):
+                tenant.workflow_ids()
+                tenant.ingest(event("a"))
+                time.sleep(1.5)
+
+                assert ask()
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def test_a_gateway_starts_without_a_dead_backend_and_uses_it_once_it_returns(
