@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -145,10 +145,6 @@ class Page(msgspec.Struct, Generic[Node], frozen=True):
     @property
     def next_cursor(self) -> str | None:
         return self.end_cursor if self.has_next_page else None
-
-    def with_nodes(self, nodes: Sequence[Other]) -> "Page[Other]":
-        """The same page, with something in the place of each node."""
-        return cast(Page[Other], replace(self, nodes=nodes))
 
 
 def merge_pages(pages: Sequence[Page[Other]], first: int, freshness: Freshness) -> Page[Other]:
