@@ -105,4 +105,4 @@ def empty_database_url(server):
         yield url
 
 
-pytest_plugins = ["tests.fixtures"]
+pytest_plugins = ["tests.fixtures", "tests.tokens"]

@@ -1,8 +1,6 @@
 """Tokens that must not get in, sent to every surface of a gateway that trusts one public key."""
 
-import base64
 import hmac
-import json
 from functools import partial
 
 import pytest
@@ -24,6 +22,7 @@ from tests.test_every_route import (
     by_socket,
     over_http,
 )
+from tests.tokens import encoded
 
 ISSUER = "https://issuer.example"
 KEY, STRANGERS_KEY = (jwk.ECKey.generate_key("P-256") for _ in range(2))
@@ -32,14 +31,6 @@ KEY, STRANGERS_KEY = (jwk.ECKey.generate_key("P-256") for _ in range(2))
 def payload(**changes):
     usual = {"iss": ISSUER, "exp": 4 * 10**9, "namespaces": [NAMESPACE], "scope": "admin ingest tiers:values"}
     return claims(**usual | changes)
-
-
-def encoded(part):
-    return (
-        base64.urlsafe_b64encode(part if isinstance(part, bytes) else json.dumps(part).encode())
-        .decode()
-        .rstrip("=")
-    )
 
 
 def by_hand(algorithm, secret=None):

@@ -1,0 +1,184 @@
+"""An identity provider's keys, through rotation, outages and bad documents."""
+
+import asyncio
+import re
+import tomllib
+
+import pytest
+from joserfc import jwk
+
+from runglass.core.errors import Unauthenticated, Unavailable
+from runglass.gateway.auth import discovery, provider_keys
+from runglass.gateway.settings import AuthSettings
+from tests import docs
+from tests.identity_provider import DISCOVERY_PATH, KEYS_PATH, bearer, claims
+from tests.tokens import ANA, SECRET, minted, verify, verifying
+
+pytestmark = pytest.mark.anyio
+
+MOMENT = 0.05
+
+
+async def test_concurrent_requests_and_unknown_keys_share_one_fetch(provider):
+    authorization = provider.bearer(provider.publish("a"))
+    async with verifying(oidc_issuer=provider.issuer) as verifier:
+        assert await asyncio.gather(*(verifier.verify(authorization) for _ in range(20))) == [ANA] * 20
+        for number in range(5):
+            with pytest.raises(Unauthenticated):
+                await verifier.verify(provider.bearer(provider.publish(f"new-{number}")))
+    assert provider.requests == [DISCOVERY_PATH, KEYS_PATH]
+
+
+async def test_a_new_key_is_fetched_when_a_token_names_it(provider):
+    async with verifying(jwks_url=provider.jwks_url, jwks_cooldown_seconds=MOMENT) as verifier:
+        await verifier.verify(provider.bearer(provider.publish("old")))
+        await asyncio.sleep(2 * MOMENT)
+        assert await verifier.verify(provider.bearer(provider.publish("new"))) == ANA
+
+
+async def test_a_withdrawn_key_stops_working(provider):
+    authorization = provider.bearer(provider.publish("a"))
+    async with verifying(oidc_issuer=provider.issuer, jwks_refresh_seconds=MOMENT) as verifier:
+        await verifier.verify(authorization)
+        provider.published.clear()
+        await asyncio.sleep(2 * MOMENT)
+        with pytest.raises(Unauthenticated):
+            await verifier.verify(authorization)
+
+
+async def test_cached_keys_outlast_an_outage_for_a_time(provider, monkeypatch):
+    authorization = provider.bearer(provider.publish("a"))
+    async with verifying(jwks_url=provider.jwks_url, jwks_refresh_seconds=MOMENT) as verifier:
+        await verifier.verify(authorization)
+        provider.status = 503
+        await asyncio.sleep(2 * MOMENT)
+        assert await verifier.verify(authorization) == ANA
+
+        provider.answering.clear()
+        await asyncio.sleep(2 * MOMENT)
+        async with asyncio.timeout(1):
+            assert await verifier.verify(authorization) == ANA
+
+        provider.answering.set()
+        monkeypatch.setattr(provider_keys, "MAX_KEY_AGE_SECONDS", MOMENT)
+        with pytest.raises(Unavailable):
+            await verifier.verify(authorization)
+
+
+async def test_a_provider_that_is_down_at_first_is_tried_again(provider):
+    authorization = provider.bearer(provider.publish("a"))
+    provider.status = 500
+    async with verifying(jwks_url=provider.jwks_url, jwks_cooldown_seconds=0.3) as verifier:
+        for _ in range(3):
+            with pytest.raises(Unavailable):
+                await verifier.verify(authorization)
+        assert provider.requests == [KEYS_PATH]
+        provider.status = 200
+        await asyncio.sleep(0.35)
+        assert await verifier.verify(authorization) == ANA
+
+
+@pytest.mark.parametrize(
+    ("path", "document", "cause"),
+    [
+        (KEYS_PATH, b"<html>", "malformed"),
+        (KEYS_PATH, {"keys": 1}, "Expected `array`"),
+        (KEYS_PATH, {"keys": ["x" * discovery.MAX_DOCUMENT_BYTES]}, "larger than"),
+        (DISCOVERY_PATH, {"issuer": "another", "jwks_uri": ""}, 'calls itself "another"'),
+    ],
+)
+async def test_a_bad_document_is_logged_with_its_cause(provider, caplog, path, document, cause):
+    authorization = provider.bearer(provider.publish("a"))
+    provider.documents[path] = document
+    with pytest.raises(Unavailable):
+        await verify(authorization, oidc_issuer=provider.issuer)
+    assert cause in " ".join(caplog.messages)
+    assert authorization.split(".")[1] not in caplog.text
+
+
+async def test_discovery_may_not_lead_to_an_unsafe_url(provider, caplog):
+    provider.documents[DISCOVERY_PATH]["jwks_uri"] = provider.jwks_url.replace("http:", "ftp:")
+    with pytest.raises(Unavailable):
+        await verify(provider.bearer(provider.publish("a")), oidc_issuer=provider.issuer)
+    assert "not an https:// URL" in caplog.text
+
+
+async def test_a_provider_may_be_reached_under_an_internal_name(provider):
+    provider.documents[DISCOVERY_PATH]["issuer"] = "public"
+    authorization = provider.bearer(provider.publish("a"), iss="public")
+    assert await verify(authorization, oidc_issuer=provider.issuer, issuer="public") == ANA
+
+
+async def test_a_silent_provider_times_out(provider, monkeypatch, caplog):
+    monkeypatch.setattr(discovery, "FETCH_TIMEOUT_SECONDS", 0.2)
+    provider.answering.clear()
+    with pytest.raises(Unavailable):
+        await verify(provider.bearer(provider.publish("a")), jwks_url=provider.jwks_url)
+    assert "no answer" in caplog.text
+
+
+async def test_one_callers_cancellation_does_not_fail_the_others(provider):
+    authorization = provider.bearer(provider.publish("a"))
+    provider.answering.clear()
+    async with verifying(jwks_url=provider.jwks_url) as verifier:
+        first, second = (asyncio.create_task(verifier.verify(authorization)) for _ in range(2))
+        await asyncio.sleep(MOMENT)
+        first.cancel()
+        provider.answering.set()
+        assert await second == ANA
+
+
+async def test_unsound_members_of_a_key_set_are_skipped(provider, rsa_key, weak_key):
+    secret = jwk.OctKey.import_key(SECRET)
+    provider.published.extend(
+        [
+            None,
+            {"kty": "EC", "crv": "P-999", "x": "AA", "y": "AA"},
+            secret.as_dict(private=True, kid="secret"),
+            weak_key.as_dict(kid="weak"),
+            rsa_key.as_dict(kid="encrypts", use="enc"),
+            rsa_key.as_dict(kid="pinned", alg="PS256"),
+        ]
+    )
+    async with verifying(jwks_url=provider.jwks_url) as verifier:
+        assert await verifier.verify(bearer(claims(), rsa_key, "PS256", kid="pinned")) == ANA
+        assert await verifier.verify(bearer(claims(), rsa_key, "PS256")) == ANA
+        for key, algorithm, key_id in [
+            (secret, "HS256", "secret"),
+            (weak_key, "RS256", "weak"),
+            (rsa_key, "RS256", "encrypts"),
+            (rsa_key, "RS256", "pinned"),
+        ]:
+            with pytest.raises(Unauthenticated):
+                await verifier.verify(bearer(claims(), key, algorithm, kid=key_id))
+
+
+async def test_a_minted_token_does_not_depend_on_the_provider(provider):
+    settings = {"secret": SECRET, "oidc_issuer": provider.issuer}
+    assert await verify(minted(AuthSettings(**settings)), **settings) == ANA
+    assert provider.requests == []
+
+
+KEYCLOAK_CLAIMS = {
+    "sub": "5b0e6f0e",
+    "preferred_username": "ana",
+    "aud": ["runglass", "account"],
+    "scope": "openid profile",
+    "groups": ["/runglass/orders", "/runglass/orders/leads", "/billing"],
+    "realm_access": {"roles": ["admin"]},
+    "resource_access": {"runglass": {"roles": ["read"]}, "account": {"roles": ["admin"]}},
+}
+AUTH0_CLAIMS = {
+    "aud": ["https://runglass.example.com", "https://acme.eu.auth0.com/userinfo"],
+    "scope": "openid admin",
+    "permissions": ["read"],
+    "https://example.com/namespaces": ["orders"],
+}
+
+
+@pytest.mark.parametrize(("heading", "shape"), [("Keycloak", KEYCLOAK_CLAIMS), ("Auth0", AUTH0_CLAIMS)])
+async def test_the_documented_provider_settings_fit_their_tokens(provider, heading, shape):
+    text = "\n".join(page.read_text(encoding="utf-8") for page in docs.PAGES)
+    example = re.search(rf"### {heading}.*?```toml\n(.*?)```", text, re.DOTALL)[1]
+    settings = tomllib.loads(example)["auth"] | {"oidc_issuer": provider.issuer}
+    assert await verify(provider.bearer(provider.publish("a"), namespaces=None, **shape), **settings) == ANA
