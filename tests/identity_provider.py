@@ -29,6 +29,7 @@ class IdentityProvider:
     def __init__(self, origin):
         self.issuer = f"{origin}/realms/acme"
         self.jwks_url = origin + KEYS_PATH
+        self.undiscovered = {"jwks_url": self.jwks_url, "issuer": self.issuer}  # as settings
         self.documents = {
             DISCOVERY_PATH: {"issuer": self.issuer, "jwks_uri": self.jwks_url},
             KEYS_PATH: {"keys": []},

@@ -63,7 +63,7 @@ async def test_the_generated_key_is_trusted_only_while_it_is_the_only_key(tmp_pa
     for other in (
         {"secret": SECRET},
         {"public_key": rsa_key.as_pem().decode()},
-        {"jwks_url": provider.jwks_url},
+        provider.undiscovered,
         {"oidc_issuer": provider.issuer},
     ):
         with pytest.raises(Unauthenticated, match="not signed"):

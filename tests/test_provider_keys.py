@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from joserfc import jwk
 
-from runglass.core.errors import Unauthenticated, Unavailable
+from runglass.core.errors import Misconfigured, Unauthenticated, Unavailable
 from runglass.gateway.auth import discovery, provider_keys
 from runglass.gateway.settings import AuthSettings
 from tests import docs
@@ -30,10 +30,17 @@ async def test_concurrent_requests_and_unknown_keys_share_one_fetch(provider):
 
 
 async def test_a_new_key_is_fetched_when_a_token_names_it(provider):
-    async with verifying(jwks_url=provider.jwks_url, jwks_cooldown_seconds=MOMENT) as verifier:
+    async with verifying(**provider.undiscovered, jwks_cooldown_seconds=MOMENT) as verifier:
         await verifier.verify(provider.bearer(provider.publish("old")))
         await asyncio.sleep(2 * MOMENT)
         assert await verifier.verify(provider.bearer(provider.publish("new"))) == ANA
+
+
+async def test_a_key_set_serves_only_the_issuer_that_is_named_with_it(provider):
+    with pytest.raises(Misconfigured, match="RUNGLASS_JWT_ISSUER"):
+        AuthSettings(jwks_url=provider.jwks_url)
+    with pytest.raises(Unauthenticated, match="another issuer"):
+        await verify(provider.bearer(provider.publish("a"), iss="a neighbour"), **provider.undiscovered)
 
 
 async def test_a_withdrawn_key_stops_working(provider):
@@ -48,7 +55,7 @@ async def test_a_withdrawn_key_stops_working(provider):
 
 async def test_cached_keys_outlast_an_outage_for_a_time(provider, monkeypatch):
     authorization = provider.bearer(provider.publish("a"))
-    async with verifying(jwks_url=provider.jwks_url, jwks_refresh_seconds=MOMENT) as verifier:
+    async with verifying(**provider.undiscovered, jwks_refresh_seconds=MOMENT) as verifier:
         await verifier.verify(authorization)
         provider.status = 503
         await asyncio.sleep(2 * MOMENT)
@@ -68,7 +75,7 @@ async def test_cached_keys_outlast_an_outage_for_a_time(provider, monkeypatch):
 async def test_a_provider_that_is_down_at_first_is_tried_again(provider):
     authorization = provider.bearer(provider.publish("a"))
     provider.status = 500
-    async with verifying(jwks_url=provider.jwks_url, jwks_cooldown_seconds=0.3) as verifier:
+    async with verifying(**provider.undiscovered, jwks_cooldown_seconds=0.3) as verifier:
         for _ in range(3):
             with pytest.raises(Unavailable):
                 await verifier.verify(authorization)
@@ -113,14 +120,14 @@ async def test_a_silent_provider_times_out(provider, monkeypatch, caplog):
     monkeypatch.setattr(discovery, "FETCH_TIMEOUT_SECONDS", 0.2)
     provider.answering.clear()
     with pytest.raises(Unavailable):
-        await verify(provider.bearer(provider.publish("a")), jwks_url=provider.jwks_url)
+        await verify(provider.bearer(provider.publish("a")), **provider.undiscovered)
     assert "no answer" in caplog.text
 
 
 async def test_one_callers_cancellation_does_not_fail_the_others(provider):
     authorization = provider.bearer(provider.publish("a"))
     provider.answering.clear()
-    async with verifying(jwks_url=provider.jwks_url) as verifier:
+    async with verifying(**provider.undiscovered) as verifier:
         first, second = (asyncio.create_task(verifier.verify(authorization)) for _ in range(2))
         await asyncio.sleep(MOMENT)
         first.cancel()
@@ -129,7 +136,7 @@ async def test_one_callers_cancellation_does_not_fail_the_others(provider):
 
 
 async def test_unsound_members_of_a_key_set_are_skipped(provider, rsa_key, weak_key):
-    secret = jwk.OctKey.import_key(SECRET)
+    secret, payload = jwk.OctKey.import_key(SECRET), claims(iss=provider.issuer)
     provider.published.extend(
         [
             None,
@@ -140,9 +147,9 @@ async def test_unsound_members_of_a_key_set_are_skipped(provider, rsa_key, weak_
             rsa_key.as_dict(kid="pinned", alg="PS256"),
         ]
     )
-    async with verifying(jwks_url=provider.jwks_url) as verifier:
-        assert await verifier.verify(bearer(claims(), rsa_key, "PS256", kid="pinned")) == ANA
-        assert await verifier.verify(bearer(claims(), rsa_key, "PS256")) == ANA
+    async with verifying(**provider.undiscovered) as verifier:
+        assert await verifier.verify(bearer(payload, rsa_key, "PS256", kid="pinned")) == ANA
+        assert await verifier.verify(bearer(payload, rsa_key, "PS256")) == ANA
         for key, algorithm, key_id in [
             (secret, "HS256", "secret"),
             (weak_key, "RS256", "weak"),
@@ -150,7 +157,7 @@ async def test_unsound_members_of_a_key_set_are_skipped(provider, rsa_key, weak_
             (rsa_key, "RS256", "pinned"),
         ]:
             with pytest.raises(Unauthenticated):
-                await verifier.verify(bearer(claims(), key, algorithm, kid=key_id))
+                await verifier.verify(bearer(payload, key, algorithm, kid=key_id))
 
 
 async def test_a_minted_token_does_not_depend_on_the_provider(provider):

@@ -126,6 +126,11 @@ class AuthSettings(Section, frozen=True):
                     f"{setting_name(key)} must be an https:// URL with no user name or password. "
                     "Plain http:// is allowed on loopback only."
                 )
+        if self.jwks_url and not self.issuer:
+            raise Misconfigured(
+                f"{setting_name('auth.jwks_url')} needs {setting_name('auth.issuer')}, as a provider may "
+                "sign for all of its customers with the same keys."
+            )
         if self.issuer and self.uses_generated_key:
             raise Misconfigured(
                 f"{setting_name('auth.issuer')} is set, but no key to verify its tokens with. To discover "
