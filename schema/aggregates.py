@@ -68,7 +68,8 @@ class Group:
     )
     estimated: list[int] = member(
         "The indexes of the values that are estimates, with a standard error of 0.8125%. Only a distinct "
-        "count over several stores can be one, when its values outgrow the state budget."
+        "count over several stores can be one, when its values outgrow the state budget. "
+        "Unless this is selected, such a count is refused."
     )
 
 

@@ -62,7 +62,7 @@ class Connection:
     page_info: PageInfo = member("Whether there is a next page, and its cursor.")
     freshness: Freshness = member(
         "Whether the answer is whole, and how recent it is. A page that lacks a shard is given only if "
-        "`complete` or `missingShards` is selected here, and is otherwise refused as UNAVAILABLE."
+        "this selection would show that, as `complete` does. It is otherwise refused as UNAVAILABLE."
     )
 
 

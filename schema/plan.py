@@ -1,6 +1,6 @@
 """Compiles an operation's selections, once, into a plan of plain reads and resolver calls."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
 from operator import attrgetter
@@ -32,6 +32,7 @@ from graphql.execution.values import VariableValues
 
 from . import bounds
 from .arguments import compile_arguments, definition_of, nullable_of
+from .caveats import guarded
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -102,8 +103,8 @@ class Planner:
         if isinstance(named, GraphQLObjectType):
             beneath = collect_subfields(*self._shared, self._operation, named, grouped[key])
             selection = self._selection(named, beneath.grouped_field_set)
-            if isinstance(get, Resolver) and "freshness" in named.fields and _would_hide_a_gap(selection):
-                get = replace(get, function=_only_whole(get.function))
+            if isinstance(get, Resolver) and "freshness" in named.fields:
+                get = replace(get, function=guarded(get.function, set(_paths(selection))))
         return PlannedField(
             key,
             definition.python_name,
@@ -132,25 +133,11 @@ def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
     )
 
 
-def _would_hide_a_gap(connection: Selection) -> bool:
-    """Whether it shows a page, and nothing that would tell of a shard missing from it."""
-    told = (
-        each.name
-        for field in connection.fields
-        if field.name == "freshness" and field.selection
-        for each in field.selection.fields
-    )
-    shows_a_page = any(field.name in ("nodes", "edges", "page_info") for field in connection.fields)
-    return shows_a_page and {"complete", "missing_shards"}.isdisjoint(told)
-
-
-def _only_whole(resolve: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    async def whole(*parent: Any, **arguments: Any) -> Any:
-        listed = await resolve(*parent, **arguments)
-        listed.page_info.freshness.require_complete()
-        return listed
-
-    return whole
+def _paths(selection: Selection) -> Iterator[str]:
+    for field in selection.fields:
+        yield field.name
+        if field.selection:
+            yield from (f"{field.name}.{path}" for path in _paths(field.selection))
 
 
 def _serialiser(type: Any) -> Callable[[Any], Any] | None:

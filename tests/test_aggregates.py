@@ -132,6 +132,10 @@ def test_distinct_counts_are_exact_while_they_fit_and_then_marked_estimates(gate
     assert rows(tight) == [("few", 2, 128), ("many", 24, pytest.approx(4_000, rel=3 * 0.008125))]
     assert [node["estimated"] for node in tight["nodes"]] == [[], [1]]
 
+    blind = with_budget(caller, {"max_state_bytes": 300_000}, AGGREGATE.replace("estimated", ""), **asked)
+    assert blind["data"] == {"aggregate": None}
+    assert "Select the groups' `estimated`" in blind["errors"][0]["message"]
+
 
 def test_namespaces_that_type_an_attribute_differently_are_not_merged(sqlite_gateway):
     caller, names = over(*(hold(sqlite_gateway.tenant(), type, a=[1]) for type in ("int", "double")))

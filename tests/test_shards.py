@@ -116,8 +116,9 @@ def test_a_partial_page_is_given_only_to_those_who_ask_whether_it_is_whole(deplo
         for blind in ("", "freshness { sources { name } }", "freshness { complete @skip(if: true) }"):
             error = tenant.error(document(blind))
             assert (error["code"], error["missingShards"]) == ("UNAVAILABLE", ["east"])
-        for asking in ("freshness { missingShards }", "of: freshness { ... { whole: complete } }"):
-            tenant.query(document(asking))
+            assert "Select `freshness { complete }`" in error["message"]
+        for asking in ("missingShards", "... { whole: complete }", "shards { problem }"):
+            tenant.query(document(f"of: freshness {{ {asking} }}"))
 
 
 def test_an_empty_store_is_not_taken_for_new_while_the_shard_that_knows_better_is_down(deployment):
