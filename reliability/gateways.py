@@ -1,5 +1,6 @@
 """`runglass serve` in processes of its own, and what can be seen of it from outside."""
 
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,8 +53,12 @@ class Served:
             check_equal("Permits and connections held", held(), (0, 0))
 
     def check_log(self) -> None:
-        _, traceback, rest = self.log.read_text().partition("Traceback")
-        check_equal("The gateway's log", traceback + rest, "")
+        check_equal("Faults in the gateway's log", faults_in(self.log.read_text()), [])
+
+
+def faults_in(log: str) -> list[str]:
+    """An outage is only a warning. What escapes the logger comes as a traceback."""
+    return [line for line in log.splitlines() if re.search('"level": "(error|critical)"|^Traceback', line)]
 
 
 @contextmanager

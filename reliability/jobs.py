@@ -5,9 +5,11 @@ import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count, cycle
 from random import Random
+
+import httpx2
 
 from benchmarks.figures import WrongAnswer, check_equal
 from tests.deployments import Deployment, lines_of
@@ -26,6 +28,7 @@ Attempt = tuple[Victim, Callable[[], bool]]
 
 class Job(ABC):
     title: str
+    kills = 20
     executions = 60  # that a namespace starts with
 
     def __init__(self, deployment: Deployment, dice: Random) -> None:
@@ -72,6 +75,27 @@ class Job(ABC):
             if running.process.exitcode is None or running.process.exitcode > 0:
                 raise WrongAnswer(f"`runglass {arguments[0]}` failed: {running.log.read_text()}")
 
+    @contextmanager
+    def gateway(self, see_through: Callable[[Tenant], None]) -> Iterator[Attempt]:
+        """`see_through` returns once the gateway has done the work."""
+
+        def is_done(tenant: Tenant) -> bool:
+            with suppress(httpx2.TransportError):
+                see_through(tenant)
+                return True
+            return False
+
+        port = free_port()
+        with (
+            ThreadPoolExecutor(1) as thread,
+            self.start("serve", f"--port={port}") as running,
+            client_of(self.deployment, port) as gateway,
+        ):
+            watching = thread.submit(is_done, gateway.tenant(self.name))
+            yield running, lambda: not watching.done() or not watching.result()
+            if not watching.result() and running.process.exitcode != -signal.SIGKILL:
+                raise WrongAnswer(f"The gateway stopped answering by itself: {running.log.read_text()}")
+
 
 class _Ingest(Job):
     def prepare(self) -> None:
@@ -82,28 +106,17 @@ class _Ingest(Job):
 
 
 class HttpIngest(_Ingest):
-    title = "HTTP ingest"
+    title = "the gateway, in an ingest"
 
-    @contextmanager
-    def attempt(self) -> Iterator[Attempt]:
-        port = free_port()
-        with (
-            ThreadPoolExecutor(1) as thread,
-            self.start("serve", f"--port={port}") as running,
-            client_of(self.deployment, port) as gateway,
-        ):
-            sending = thread.submit(self._send, gateway.tenant(self.name))
-            yield running, lambda: not sending.done() or not sending.result()
-            if not sending.result() and running.process.exitcode != -signal.SIGKILL:
-                raise WrongAnswer(f"The gateway stopped answering by itself: {running.log.read_text()}")
+    def attempt(self) -> AbstractContextManager[Attempt]:
+        return self.gateway(self._send)
 
-    def _send(self, tenant: Tenant) -> bool:
+    def _send(self, tenant: Tenant) -> None:
         """From the start each time, as a client would that keeps no account."""
         for batch in self.batches:
             if (status := self.ledger.send(tenant, batch)) == NO_ANSWER:
-                return False
+                raise httpx2.TransportError("No answer")
             check_equal("A write", status, 200)
-        return True
 
 
 class CommandIngest(_Ingest):
@@ -128,7 +141,8 @@ class CommandIngest(_Ingest):
 
 
 class Reprojection(Job):
-    title = "reprojection"
+    title = "`runglass attributes register`"
+    kills = 10
     executions = 1_100  # two batches on each shard
 
     def prepare(self) -> None:
@@ -139,14 +153,8 @@ class Reprojection(Job):
 
     def check_after_kill(self) -> bool:
         """If the change was saved, the new gateway must finish the work unasked."""
-
-        def settled() -> Record | None:
-            answer = tenant.graphql("{ attributeDefinitions { key type staleCount } }")
-            total = {each["key"]: each for each in answer["data"]["attributeDefinitions"] or ()}.get("Total")
-            return total if "errors" not in answer and total and total["staleCount"] == "0" else None
-
         with self.deployment.serving(self.name) as tenant:
-            if is_saved := wait_until(settled, PATIENCE_SECONDS)["type"] == self.type.upper():
+            if is_saved := _settled_type(tenant) == self.type.upper():
                 self.ledger.types["Total"] = self.type
             check(tenant, self.ledger)
         return not is_saved
@@ -156,8 +164,31 @@ class Reprojection(Job):
         self.check()
 
 
+class GatewayReprojection(Reprojection):
+    title = "the gateway, in a reprojection"
+
+    def attempt(self) -> AbstractContextManager[Attempt]:
+        return self.gateway(self._register)
+
+    def _register(self, tenant: Tenant) -> None:
+        tenant.register(Total=self.type)
+        _settled_type(tenant)
+
+
+def _settled_type(tenant: Tenant) -> str:
+    """That of `Total`, once none of its values is stale."""
+
+    def settled() -> Record | None:
+        answer = tenant.graphql("{ attributeDefinitions { key type staleCount } }")
+        total = {each["key"]: each for each in answer["data"]["attributeDefinitions"] or ()}.get("Total")
+        return total if "errors" not in answer and total and total["staleCount"] == "0" else None
+
+    return wait_until(settled, PATIENCE_SECONDS)["type"]
+
+
 class Purge(Job):
-    title = "purge"
+    title = "`runglass purge`"
+    kills = 10
 
     def prepare(self) -> None:
         self.doomed = self.ledger.draw(440, OLD_MS)  # two batches on each shard
@@ -174,8 +205,25 @@ class Purge(Job):
             check_equal("Purged events that a replay stored", tenant.ingest(*self.doomed)["stored"], 0)
 
 
+class Retention(Purge):
+    title = "the gateway, in a purge for `retention`"
+
+    @contextmanager
+    def attempt(self) -> Iterator[Attempt]:
+        """The gateways that check have no retention, or they would finish the work first."""
+        settings = self.deployment.namespaces[self.name]
+        settings["retention"] = PURGE_WINDOW
+        with self.gateway(self._await_purge) as attempt:
+            yield attempt
+        del settings["retention"]
+
+    def _await_purge(self, tenant: Tenant) -> None:
+        kept = str(len(self.ledger.acknowledged) // 2)
+        wait_until(lambda: tenant.query(TOTAL)["executions"]["totalCount"] == kept, PATIENCE_SECONDS)
+
+
 class Move(Job):
-    title = "move"
+    title = "`runglass move`"
     executions = 150
 
     def __init__(self, deployment: Deployment, dice: Random) -> None:
@@ -207,4 +255,4 @@ class Move(Job):
             self.ledger.send_again(tenant)
 
 
-JOBS = (HttpIngest, CommandIngest, Reprojection, Purge, Move)
+JOBS = (HttpIngest, CommandIngest, GatewayReprojection, Reprojection, Retention, Purge, Move)

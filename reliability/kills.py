@@ -14,8 +14,6 @@ from .gateways import PATIENCE_SECONDS
 from .jobs import BACKENDS, JOBS, Job
 from .trial import Trial, measured
 
-_KILLS = 100
-
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -29,10 +27,10 @@ def kills(trial: Trial) -> Measured:
     with servers.start_own(trial.kind, durable=True) as server:
         for job in JOBS:
             with deployment_on(trial.folder, **dict.fromkeys(BACKENDS, server)) as deployment:
-                wanted = trial.scaled(_KILLS // len(JOBS))
+                wanted = trial.scaled(job.kills)
                 landed[job.title] = _kill_repeatedly(job(deployment, trial.dice), wanted, trial.dice)
     every = [outcome for outcomes in landed.values() for outcome in outcomes]
-    figures = {f"Kills during {title}": len(outcomes) for title, outcomes in landed.items()}
+    figures = {f"Kills of {title}": len(outcomes) for title, outcomes in landed.items()}
     figures["Kills in all"] = len(every)
     figures["Of those, in the middle of a write"] = sum(outcome.was_writing for outcome in every)
     return measured(figures, {NAMES[trial.kind]: server.version})
@@ -67,7 +65,7 @@ def _attempt(job: Job, moment: tuple[int, float] | None) -> _Outcome:
             victim.watch()
             began, now = victim.write_times, time.monotonic()
             if now > give_up_at:
-                raise TimeoutError(f"The {job.title} hangs: {victim.log.read_text()}")
+                raise TimeoutError(f"The work of {job.title} hangs: {victim.log.read_text()}")
             if moment and len(began) > moment[0] and now >= began[moment[0]] + moment[1]:
                 was_killed = victim.kill()
         steps = [end - start for start, end in pairwise([*victim.write_times, time.monotonic()])]

@@ -82,6 +82,11 @@ def _selections(count: int, salt: int) -> Request:
     return _graphql(f"query Q{salt} {{ {fields} }} {fragment}")
 
 
+def _depth(levels: int, salt: int) -> Request:
+    runs = f"{'parent { ' * (levels - 3)} id {'}' * (levels - 3)}"
+    return _graphql(f"query Q{salt} {{ executions(first: 500) {{ nodes {{ {runs} }} }} }}")
+
+
 def _aliases(count: int, salt: int) -> Request:
     return _graphql(f"query Q{salt} {{ {_each(count, 'a#: executions { nodes { id } }')} }}")
 
@@ -107,6 +112,13 @@ def _failures(count: int, salt: int) -> Request:
 
 def _conditions(count: int, salt: int) -> Request:
     return _graphql(_FILTERED, where={"or": [{"id": {"contains": f"{salt}-{n}"}} for n in range(count)]})
+
+
+def _filter_depth(levels: int, salt: int) -> Request:
+    where: object = {"id": {"contains": str(salt)}}
+    for level in range(levels - 1):
+        where = {"or" if level % 2 else "and": [where, {"id": {"contains": str(level)}}]}
+    return _graphql(_FILTERED, where=where)
 
 
 def _list_conditions(count: int, salt: int) -> Request:
@@ -174,12 +186,14 @@ CASES = [
     Case("Document: tokens", bounds.MAX_TOKENS, _tokens, "tokens"),
     Case("Document: fragments", bounds.MAX_DEFINITIONS, _fragments, "fragments"),
     Case("Document: selections", bounds.MAX_FIELDS, _selections, "fields"),
+    Case("Document: levels", bounds.MAX_DEPTH, _depth, "deep"),
     Case("Document: repeats of a field with long arguments", bounds.MAX_REPEATS, _repeats, "times"),
     Case("Document: aliases, each a page", bounds.MAX_ALIASES, _aliases, "aliases"),
     Case("Document: aliases that fail in 200 runs", bounds.MAX_ALIASES, _failures, "aliases", True),
     Case("Answer: objects", bounds.MAX_OBJECTS, _objects, "objects"),
     Case("Filter: conditions", limits.MAX_FILTER_CONDITIONS, _conditions, "conditions"),
     Case("Filter: conditions on a list", limits.MAX_FILTER_CONDITIONS, _list_conditions, "conditions"),
+    Case("Filter: levels", limits.MAX_FILTER_DEPTH, _filter_depth, "deep"),
     Case("Filter: values", limits.MAX_FILTER_VALUES, _values, "values"),
     Case("Filter: parents of a nested one", 999, _nested_filter, "values"),
     Case("Text: values", limits.MAX_FILTER_VALUES, _text_values, "values"),

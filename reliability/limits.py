@@ -20,6 +20,7 @@ import uvicorn
 
 from runglass.gateway import server
 from runglass.gateway.auth import mint_token
+from runglass.gateway.connections import BoundedHttp
 from runglass.gateway.settings import Settings
 from tests.gateways import migrate, settings_for
 
@@ -28,6 +29,8 @@ from .large_requests import CASES, NAMESPACE, STOCK, Case, Request
 _MOST_MEMORY = 2 * 1024**3
 _MOST_TRIES = 3
 _ENOUGH_SECONDS = 1
+_MOST_GROWTH = 8  # for four times the size: half way from linear to quadratic
+_NOISE_SECONDS, _NOISE_BYTES = 0.01, 2**20
 _salts = count()
 
 
@@ -48,7 +51,7 @@ async def _gateway(settings: Settings) -> AsyncGenerator[httpx2.AsyncClient]:
         ttl_seconds=3_600,
     )
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    running = uvicorn.Server(uvicorn.Config(server.worker_app(settings), log_config=None))
+    running = uvicorn.Server(uvicorn.Config(server.worker_app(settings), http=BoundedHttp, log_config=None))
     with server.listen("127.0.0.1", 0) as listener:
         url = server.url_of(listener)
         serving = asyncio.create_task(running.serve([listener]))
@@ -102,6 +105,10 @@ async def _row(http: httpx2.AsyncClient, case: Case) -> str:
     if case.complaint not in (past.refusal or ""):
         raise SystemExit(f"{case.name}: past the limit, the answer was {past.refusal}")
     peaks = [await _peak_bytes(http, case.request(size, next(_salts))) for size in sizes]
+    if costs[-1].seconds > _MOST_GROWTH * max(costs[0].seconds, _NOISE_SECONDS):
+        raise SystemExit(f"{case.name}: time grows faster than the size: {costs}")
+    if peaks[-1] > _MOST_GROWTH * max(peaks[0], _NOISE_BYTES):
+        raise SystemExit(f"{case.name}: memory grows faster than the size: {peaks}")
     cells = [
         case.name,
         f"{case.limit:,}",

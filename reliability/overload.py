@@ -31,6 +31,8 @@ def overload(tenant: Tenant, neighbour: Tenant, workers: int, waves: int) -> dic
             after.append(_served(tenant, threading.Barrier(1)))
     if not refused:
         raise WrongAnswer("Nothing was refused at ten times the quota")
+    if 2 * percentile(refused, 50) > percentile(admitted, 50):
+        raise WrongAnswer(f"Refusals were slow: a median of {percentile(refused, 50):.0f} ms")
     return {
         "Overload: requests admitted": len(admitted),
         "Overload: requests refused with 429": len(refused),

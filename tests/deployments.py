@@ -41,7 +41,9 @@ class Deployment:
         for name, options in self.namespaces.items():
             lines += [f'[namespaces."{name}"]', *(f"{key} = {json.dumps(to)}" for key, to in options.items())]
         file = self.folder / "runglass.toml"
-        file.write_text("\n".join(lines))
+        draft = file.with_suffix(".draft")  # a process that is starting may be reading the file
+        draft.write_text("\n".join(lines))
+        draft.replace(file)
         own = {"RUNGLASS_DATA_DIR": str(self.folder), "RUNGLASS_JWT_SECRET": SECRET}
         return {"RUNGLASS_CONFIG": str(file), **own, **self.variables}
 
