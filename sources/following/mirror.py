@@ -6,7 +6,7 @@ from typing import cast
 
 import msgspec
 
-from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
+from ...backends.running.pacing import PAUSE_BETWEEN_BATCHES
 from ...backends.source_states import FollowedRuns
 from ...backends.store import Store
 from ...core import instants

@@ -10,8 +10,8 @@ from functools import partial
 
 import msgspec
 
-from ...backends.catalogue import PAUSE_BETWEEN_BATCHES
 from ...backends.maintenance.upkeep import repeat
+from ...backends.running.pacing import PAUSE_BETWEEN_BATCHES
 from ...backends.source_states import Phase, SourceReport, SourceRow, SourceState, source_reports
 from ...backends.store import Store
 from ...core import instants
