@@ -58,14 +58,26 @@ def troubled(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(shop, troubled):
+def beheaded(tmp_path_factory):
+    """A namespace that has lost its first shard, which keeps the record of its sources."""
+    folder = tmp_path_factory.mktemp("beheaded")
+    with running_gateway(settings_for(f"sqlite:///{folder}/a.db", f"sqlite:///{folder}/b.db")) as gateway:
+        tenant = gateway.tenant("orders")
+        tenant.ingest(event(AWAY, at=at(1)))
+        for file in folder.glob("a.db*"):
+            file.write_bytes(b"damaged " * 4_096)
+        yield tenant
+
+
+@pytest.fixture(scope="module")
+def browser(shop, troubled, beheaded):
     with running_browser() as browser:
         yield browser
 
 
 @pytest.fixture
-def page(browser, shop, troubled):
-    with watched_page(browser, shop.gateway.url, troubled.gateway.url) as page:
+def page(browser, shop, troubled, beheaded):
+    with watched_page(browser, *(tenant.gateway.url for tenant in (shop, troubled, beheaded))) as page:
         yield page
 
 
@@ -386,6 +398,12 @@ def test_a_run_opens_while_another_shard_is_away_and_says_that_children_may_be_m
     listed(page).first.click()
     expect(card(page, "Related runs")).to_contain_text("No answer came from shard-1")
     expect(card(page, "Related runs")).to_contain_text("cannot be found while a shard is away")
+
+
+def test_a_run_opens_while_the_first_shard_is_away(page, beheaded):
+    visit(page, beheaded)
+    listed(page).first.click()
+    expect(card(page, "Related runs")).to_contain_text("No answer came from")
 
 
 def test_the_policy_allows_nothing_inline(sqlite_gateway):
