@@ -150,6 +150,15 @@ def test_a_source_whose_namespace_is_refused_is_not_said_to_have_no_progress(com
     assert "source shop: Its progress cannot be read" in command(toml + '["b", "a"]', "check").stdout
 
 
+def test_the_table_that_a_move_prints_keeps_the_rest_of_the_namespace_s_own(command):
+    head = '[namespaces."orders"]\nbackends = '
+    rest = '\nretention = "7d"\nnoetl_worker_url = "http://127.0.0.1:9090"\nnoetl_tenant = "shop"\n'
+    toml = f'{TWO}{head}["a"]{rest}'
+    command(toml, "ingest", "-", "--namespace", "orders", input=json.dumps(event("w")))
+
+    assert command(toml, "move", "orders", "--to", "b").stdout.partition("\n\n")[2] == f'{head}["b"]{rest}'
+
+
 def test_a_default_database_that_the_settings_leave_out_is_noticed_and_can_be_moved(command):
     command("", "ingest", "-", "--namespace", "orders", input=json.dumps(event("first")))
     other = '[backends.other]\nurl = "sqlite:///other.db"\n[namespaces."*"]\nretention = "90d"\n'

@@ -6,9 +6,10 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 import click
+import msgspec
 
 from ...core.access import EVERY_NAMESPACE, check_namespace_name
-from ..settings import Settings, load_settings
+from ..settings import NamespaceSettings, Settings, load_settings
 from .local import with_store
 from .terminal import progress
 
@@ -52,10 +53,15 @@ def move(namespace: str, further: tuple[str, ...], to: tuple[str, ...], abort: b
 
 
 def _table(namespace: str, backends: list[str], settings: Settings) -> str:
-    """A namespace with a table of its own no longer has the retention of "*"."""
-    table = f"[namespaces.{json.dumps(namespace)}]\nbackends = {json.dumps(backends)}"
-    present = settings.namespaces.get(namespace, settings.namespaces.get(EVERY_NAMESPACE))
-    return f'{table}\nretention = "{present.retention}"' if present and present.retention else table
+    """It replaces the namespace's own table. With one, a namespace no longer has the retention of "*"."""
+    shared = settings.namespaces.get(EVERY_NAMESPACE, NamespaceSettings())
+    present = settings.namespaces.get(namespace, NamespaceSettings(retention=shared.retention))
+    defaults = msgspec.structs.asdict(NamespaceSettings())
+    keys = msgspec.structs.asdict(present) | {"backends": backends}
+    lines = (
+        f"{key} = {json.dumps(to, ensure_ascii=False)}" for key, to in keys.items() if to != defaults[key]
+    )
+    return "\n".join((f"[namespaces.{json.dumps(namespace)}]", *lines))
 
 
 @contextmanager
