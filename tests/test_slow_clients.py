@@ -169,3 +169,14 @@ def test_a_subscription_outlasts_the_time_for_a_head(served, monkeypatch):
 
             assert over_socket.change() == ("late", True)
             assert next(events_in(stream))[1]["data"]["executionChanges"]["matches"]
+
+
+def test_a_client_that_hangs_up_within_its_body_is_not_logged_as_a_fault(served, caplog):
+    for path, headers in posts(served).items():
+        with begun(served, path, headers | {"Content-Length": "100", "Expect": "100-continue"}) as connection:
+            assert connection.recv(64).startswith(b"HTTP/1.1 100"), path  # the handler is now reading
+    with socket.create_connection(served[1]["main"], PATIENCE) as connection:
+        connection.sendall(HEALTH + b"\r\n")
+        assert answer_on(connection)[0] == 200
+
+    assert [record.getMessage() for record in caplog.records if record.exc_info] == []

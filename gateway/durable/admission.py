@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...core.access import Grant, Permission, Scope
@@ -121,6 +121,8 @@ def responding(
         except RunglassError as error:
             status, body = error.status, _body_of(error)
             headers |= error_headers(error.__cause__ if isinstance(error.__cause__, Forbidden) else error)
+        except ClientDisconnect:
+            raise
         except Exception:  # clients need the header and the block even now
             log.exception("A Durable Workflow request failed")
             status, body = 500, RefusalBody(reason=INTERNAL_ERROR, message=InternalError().message)
