@@ -54,3 +54,10 @@ def test_a_recipe_finds_something_and_its_command_and_request_agree(command, doc
     printed = [{name: text.removeprefix("'") for name, text in row.items()} for row in rows]
     assert agree(printed, before) or agree(printed, after), (printed, after)
     assert len({list(row.values())[-1] if isinstance(after[0], list) else row["id"] for row in printed}) > 1
+
+
+def test_a_shown_distinct_count_accepts_an_estimate():
+    distinct = [document.text for _, document in RECIPES if "COUNT_DISTINCT" in document.text]
+
+    assert distinct
+    assert all("estimated" in text for text in distinct)
