@@ -1,27 +1,31 @@
 """A partial or estimated page goes only to a selection that would show it to be so."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..core.aggregates.tree import Group
 from ..core.errors import ResourceExhausted, Unavailable
+from ..core.freshness import Freshness
 from ..core.paging import Page
 
 Resolve = Callable[..., Awaitable[Any]]
 
+# Those of a connection or a preview that would be short without a shard. Others refuse for themselves.
+_MAY_BE_SHORT = ("nodes", "edges", "page_info", "matches", "truncated", "stale_count", "unparseable_count")
 _SIGNS_OF_A_GAP = ("freshness.complete", "freshness.missing_shards", "freshness.shards.problem")
 
 
-def guarded(resolve: Resolve, selected: Collection[str]) -> Resolve:
+def guarded(resolve: Resolve, selected: set[str]) -> Resolve:
     """`selected` are the paths beneath a connection, such as `nodes.id`."""
-    shows_a_page = any(path in selected for path in ("nodes", "edges", "page_info"))
-    hides_a_gap = shows_a_page and not any(path in selected for path in _SIGNS_OF_A_GAP)
-    hides_an_estimate = "nodes.values" in selected and "nodes.estimated" not in selected
+    hides_a_gap = not selected.isdisjoint(_MAY_BE_SHORT) and selected.isdisjoint(_SIGNS_OF_A_GAP)
+    # Keys too, as an estimate may have chosen or ordered the groups.
+    shows_groups = not selected.isdisjoint(("nodes.keys", "nodes.values"))
+    hides_an_estimate = shows_groups and "nodes.estimated" not in selected
 
     async def checked(*parent: Any, **arguments: Any) -> Any:
         listed = await resolve(*parent, **arguments)
         if hides_a_gap:
-            _require_whole(listed.page_info)
+            _require_whole(listed.freshness)
         if hides_an_estimate:
             _require_exact(listed.page_info)
         return listed
@@ -29,9 +33,9 @@ def guarded(resolve: Resolve, selected: Collection[str]) -> Resolve:
     return checked if hides_a_gap or hides_an_estimate else resolve
 
 
-def _require_whole(page: Page[object]) -> None:
+def _require_whole(freshness: Freshness) -> None:
     try:
-        page.freshness.require_complete()
+        freshness.require_complete()
     except Unavailable as gap:
         advice = "Select `freshness { complete }` to get the other shards' part."
         raise Unavailable(f"{gap.message} {advice}", **gap.details) from None

@@ -5,6 +5,7 @@ from strawberry import Parent
 
 from ..backends.source_states import SourceReport
 from ..core import freshness
+from ..core.errors import Unavailable
 from .context import Info
 from .describe import member
 from .scalars import DateTime, Long
@@ -40,6 +41,9 @@ class Freshness:
     async def sources(answer: Parent[freshness.Freshness], info: Info) -> list[SourceReport] | None:
         lowest = min((shard.first_hash for shard in answer.shards), default=None)
         if any(shard.problem and shard.first_hash == lowest for shard in answer.shards):
-            return None
+            return None  # without waiting for it again
         names = sorted({shard.namespace for shard in answer.shards})
-        return [report for name in names for report in await info.context.sources(name)]
+        try:
+            return [report for name in names for report in await info.context.sources(name)]
+        except Unavailable:  # the answer itself did not need that shard
+            return None

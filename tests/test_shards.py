@@ -102,6 +102,7 @@ def test_an_empty_store_in_a_shards_place_is_a_missing_shard(deployment):
         ("workflows { %s }", "nodes { id }"),
         ("events { %s }", "pageInfo { hasNextPage }"),
         ("aggregate(measures: [{op: COUNT}]) { %s }", "nodes { values { number } }"),
+        ('previewAttribute(key: "workflow", op: EXISTS) { %s }', "truncated"),
         (f'workflow(id: "{ON_FIRST[0]}") {{ latestExecution {{ children {{ %s }} }} }}', "nodes { id }"),
     ],
 )

@@ -21,9 +21,8 @@ function post(request, accept, signal) {
 }
 
 function dataOf(answer) {
-  // A run is worth seeing while the shard of its parent, or of the namespace's sources, is away.
-  const isPassing = ({ path, extensions }) =>
-    ["parent", "sources"].includes(path?.at(-1)) && extensions?.code === "UNAVAILABLE";
+  // A run is worth seeing while its parent's shard is away.
+  const isPassing = ({ path, extensions }) => path?.at(-1) === "parent" && extensions?.code === "UNAVAILABLE";
   const error = answer.errors?.find((each) => !isPassing(each));
   if (error) throw failure(error);
   return answer.data;
