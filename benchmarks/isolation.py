@@ -53,16 +53,21 @@ def _at_quota(bench: Bench, quota: int, variables: dict[str, str]) -> Figure:
         quiet.post(f"/ingest/{_QUIET}", b"".join(run.line() for run in runs))
         for condition in conditions:
             check_equal(condition.text, ids_of(page(condition)), condition.first_of(runs, _PAGE_SIZE))
+        for body in _HEAVY:
+            groups = noisy.post("/graphql", body)["data"]["aggregate"]["nodes"]
+            counted = sum(group["values"][0]["number"] for group in groups)
+            check_equal("Runs in a heavy aggregate", counted, bench.dataset.count("large"))
         rate_of(noisy.start_wrk(_HEAVY, quota, 1))  # opens the pool's connections
         _wait_until_idle(bench)
-        alone, beside, seconds = [], [], bench.seconds(2.5)
+        alone, beside, completed, seconds = [], [], 0.0, bench.seconds(2.5)
         for _ in range(min(_ROUNDS, bench.dataset.scaled(10 * _ROUNDS))):
             alone.append(p99(bench.seconds(1.5)))
             with noisy.start_wrk(_HEAVY, quota, int(seconds) + 1) as wrk:
                 time.sleep(0.3)
                 beside.append(p99(seconds))
-                rate_of(wrk)
+                completed += rate_of(wrk)
             _wait_until_idle(bench)
+    check_equal("Whether any heavy aggregate was answered meanwhile", completed > 0, True)
     work = f"p99 of small pages, beside {quota} requests for heavy aggregates"
     return Figure(work, "ms", Spread.of(beside), "the same pages alone", Spread.of(alone), ("at most", 3))
 

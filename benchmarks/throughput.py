@@ -30,6 +30,8 @@ _THEIR_PAGE = f"""query($namespace: Int!, $type: String!) {{
     executions: allExecutions(condition: {{namespaceId: $namespace, workflowType: $type}},
         orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: {PAGE_SIZE}
     ) {{ nodes {{ {FIELDS.replace("id", "id: rowId", 1)} }} }} }}"""
+_THEIRS_FILTERED = "PostGraphile, with that filter"
+_THEIR_FILTERED_PAGE = _THEIR_PAGE.replace("condition: {", 'condition: {taskQueue: "shop", ')
 
 
 class _Server(NamedTuple):
@@ -61,12 +63,8 @@ def throughput(bench: Bench) -> Measured:
         for name, target in _TARGETS.items()
     ]
     filtered = "The same with a further filter, so planned on each request"
-    figures.append(
-        Figure(
-            filtered, "requests/s", Spread.of(rates[_PLANNED]), _POSTGRAPHILE, Spread.of(rates[_POSTGRAPHILE])
-        )
-    )
-    return Measured(figures, versions)
+    ours, theirs = Spread.of(rates[_PLANNED]), Spread.of(rates[_THEIRS_FILTERED])
+    return Measured([*figures, Figure(filtered, "requests/s", ours, _THEIRS_FILTERED, theirs)], versions)
 
 
 def _node_versions() -> dict[str, str]:
@@ -82,21 +80,26 @@ def _node_versions() -> dict[str, str]:
 def _start(stack: ExitStack, url: str) -> dict[str, _Server]:
     with connect(url) as driver:
         namespace = driver.fetch("SELECT id FROM namespaces WHERE name = ?", NAMESPACE)[0][0]
-    ours = [request_body(_OUR_PAGE, {"type": name}) for name in TYPES]
-    theirs = [request_body(_THEIR_PAGE, {"namespace": namespace, "type": name}) for name in TYPES]
+    ours, theirs = _for_each_type(_OUR_PAGE), _for_each_type(_THEIR_PAGE, namespace=namespace)
     stock = [sys.executable, "-m", "benchmarks.stock_executor"]
     floor = [sys.executable, "-m", "uvicorn", "benchmarks.floor:app", "--log-level=warning"]
     floor += ["--http=httptools", "--no-access-log", "--no-server-header", "--no-proxy-headers"]
     node = [find("node"), str(HERE / "postgraphile.mjs")]
     production = {"DATABASE_URL": url, "NODE_ENV": "production", "GRAPHILE_ENV": "production"}
     client = stack.enter_context(gateway(url))
+    postgraphile = stack.enter_context(_rival(node, "PORT", production))
     return {
         "ours": _Server(client, ours),
-        _PLANNED: _Server(client, [request_body(_FILTERED_PAGE, {"type": name}) for name in TYPES]),
-        _POSTGRAPHILE: _Server(stack.enter_context(_rival(node, "PORT", production)), theirs),
+        _PLANNED: _Server(client, _for_each_type(_FILTERED_PAGE)),
+        _POSTGRAPHILE: _Server(postgraphile, theirs),
+        _THEIRS_FILTERED: _Server(postgraphile, _for_each_type(_THEIR_FILTERED_PAGE, namespace=namespace)),
         _STOCK: _Server(stack.enter_context(gateway(url, stock)), ours),
         _FLOOR: _Server(stack.enter_context(_rival(floor, "UVICORN_PORT", production)), theirs),
     }
+
+
+def _for_each_type(document: str, **variables: object) -> list[bytes]:
+    return [request_body(document, {**variables, "type": name}) for name in TYPES]
 
 
 @contextmanager
@@ -112,10 +115,10 @@ def _check(bench: Bench, servers: dict[str, _Server]) -> None:
         expected = type_is(name).first_of(bench.dataset.newest)
         check_equal(name, ids_of(page)[: len(expected)], expected)
     # PostGraphile gives the columns as they are stored, and is spared the work of writing times.
-    for page in pages[_POSTGRAPHILE]:
+    for page in (*pages[_POSTGRAPHILE], *pages[_THEIRS_FILTERED]):
         for node in page["nodes"]:
             node["status"] = node["status"].upper()
             for time in ("startedAt", "closedAt"):
                 node[time] = node[time] and format_instant(int(node[time]))
-    for name in (*_TARGETS, _PLANNED):
+    for name in (*_TARGETS, _PLANNED, _THEIRS_FILTERED):
         check_equal(f"The page from {name}", pages[name], pages["ours"])
