@@ -16,7 +16,7 @@ from ..core.errors import Misconfigured
 from . import rpc
 from .app import create_app
 from .connections import BoundedHttp
-from .garbage import collect_less_often
+from .garbage import collect_for_a_server
 from .graphql_route import MAX_BODY_BYTES
 from .operations.logs import log_config, without_warnings
 from .operations.metrics import SHARED_FOLDER_VARIABLE
@@ -51,7 +51,7 @@ def url_of(listener: socket.socket) -> str:
 
 def worker_app(settings: Settings | None = None) -> Starlette:
     app = create_app(settings)
-    collect_less_often()
+    collect_for_a_server()
     return app
 
 

@@ -1,6 +1,8 @@
 """What a caller sends cannot fill the gateway's memory by way of its caches."""
 
 import gc
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -49,3 +51,25 @@ def test_memory_stays_flat(sqlite_tenant, send, monkeypatch):
         tracemalloc.stop()
 
     assert kept < 450_000
+
+
+CHURN = """
+import gc
+from runglass.gateway.garbage import collect_for_a_server
+from runglass.schema import documents, operations
+
+documents._MOST_WEIGHT = 30_000
+collect_for_a_server()
+for number in range(1, 1_201):
+    fields = f"a{number}: id status events {{ nodes {{ type at }} }} children {{ totalCount }}"
+    operations.prepare(f"{{ executions {{ nodes {{ {fields} }} }} }}", None, None)._plan()
+    if number % 100 == 0:
+        print(len(gc.get_objects()))
+"""
+
+
+def test_a_server_frees_the_documents_that_it_has_evicted():
+    objects = list(map(int, subprocess.check_output([sys.executable, "-c", CHURN]).split()))
+    with_a_full_cache = objects[2]
+
+    assert max(objects) < 1.5 * with_a_full_cache
