@@ -34,12 +34,15 @@ class Crowd:
         for client in wait(self._clients, seconds, FIRST_EXCEPTION).done:
             client.result()
 
-    def await_more(self, outcome: str, times: int, seconds: float) -> None:
+    def await_more(
+        self, outcome: str, times: int, seconds: float, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         wanted, give_up_at = self.outcomes.count(outcome) + times, time.monotonic() + seconds
         while self.outcomes.count(outcome) < wanted:
             if time.monotonic() > give_up_at:
                 raise TimeoutError(f"No more of {outcome!r} came. So far: {self.tally()}")
             self.watch(0.02)
+            meanwhile()
 
     def tally(self) -> dict[str, int]:
         return dict(sorted(Counter(filter(None, self.outcomes)).items()))

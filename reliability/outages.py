@@ -123,7 +123,8 @@ def _outages(trial: Trial, fault: Fault, disk: Path | None = None) -> Measured:
                             crowd.await_more(_REFUSED, 2 * _WRITERS, PATIENCE_SECONDS)
                         bring_back()
                         began = time.monotonic()
-                        crowd.await_more(_STORED, 1, PATIENCE_SECONDS)
+                        # MariaDB may still be on its way down when the disk is freed.
+                        crowd.await_more(_STORED, 1, PATIENCE_SECONDS, meanwhile=bring_back)
                         recoveries.append(time.monotonic() - began)
                     load.check()
                     serving.check_idle()
