@@ -12,18 +12,20 @@ from benchmarks.gateways import request_body
 from tests.gateways import Tenant
 
 from .answers import TOTAL
+from .trial import Trial
 from .visitors import SLOW_QUERY
 
 CROWDED = "crowded"
 QUOTA = 4  # for each worker
+_WAVES = 30
 
 
-def overload(tenant: Tenant, neighbour: Tenant, workers: int, waves: int) -> dict[str, float]:
+def overload(tenant: Tenant, neighbour: Tenant, workers: int, trial: Trial) -> dict[str, float]:
     size = 10 * QUOTA * workers
     together = threading.Barrier(size + 1)
     refused, admitted, beside, after = (list[float]() for _ in range(4))
     with ThreadPoolExecutor(size) as threads:
-        for _ in range(waves):
+        for _ in range(trial.scaled(_WAVES)):
             wave = [threads.submit(_timed, tenant, SLOW_QUERY, together) for _ in range(size)]
             beside.append(_served(neighbour, together))
             for status, milliseconds in (each.result() for each in wave):
@@ -31,7 +33,8 @@ def overload(tenant: Tenant, neighbour: Tenant, workers: int, waves: int) -> dic
             after.append(_served(tenant, threading.Barrier(1)))
     if not refused:
         raise WrongAnswer("Nothing was refused at ten times the quota")
-    if 2 * percentile(refused, 50) > percentile(admitted, 50):
+    # A smaller run has too few waves to be timed.
+    if trial.scale >= 1 and 2 * percentile(refused, 50) > percentile(admitted, 50):
         raise WrongAnswer(f"Refusals were slow: a median of {percentile(refused, 50):.0f} ms")
     return {
         "Overload: requests admitted": len(admitted),

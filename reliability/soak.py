@@ -62,7 +62,7 @@ def soak(trial: Trial) -> Measured:
         *visited, crowded = tenants
 
         figures = _mixed_load(serving, visited, trial)
-        figures |= overload(crowded.tenant, visited[0].tenant, _WORKERS, trial.scaled(30))
+        figures |= overload(crowded.tenant, visited[0].tenant, _WORKERS, trial)
         _pause_the_workers(serving)
 
         for each in visited:

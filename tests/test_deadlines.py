@@ -212,10 +212,14 @@ def test_pooled_connections_that_the_server_closed_are_replaced_silently(databas
     def ours():
         return {id for id, _ in database.sessions()} - others
 
+    def write_at_once():
+        """As four tenants, for one may use only half of the pool."""
+        return list(threads.map(lambda _: gateway.tenant().ingest(event("other")), range(4)))
+
     with serving(database, 4) as gateway, ThreadPoolExecutor(4) as threads:
         tenant = gateway.tenant()
         for use in (tenant.workflow_ids, lambda: tenant.ingest(event("run"))):
-            wait_until(lambda: list(threads.map(tenant.workflow_ids, [None] * 4)) and len(ours()) >= 3)
+            wait_until(lambda: write_at_once() and len(ours()) >= 3)
             closed = ours()
             for id in closed:
                 database.server.query(close.format(id))
