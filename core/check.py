@@ -4,6 +4,8 @@ A checked filter has its negations pushed down to the leaves, and operands of ex
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from . import language, limits
@@ -204,6 +206,7 @@ def _flatten(joiner: type[And] | type[Or], parts: list[Filter]) -> Filter:
     flat: list[Filter] = []
     for part in parts:
         flat.extend(part.parts if isinstance(part, joiner) else [part])
+    flat = _joined(flat, negated=joiner is And)
     return flat[0] if len(flat) == 1 else joiner(tuple(flat))
 
 
@@ -227,3 +230,27 @@ def _position_of(node: Filter) -> int | None:
             return _position_of(part)
         case _:
             return node.position if isinstance(node, Compare) else None
+
+
+def _joined(parts: Sequence[Filter], negated: bool) -> list[Filter]:
+    """Makes one test of those for members of one list, as SQLite's time goes by the square of the subqueries.
+
+    "Has a, or has b" is "has any of a and b", and "lacks a, and lacks b" is its negation.
+    """
+    others: list[Filter] = []
+    members: defaultdict[tuple[Subject, bool], list[Operand]] = defaultdict(list)
+    for part in parts:
+        test = part.part if isinstance(part, Not) else part
+        if (
+            isinstance(part, Not) == negated
+            and isinstance(test, Compare)
+            and test.operator is Operator.CONTAINS_ANY
+        ):
+            members[test.subject, test.ignore_case] += test.operands
+        else:
+            others.append(part)
+    tests = [
+        Compare(key, Operator.CONTAINS_ANY, tuple(wanted), folded)
+        for (key, folded), wanted in members.items()
+    ]
+    return [*others, *(map(Not, tests) if negated else tests)]

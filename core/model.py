@@ -1,4 +1,7 @@
-"""What a query gives back. Instants are microseconds since the epoch."""
+"""What a query gives back. Instants are microseconds since the epoch.
+
+An answer may hold 500,000 of these, and none can be in a cycle, so the collector is told to pass over them.
+"""
 
 from collections.abc import Container
 from enum import StrEnum
@@ -30,7 +33,7 @@ class Workflow(msgspec.Struct, frozen=True):
     id: str
 
 
-class Attribute(msgspec.Struct, frozen=True):
+class Attribute(msgspec.Struct, frozen=True, gc=False):
     """Its raw text is read under the registry only for those who ask."""
 
     execution: "Execution"
@@ -52,7 +55,7 @@ class Attribute(msgspec.Struct, frozen=True):
         return execution.registry.interpret(self.key, Raw(self.raw, self.is_json), execution.registry_epoch)
 
 
-class Execution(msgspec.Struct, frozen=True):
+class Execution(msgspec.Struct, frozen=True, gc=False):
     namespace: str
     registry: Registry  # read in the same snapshot as the row, so the two agree
     key: bytes
@@ -94,14 +97,14 @@ class Execution(msgspec.Struct, frozen=True):
         ]
 
 
-class AttributeWrite(msgspec.Struct, frozen=True):
+class AttributeWrite(msgspec.Struct, frozen=True, gc=False):
     key: str
     raw: str | None
     sequence: int
     at: int | None
 
 
-class Event(msgspec.Struct, frozen=True):
+class Event(msgspec.Struct, frozen=True, gc=False):
     namespace: str
     execution_key: bytes
     id: int

@@ -5,6 +5,7 @@ import pytest
 from runglass.core import limits
 from tests.gateways import event
 from tests.listing import having, pages_of
+from tests.stores import statements_on_runs
 
 SORTABLE = [f"Text{number}" for number in range(limits.MAX_ORDERS)]
 LONGEST = "v" * (limits.MAX_VALUE_BYTES - 1)
@@ -178,5 +179,7 @@ def test_tests_of_one_list_mean_together_what_they_mean_apart(tenant):
 
     assert set(tenant.workflow_ids({"or": [a, other, b]})) == {"a", "b", "both", "untagged"}
     assert set(tenant.workflow_ids({"and": [a, b]})) == {"both"}
-    assert set(tenant.workflow_ids({"not": {"or": [a, b]}})) == {"c"}
+    with statements_on_runs() as statements:
+        assert set(tenant.workflow_ids({"not": {"or": [a, b] * 20}})) == {"c"}
+    assert max(statement.count("EXISTS") for statement in statements) == 2
     assert set(tenant.workflow_ids({"not": {"and": [a, b]}})) == {"a", "b", "c"}

@@ -1,8 +1,6 @@
 """The one SQL compiler: turns a checked filter into a condition, and a subject into a value."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -24,10 +22,8 @@ from ...core.query import (
     Key,
     Not,
     OfExecution,
-    Operand,
     Operator,
     Or,
-    Subject,
     WritesAttribute,
 )
 from ...core.values import AttributeType
@@ -75,9 +71,9 @@ class Compiler:
     def condition(self, node: Filter, negated: bool = False) -> Condition:
         match node:
             case And(parts):
-                return sa.and_(sa.true(), *map(self.condition, _joined(parts, negated=True)))
+                return sa.and_(sa.true(), *map(self.condition, parts))
             case Or(parts):
-                return sa.or_(sa.false(), *map(self.condition, _joined(parts, negated=False)))
+                return sa.or_(sa.false(), *map(self.condition, parts))
             case Not(part):
                 return self.condition(part, negated=True)
             case Compare(subject=Key(key)):
@@ -246,30 +242,6 @@ class Compiler:
 
     def _nested(self, table: sa.Table) -> "Compiler":
         return Compiler(self.dialect, self.namespace, alias(table, self._depth + 1), self._depth + 1)
-
-
-def _joined(parts: Sequence[Filter], negated: bool) -> list[Filter]:
-    """Makes one test of those for members of one list, as SQLite's time goes by the square of the subqueries.
-
-    "Has a, or has b" is "has any of a and b", and "lacks a, and lacks b" is its negation.
-    """
-    others: list[Filter] = []
-    members: defaultdict[tuple[Subject, bool], list[Operand]] = defaultdict(list)
-    for part in parts:
-        test = part.part if isinstance(part, Not) else part
-        if (
-            isinstance(part, Not) == negated
-            and isinstance(test, Compare)
-            and test.operator is Operator.CONTAINS_ANY
-        ):
-            members[test.subject, test.ignore_case] += test.operands
-        else:
-            others.append(part)
-    tests = [
-        Compare(key, Operator.CONTAINS_ANY, tuple(wanted), folded)
-        for (key, folded), wanted in members.items()
-    ]
-    return [*others, *(map(Not, tests) if negated else tests)]
 
 
 def _folded(value: Expression) -> Expression:
