@@ -29,6 +29,7 @@ class Case(NamedTuple):
     request: Callable[[int, int], Request]  # given a size and a salt
     complaint: str  # part of the refusal past the limit
     is_faulty: bool = False  # refused at any size, for another reason
+    is_pairwise: bool = False  # validation compares each part with every other
 
 
 def _graphql(document: str, **variables: object) -> Request:
@@ -116,7 +117,7 @@ def _conditions(count: int, salt: int) -> Request:
 
 def _filter_depth(levels: int, salt: int) -> Request:
     where: object = {"id": {"contains": str(salt)}}
-    for level in range(levels - 1):
+    for level in range(levels):
         where = {"or" if level % 2 else "and": [where, {"id": {"contains": str(level)}}]}
     return _graphql(_FILTERED, where=where)
 
@@ -184,7 +185,7 @@ STOCK = [
 CASES = [
     Case("Body: bytes of one string", MAX_BODY_BYTES, _long_string, "larger than"),
     Case("Document: tokens", bounds.MAX_TOKENS, _tokens, "tokens"),
-    Case("Document: fragments", bounds.MAX_DEFINITIONS, _fragments, "fragments"),
+    Case("Document: fragments", bounds.MAX_DEFINITIONS, _fragments, "fragments", is_pairwise=True),
     Case("Document: selections", bounds.MAX_FIELDS, _selections, "fields"),
     Case("Document: levels", bounds.MAX_DEPTH, _depth, "deep"),
     Case("Document: repeats of a field with long arguments", bounds.MAX_REPEATS, _repeats, "times"),

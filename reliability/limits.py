@@ -29,7 +29,7 @@ from .large_requests import CASES, NAMESPACE, STOCK, Case, Request
 _MOST_MEMORY = 2 * 1024**3
 _MOST_TRIES = 3
 _ENOUGH_SECONDS = 1
-_MOST_GROWTH = 8  # for four times the size: half way from linear to quadratic
+_MOST_GROWTH, _SQUARE = 8, 16  # for four times the size
 _NOISE_SECONDS, _NOISE_BYTES = 0.01, 2**20
 _salts = count()
 
@@ -55,10 +55,14 @@ async def _gateway(settings: Settings) -> AsyncGenerator[httpx2.AsyncClient]:
     with server.listen("127.0.0.1", 0) as listener:
         url = server.url_of(listener)
         serving = asyncio.create_task(running.serve([listener]))
-        async with httpx2.AsyncClient(base_url=url, headers=headers, timeout=300, trust_env=False) as http:
-            yield http
-        running.should_exit = True
-        await serving
+        try:
+            async with httpx2.AsyncClient(
+                base_url=url, headers=headers, timeout=300, trust_env=False
+            ) as http:
+                yield http
+        finally:
+            running.should_exit = True
+            await serving
 
 
 async def _send(http: httpx2.AsyncClient, request: Request) -> Cost:
@@ -105,7 +109,9 @@ async def _row(http: httpx2.AsyncClient, case: Case) -> str:
     if case.complaint not in (past.refusal or ""):
         raise SystemExit(f"{case.name}: past the limit, the answer was {past.refusal}")
     peaks = [await _peak_bytes(http, case.request(size, next(_salts))) for size in sizes]
-    if costs[-1].seconds > _MOST_GROWTH * max(costs[0].seconds, _NOISE_SECONDS):
+    if costs[-1].seconds > (_SQUARE if case.is_pairwise else _MOST_GROWTH) * max(
+        costs[0].seconds, _NOISE_SECONDS
+    ):
         raise SystemExit(f"{case.name}: time grows faster than the size: {costs}")
     if peaks[-1] > _MOST_GROWTH * max(peaks[0], _NOISE_BYTES):
         raise SystemExit(f"{case.name}: memory grows faster than the size: {peaks}")
