@@ -4,7 +4,9 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import cycle, islice
 from random import Random
 from typing import Any
 from urllib.parse import urlsplit
@@ -39,6 +41,8 @@ _RATES = (
 )
 # So low that places which leaked would soon be missed.
 _MOST_SUBSCRIPTIONS = 12
+# A worker keeps about 700. At the soak's own pace, filling that would pass for a leak for ten minutes.
+_WARMING_DOCUMENTS = 4_000
 _MOST_GROWTH = 1.05
 _SAMPLES = 120
 _PAUSE_SECONDS = 6
@@ -61,6 +65,8 @@ def soak(trial: Trial) -> Measured:
         )
         *visited, crowded = tenants
 
+        with ThreadPoolExecutor(len(visited)) as threads:
+            list(threads.map(Visitors.read_anew, islice(cycle(visited), trial.scaled(_WARMING_DOCUMENTS))))
         figures = _mixed_load(serving, visited, trial)
         figures |= overload(crowded.tenant, visited[0].tenant, _WORKERS, trial)
         _pause_the_workers(serving)

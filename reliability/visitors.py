@@ -58,15 +58,17 @@ class Visitors:
         if choice < 0.1:
             self.tenant.query(f"{{ {_GROUPS} executions {{ totalCount }} }}")
         elif choice < 0.4:
-            # A document that was never seen before, so that the caches fill and must evict.
-            document = _DETAIL.replace("status", f"s{self.dice.randrange(10**9)}: status")
-            self.tenant.query(document, id="run-1")
+            self.read_anew()
         else:
             query = f"Total > {self.dice.randrange(900)} AND Region = 'eu'" if choice < 0.7 else None
             page = self.tenant.query(_PAGE, query=query)["executions"]
             if choice > 0.9:
                 self.tenant.query(_PAGE, after=page["pageInfo"]["endCursor"])
         return "GraphQL reads"
+
+    def read_anew(self) -> None:
+        """With a document that was never seen before, so that the caches fill and must evict."""
+        self.tenant.query(_DETAIL.replace("status", f"s{self.dice.randrange(10**9)}: status"), id="run-1")
 
     def read_a_shim(self) -> str:
         name, path = self.tenant.namespace, self.dice.choice((*_SHIM_PATHS, None))
