@@ -47,7 +47,7 @@ class Scatter:
         checked: bool = True,
         glance: bool = False,
     ) -> list[Reply[Result]]:
-        replies = [Reply[Result](shard) for shard in shards]
+        replies: list[Reply[Result]] = [Reply(shard) for shard in shards]
         if len(replies) == 1:
             await self._ask_one(replies[0], work, allowance, checked, glance)
             return replies

@@ -187,7 +187,9 @@ def check_comparison(node: Compare, subject_type: AttributeType) -> Compare:
         if fault := _operand_fault(operand):
             raise _refusal(node, f"is compared with a value that {fault}.")
         operands.append(operand.casefold() if node.ignore_case and isinstance(operand, str) else operand)
-    return replace(node, operands=tuple(operands), ignore_case=node.ignore_case and operand_class is str)
+    if node.ignore_case or operand_class is float:  # else nothing has changed, and copying is dear
+        return replace(node, operands=tuple(operands), ignore_case=node.ignore_case and operand_class is str)
+    return node
 
 
 def _operand_fault(operand: Operand) -> str | None:

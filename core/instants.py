@@ -11,7 +11,10 @@ _MICROSECOND = timedelta(microseconds=1)
 EARLIEST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 
-_SECOND_TEXTS = [f"{second // 60:02}:{second % 60:02}." for second in range(3_600)]
+# Ten minutes. The rest of an instant then fits Python's 30-bit digit, and is a quarter quicker to write.
+_SPAN = 600_000_000
+_SECOND_TEXTS = [f"{second // 60}:{second % 60:02}." for second in range(600)]
+_THREE_DIGITS = [f"{number:03}" for number in range(1_000)]
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     spelling: number
@@ -49,14 +52,17 @@ def to_datetime(instant: int) -> datetime:
 
 def format_instant(instant: int) -> str:
     """A page has a hundred of these to write, and `isoformat` takes four times as long."""
-    second = instant // 1_000_000
-    fraction = str(instant % 1_000_000 + 1_000_000)[1:]
-    return f"{_hour_text(second // 3_600)}{_SECOND_TEXTS[second % 3_600]}{fraction}Z"
+    rest = instant % _SPAN
+    second, fraction = rest // 1_000_000, rest % 1_000_000
+    return (
+        f"{_span_text(instant // _SPAN)}{_SECOND_TEXTS[second]}"
+        f"{_THREE_DIGITS[fraction // 1_000]}{_THREE_DIGITS[fraction % 1_000]}Z"
+    )
 
 
-@lru_cache(maxsize=8_192)
-def _hour_text(hour: int) -> str:
-    return to_datetime(hour * 3_600_000_000).isoformat()[:14]
+@lru_cache(maxsize=16_384)
+def _span_text(span: int) -> str:
+    return to_datetime(span * _SPAN).isoformat()[:15]
 
 
 def from_epoch_ms(milliseconds: int | Decimal) -> int:

@@ -181,6 +181,8 @@ class Executor:
         serialise: Any = field.serialise
         if not self._has_failed:
             try:
+                if field.is_required:
+                    return list(map(serialise, values))
                 return [None if value is None else serialise(value) for value in values]
             except Exception:
                 self._has_failed = True

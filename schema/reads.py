@@ -6,13 +6,13 @@ from ..core.model import Execution
 from .context import Info
 from .executor import PlannedInfo
 
-_ATTRIBUTES = ("packed_attributes", "registry_epoch")
-# A field that is not here is a member of its own name. The key and the status are always read.
+_ATTRIBUTES = ("packed_attributes", "registry_epoch", "key")  # the key, for their histories
+# A field that is not here is a member of its own name. The status is always read.
 _NEEDS: dict[str, tuple[str, ...]] = {
     "__typename": (),
     "is_terminal": (),
-    "children": (),
-    "events": (),
+    "children": ("key",),
+    "events": ("key",),
     "workflow": ("workflow_id",),
     "parent": ("parent_key",),
     "attribute": _ATTRIBUTES,

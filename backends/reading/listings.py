@@ -72,7 +72,7 @@ def identity_of(names: Sequence[str], checker: Checker, *query: object) -> bytes
 
 @lru_cache(maxsize=1_024)
 def _members_for(reads: frozenset[str] | None) -> tuple[str, ...]:
-    return tuple(name for name in _MEMBERS if reads is None or name in reads or name in ("key", "status"))
+    return tuple(name for name in _MEMBERS if reads is None or name in reads or name == "status")
 
 
 async def list_executions(
