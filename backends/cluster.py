@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
-from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
@@ -19,6 +17,7 @@ from .namespaces import Namespace, State, claim
 from .ownership import Misplaced, check_ownership, why_not_new
 from .running.allowance import Allowance
 from .running.runner import DatabaseUnavailable
+from .running.scan_turns import ScanTurns
 from .running.transaction import Transaction
 from .scatter import Reply, Scatter
 from .tables import namespaces
@@ -66,26 +65,7 @@ class Cluster:
         self._scatter = Scatter(self.backends, shard_timeout_ms)
         # A window or None for each namespace of the settings. "*" stands only for the others.
         self.retention = retention or {}
-        self._scans_at_once = max(1, min(backend.runner.pool.size for backend in backends) // 8)
-        self._scan_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-    @asynccontextmanager
-    async def turn_to_scan(self, allowance: Allowance) -> AsyncGenerator[bool]:
-        """An aggregate can keep a core busy, so a tenant runs only one for every 8 connections.
-
-        Yields whether this one had to wait for the tenant's others.
-        """
-        turns = self._scan_turns.setdefault(allowance.tenant, asyncio.Semaphore(self._scans_at_once))
-        had_to_wait = turns.locked()
-        try:
-            async with asyncio.timeout(allowance.seconds_left):
-                await turns.acquire()
-        except TimeoutError:
-            raise allowance.meter.overdue() from None
-        try:
-            yield had_to_wait
-        finally:
-            turns.release()
+        self.scan_turns = ScanTurns([backend.runner for backend in backends])
 
     def shards(self, namespace: str) -> list[Shard]:
         if backends := self.placements.get(namespace, self.default_placement):
@@ -129,6 +109,7 @@ class Cluster:
         self, shards: Sequence[Shard], work: NamespaceWork[Result], allowance: Allowance, glance: bool = False
     ) -> Answers[Result]:
         """Runs the work on each shard at once. Fails only if the query is at fault, or no shard answers."""
+        self.scan_turns.note_read(allowance.tenant)
         replies = await self._scatter.ask(shards, work, allowance, glance=glance)
         if await self._out_of_step(replies, allowance):
             await asyncio.sleep(_CHANGE_SECONDS)

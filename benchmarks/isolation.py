@@ -5,7 +5,6 @@ from contextlib import closing
 from itertools import cycle
 
 import orjson
-from msgspec.structs import replace
 
 from .databases import Bench
 from .dataset import TYPES
@@ -16,7 +15,6 @@ from .questions import AGGREGATE, COUNT, P95, PAGE, Condition, ids_of, type_is
 
 _QUIET = "billing"
 _QUOTAS = (4, 64)  # one that suits a small machine, and the default
-_SMALL_POOL = 8  # with which a tenant runs one aggregate at a time
 _ROUNDS = 3
 _PAGE_SIZE = 10
 _HEAVY = [
@@ -27,17 +25,15 @@ _HEAVY = [
 
 def isolation(bench: Bench) -> Measured:
     find("wrk")
-    figures = [_at_quota(bench, quota, {}) for quota in _QUOTAS]
-    tuned = _at_quota(bench, _QUOTAS[-1], {"RUNGLASS_POOL_SIZE": str(_SMALL_POOL)})
-    return Measured([*figures, replace(tuned, work=f"The same with `pool_size` {_SMALL_POOL}", target=None)])
+    return Measured([_at_quota(bench, quota) for quota in _QUOTAS])
 
 
-def _at_quota(bench: Bench, quota: int, variables: dict[str, str]) -> Figure:
+def _at_quota(bench: Bench, quota: int) -> Figure:
     url, policy = bench.loaded("large"), bench.workspace / "quotas.json"
     policy.write_bytes(orjson.dumps({"default": {"max_concurrent": quota}}))
     runs, conditions = bench.dataset.newest[:2_000], [type_is(name) for name in TYPES]
     with (
-        gateway(url, variables=variables | {"RUNGLASS_QUOTA_FILE": str(policy)}) as noisy,
+        gateway(url, variables={"RUNGLASS_QUOTA_FILE": str(policy)}) as noisy,
         closing(Client(noisy.port, token_for(url, _QUIET))) as quiet,
     ):
 

@@ -52,6 +52,11 @@ class Dialect(ABC):
         self.engine = self.create_engine()
         self.statements = Memo[Hashable, Any](512)  # compiled for this database, by shape
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        """A file or a socket has no host."""
+        return self.url.host in (None, "localhost", "127.0.0.1", "::1")
+
     @abstractmethod
     def create_engine(self) -> AsyncEngine: ...
 

@@ -171,7 +171,7 @@ class Reader:
             return identity_of(self._names, checker, checked), checked, used, partials
 
         while True:
-            async with self._cluster.turn_to_scan(self._allowance) as is_one_of_many:
+            async with self._cluster.scan_turns.turn(self._allowance) as is_one_of_many:
                 answers = await self._read(work)
             _require_agreement(result[0] for result in answers.results)
             identity, checked, used, _ = answers.results[0]
