@@ -1,6 +1,7 @@
 """Opens a namespace inside a transaction: what this store owns of it, and the registry in force."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -61,6 +62,7 @@ class Namespace(msgspec.Struct):
         return namespaces.update().where(namespaces.c.id == self.id).values(**values)
 
 
+@lru_cache(maxsize=1_024)  # every transaction starts with it
 def shares_named(name: str) -> sa.Select[*tuple[Any, ...]]:
     """Oldest first, so that writers lock them in one order."""
     return namespaces.select().where(namespaces.c.name == name).order_by(namespaces.c.placement_epoch)
