@@ -117,13 +117,14 @@ def _execution_state() -> list[sa.Column[Any]]:
     ]
 
 
+executions_by_start = _index("executions", "start", "start_order", "execution_key")
 executions = sa.Table(
     "executions",
     metadata,
     *_execution_state(),
     _required("ledger", exact_text()),
     sa.PrimaryKeyConstraint("namespace_id", "execution_key", "workflow_hash"),
-    _index("executions", "start", "start_order", "execution_key"),
+    executions_by_start,
     _index("executions", "id", "id"),
     _index("executions", "position", "position"),
     _index("executions", "closed_at", "closed_at", sparse=True),

@@ -120,6 +120,10 @@ class Dialect(ABC):
         """Keeps a planner that cannot tell a good index from a bad one off this condition's or key's."""
         return term
 
+    def through(self, statement: sa.Select[*tuple[Any, ...]], index: sa.Index) -> sa.Select[*tuple[Any, ...]]:
+        """Spares a planner that is slow to weigh the other indexes, when this one is surely the best."""
+        return statement
+
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.instr(text, part) > 0
 

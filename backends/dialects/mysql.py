@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import aiomysql  # pyright: ignore[reportMissingTypeStubs]
 import sqlalchemy as sa
@@ -28,7 +28,6 @@ _SESSION_SETTINGS = (
 # A server that takes longer to act on KILL is frozen or swamped, and no permit should wait for it.
 _KILL_SECONDS = 1
 _SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
-_THIS_HOST = (None, "localhost", "127.0.0.1", "::1")
 
 
 class _Connection(aiomysql.Connection):
@@ -86,7 +85,7 @@ class MySQL(Dialect):
         options = {name.replace("_", "-"): values[-1] for name, values in self.url.normalized_query.items()}
         options.pop("charset", None)
         authority = options.pop("ssl-ca", None)
-        by_default = "VERIFY_CA" if authority else "DISABLED" if self.url.host in _THIS_HOST else "PREFERRED"
+        by_default = "VERIFY_CA" if authority else "DISABLED" if self.is_on_this_machine else "PREFERRED"
         mode = (options.pop("ssl-mode", None) or by_default).upper()
         arguments = {
             "charset": "utf8mb4",
@@ -141,6 +140,10 @@ class MySQL(Dialect):
             impatience.cancel()
             if not task.cancelling():  # a second cancellation would cut its clean-up short
                 task.cancel()
+
+    def through(self, statement: sa.Select[*tuple[Any, ...]], index: sa.Index) -> sa.Select[*tuple[Any, ...]]:
+        # This takes a quarter off a page after a cursor. With USE INDEX, MariaDB would walk to the cursor.
+        return statement.with_hint(cast(sa.Table, index.table), f"FORCE INDEX ({index.name})")
 
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
         count, listed = sa.func.count(value), sa.func.group_concat(value.op("ORDER BY")(value))

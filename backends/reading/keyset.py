@@ -37,6 +37,7 @@ class Layout:
     columns: Sequence[Expression]
     distinct: bool = False
     has_one_plan: bool = False
+    best_index: sa.Index | None = None
 
     def select(self) -> sa.Select[*tuple[Any, ...]]:
         position = [key.value.label(f"sort_{index}") for index, key in enumerate(self.sort)]
@@ -122,6 +123,8 @@ class Listing(msgspec.Struct, Generic[Node], frozen=True):
 
         def statement(layout: Layout) -> sa.Select[*tuple[Any, ...]]:
             page = layout.select().order_by(*layout.order(transaction.dialect)).limit(paging.first + 1)
+            if layout.best_index is not None:
+                page = transaction.dialect.through(page, layout.best_index)
             if by is not None:
                 page = page.where(by == parameter(Slot(len(self.values)), by))
             if paging.after:

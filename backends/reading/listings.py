@@ -29,7 +29,7 @@ from ...core.values import STORED_CLASS
 from ..namespaces import Namespace
 from ..running.statements import Columns, Slot, shape_of
 from ..running.transaction import Transaction
-from ..tables import events, executions
+from ..tables import events, executions, executions_by_start
 from .compiler import Compiler, Condition, whole_milliseconds
 from .keyset import Layout, Listing, SortKey
 from .leads import LEADING_SIDE, can_seek, choose_lead, in_side, is_by_ids, names_executions, side_test
@@ -120,7 +120,13 @@ async def list_executions(
         # In order of start, neither a bound on the start nor a cursor changes which index is best.
         has_one_plan = not nested and orders == NEWEST_FIRST and all(map(_is_settled, conjuncts(shape)))
         return Layout(
-            identity, compiler.source, sa.and_(*conditions), sort, columns, has_one_plan=has_one_plan
+            identity,
+            compiler.source,
+            sa.and_(*conditions),
+            sort,
+            columns,
+            has_one_plan=has_one_plan,
+            best_index=executions_by_start if has_one_plan and shape == EVERYTHING else None,
         )
 
     return Listing(
