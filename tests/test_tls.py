@@ -141,7 +141,7 @@ def test_mysql_on_another_host_is_spoken_to_over_tls_if_it_offers_that(secured, 
     kind, url = secured
     if kind != "mariadb":
         pytest.skip("asyncpg prefers TLS by itself")
-    monkeypatch.setattr(mysql, "_THIS_HOST", ())
+    monkeypatch.setattr(mysql.MySQL, "is_on_this_machine", False)
     other = server_of(kind)
 
     assert asyncio.run(cipher(url))
