@@ -8,13 +8,23 @@ from .errors import Forbidden, InvalidQuery, quoted
 
 EVERY_NAMESPACE = "*"
 is_namespace_name = re.compile(r"[a-z0-9._-]{1,128}").fullmatch
+is_namespace_pattern = re.compile(r"[a-z0-9._-]{0,127}\*").fullmatch  # `*`, or a prefix such as `prod-*`
 
 
 class Permission(StrEnum):
     READ = "read"
     INGEST = "ingest"
+    EDIT = "edit"
     ADMIN = "admin"
     TIER_VALUES = "tiers:values"
+
+
+_PART_OF_ADMIN = (Permission.READ, Permission.EDIT)
+
+
+def matches(name_or_pattern: str, namespace: str) -> bool:
+    is_pattern = name_or_pattern.endswith("*")
+    return namespace.startswith(name_or_pattern[:-1]) if is_pattern else namespace == name_or_pattern
 
 
 def check_namespace_name(name: str) -> str:
@@ -32,7 +42,7 @@ class Grant:
     """What a verified token allows."""
 
     subject: str
-    namespaces: frozenset[str]
+    namespaces: frozenset[str]  # names and patterns
     permissions: frozenset[Permission]
     default_namespace: str | None = None
     expires_at: float | None = field(default=None, compare=False)  # in seconds since the epoch
@@ -43,10 +53,10 @@ class Grant:
         return cls(subject, frozenset({EVERY_NAMESPACE}), frozenset(Permission))
 
     def covers(self, namespace: str) -> bool:
-        return namespace in self.namespaces or EVERY_NAMESPACE in self.namespaces
+        return namespace in self.namespaces or any(matches(each, namespace) for each in self.namespaces)
 
     def require(self, permission: Permission) -> None:
-        implied = permission is Permission.READ and Permission.ADMIN in self.permissions
+        implied = permission in _PART_OF_ADMIN and Permission.ADMIN in self.permissions
         if permission not in self.permissions and not implied:
             raise Forbidden(f"This needs a token with the scope '{permission}'.", scope=permission.value)
 
@@ -63,7 +73,7 @@ class Grant:
             return self.default_namespace
         if not self.namespaces:
             raise Forbidden("The token grants no namespace.", field="namespace")
-        if len(self.namespaces) > 1 or EVERY_NAMESPACE in self.namespaces:
+        if len(self.namespaces) > 1 or any(map(is_namespace_pattern, self.namespaces)):
             raise InvalidQuery(
                 "Give a namespace: the token grants several and names no default.",
                 field="namespace",

@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route, WebSocketRoute
 
-from . import console, explorer, openapi, rpc
+from . import console, explorer, openapi, rpc, sign_in
 from .compat.shims import SHIMS
 from .graphql.event_streams import shutdown_signal
 from .graphql.route import graphql_endpoint
@@ -48,6 +48,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         *(EndpointRoute(endpoint) for endpoints in SHIMS.values() for endpoint in endpoints),
         openapi.route,
         *rpc.routes,
+        *sign_in.routes,
         *console.routes,
         *explorer.routes,
         *monitoring.routes(chosen.operations),

@@ -10,7 +10,7 @@ from authlib.oidc.discovery import get_well_known_url
 from ...core.errors import TooLarge, quoted
 from ..http.size_limits import download
 from ..settings import AuthSettings, is_loopback, setting_name
-from ..settings.sections import is_safe_for_keys
+from ..settings.section import is_safe_for_keys
 from .published_keys import PublishedKeys, read_key_set
 
 FETCH_TIMEOUT_SECONDS = 5.0

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...core.errors import Misconfigured
 from ..settings import DATA_DIR_VARIABLE
+from ..settings.auth import MIN_SECRET_BYTES
 from ..settings.folders import make_private_folder
-from ..settings.sections import MIN_SECRET_BYTES
 
 
 def generated_secret(file: Path) -> bytes:

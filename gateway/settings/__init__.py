@@ -1,17 +1,16 @@
 """Settings from a TOML file and the environment. Every command imports this, so it imports little."""
 
+from .auth import AuthSettings
 from .loading import load_auth_settings, load_settings
+from .section import is_loopback, listed
 from .sections import (
     DEFAULT_PORT,
     RETENTION_WINDOW,
-    AuthSettings,
     BackendSettings,
     NamespaceSettings,
     OperationsSettings,
     ServerSettings,
     Settings,
-    is_loopback,
-    listed,
 )
 from .variables import (
     CONFIG_VARIABLE,

@@ -12,6 +12,7 @@ import msgspec
 from ...core.errors import Misconfigured, did_you_mean, quoted
 from ...core.secrets import Pointer, point_at_secrets, spellings, with_secrets
 from ..quotas.policy import QuotaPolicy
+from .auth import AuthSettings
 from .folders import (
     default_database_file,
     default_database_url,
@@ -20,13 +21,12 @@ from .folders import (
     make_private_folder,
     url_path,
 )
+from .section import Section
 from .sections import (
-    AuthSettings,
     BackendSettings,
     NamespaceSettings,
     OperationsSettings,
     ReplicaSettings,
-    Section,
     ServerSettings,
     Settings,
 )

@@ -1,0 +1,5 @@
+"""Signs the console in by OpenID Connect."""
+
+from starlette.routing import Route
+
+routes: list[Route] = []
