@@ -6,8 +6,8 @@ from typing import cast
 
 import msgspec
 
-from ...core.access import EVERY_NAMESPACE, Grant, Permission, check_namespace_name
-from ...core.errors import InvalidQuery, Unauthenticated
+from ...core.access import Grant, Permission, is_namespace_name, is_namespace_pattern
+from ...core.errors import Unauthenticated
 from ...core.values import text_fault
 from ..settings import AuthSettings, listed
 
@@ -44,10 +44,7 @@ def is_storable_subject(subject: str) -> bool:
 
 
 def _is_grantable(namespace: str) -> bool:
-    try:
-        return namespace == EVERY_NAMESPACE or bool(check_namespace_name(namespace))
-    except InvalidQuery:
-        return False
+    return bool(is_namespace_name(namespace) or is_namespace_pattern(namespace))
 
 
 def _names(claims: Mapping[str, object], sources: str | tuple[str, ...], prefix: str) -> list[str]:

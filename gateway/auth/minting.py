@@ -6,7 +6,7 @@ from typing import Any
 
 from joserfc import jwt
 
-from ...core.access import EVERY_NAMESPACE, Permission, check_namespace_name
+from ...core.access import Permission, check_namespace_name, is_namespace_pattern, matches
 from ...core.errors import BadRequest, Misconfigured, quoted
 from ..settings import AuthSettings, listed, setting_name
 from .claims import SUBJECT_RULE, is_storable_subject
@@ -56,9 +56,18 @@ def mint_token(
 
 def _check_namespaces(granted: list[str], default: str | None) -> None:
     for name in granted:
-        if name != EVERY_NAMESPACE:
+        if "*" not in name:
             check_namespace_name(name)
-    if default is not None and not {check_namespace_name(default), EVERY_NAMESPACE} & set(granted):
+        elif not is_namespace_pattern(name):
+            raise BadRequest(
+                f"{quoted(name)} is not a pattern: write the start of a namespace name and then one '*', "
+                "such as 'prod-*'.",
+                field="namespace",
+            )
+    if default is None:
+        return
+    check_namespace_name(default)
+    if not any(matches(each, default) for each in granted):
         raise BadRequest(
             f"The default namespace {quoted(default)} must be one that the token grants.",
             field="default_namespace",

@@ -25,7 +25,7 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> in
     metavar="NS",
     multiple=True,
     required=True,
-    help="A namespace to grant, or '*' for all. Repeat it for several.",
+    help="A namespace to grant, a prefix such as 'prod-*', or '*' for all. Repeat it for several.",
 )
 @click.option(
     "--scope",
@@ -65,6 +65,7 @@ def token(
     Examples:
       TOKEN=$(runglass token --namespace orders)
       runglass token --namespace orders --scope ingest --ttl 30d --subject loader
+      runglass token --namespace 'prod-*' --scope read --scope edit
       runglass token --namespace '*' --scope admin --ttl 15m
     """
     # Importing the cryptography and HTTP libraries would slow every other command's start.

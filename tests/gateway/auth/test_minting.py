@@ -37,6 +37,13 @@ async def test_the_command_takes_several_namespaces_and_scopes(run_token):
     assert grant == Grant("cli", frozenset("a*"), frozenset({Permission.INGEST, Permission.ADMIN}), "b")
 
 
+async def test_a_prefix_grants_the_namespaces_that_start_with_it(run_token):
+    arguments = "--namespace prod-* --scope edit --default-namespace prod-eu"
+    grant = await verify("Bearer " + run_token(arguments, RUNGLASS_JWT_SECRET=SECRET).stdout)
+    assert grant == Grant("cli", frozenset({"prod-*"}), frozenset({Permission.EDIT}), "prod-eu")
+    assert list(filter(grant.covers, ["prod-us", "prod", "preprod-us"])) == ["prod-us"]
+
+
 @pytest.mark.parametrize(("ttl", "seconds"), [("90", 90), ("15m", 900), ("12h", 43_200), ("30d", 2_592_000)])
 def test_ttl_units(run_token, ttl, seconds):
     payload = run_token(f"--namespace a --ttl {ttl}").stdout.split(".")[1]
@@ -52,7 +59,14 @@ def test_bad_options_are_usage_errors(run_token, arguments):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"namespaces": ["A"]}, {"default_namespace": "billing"}, {"subject": ""}, {"subject": "\udcff"}],
+    [
+        *({"namespaces": [name]} for name in ("A", "*-eu", "a*b", "a**", "Prod-*")),
+        {"default_namespace": "billing"},
+        {"namespaces": ["prod-*"], "default_namespace": "billing"},
+        {"namespaces": ["prod-*"], "default_namespace": "prod-*"},
+        {"subject": ""},
+        {"subject": "\udcff"},
+    ],
 )
 def test_a_token_that_could_not_work_is_not_minted(changes):
     with pytest.raises(RunglassError):
