@@ -20,7 +20,7 @@ from ..core.model import OPEN_STATUSES
 from ..core.placement import Shard
 from ..core.records import EventRecord, Fields, StepSnapshot
 from ..core.state import ExecutionState
-from .connections.bulk import in_lists, upsert_into
+from .connections.bulk import in_lists, upsert
 from .connections.request_budget import RequestBudget
 from .connections.transaction import Row, Transaction
 from .sharding.cluster import Cluster
@@ -28,12 +28,11 @@ from .sharding.commits import SeenCommits
 from .sharding.stored_shard import StoredShard
 from .tables import events, executions, sources
 from .write.derived.step_rows import steps_in_snapshots
-from .write.load import STATES, load_executions
-from .write.pending import PendingExecution
+from .write.load import load_executions
+from .write.pending import STATES, PendingExecution
 
 _RUNS_AT_ONCE = 500
 _EVENTS_AT_ONCE = 1_000
-_UPSERT = upsert_into(sources)
 
 
 class Phase(StrEnum):
@@ -116,7 +115,7 @@ class SourceRow:
             edit(state)
             if state != held:
                 row = {"namespace_id": stored.id, "name": self._name}
-                await _UPSERT.write(transaction, [row | {"state": msgspec.json.encode(state).decode()}])
+                await upsert(transaction, sources, [row | {"state": msgspec.json.encode(state).decode()}])
             return state
 
         return await self._cluster.write(self._shard, work, create=True)

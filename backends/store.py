@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 from ..core.access import Grant, Permission, Scope
 from ..core.errors import InvalidQuery, RunglassError
@@ -20,6 +21,7 @@ from .sharding.cluster import Cluster
 from .sharding.commits import SeenCommits
 from .sharding.stored_shard import StoredShard
 from .write.fold import Outcome
+from .write.group_commit import GroupCommits
 from .write.projector import project
 
 
@@ -28,6 +30,7 @@ class Store:
         self.cluster = cluster  # for the operator's commands and background tasks, which have no tenant
         self.replica = replica
         self.feeds = Feeds(cluster)
+        self.group_commits = GroupCommits(cluster)
 
     async def namespaces(self, grant: Grant, request_budget: RequestBudget) -> list[str]:
         """Returns those that the grant covers, and that the settings list or that have been written to."""
@@ -57,21 +60,19 @@ class Store:
     ) -> list[Outcome]:
         """On return the batch is durable and visible. On failure, some shards may have their part.
 
-        With `seen`, it fails on a shard that has lost an earlier write of the caller's.
+        A follower gives `seen`, and fails on a shard that has lost an earlier write of its own. Any other
+        batch shares its commit with those that arrive together, and is held to the caps on attribute keys.
         """
         scope.grant.require(Permission.INGEST)
         outcomes: dict[int, Outcome] = {}
-        commits = seen or SeenCommits({})
 
         async def write(shard: Shard, indexes: Sequence[int]) -> None:
-            async def work(transaction: Transaction, stored: StoredShard) -> list[Outcome]:
-                await commits.check(transaction, stored)
-                done = await project(transaction, stored, [records[index] for index in indexes])
-                commits.note(stored)
-                return done
-
-            if indexes:
-                outcomes.update(zip(indexes, await self.cluster.write(shard, work, create=True), strict=True))
+            if some := [records[index] for index in indexes]:
+                if seen is None:
+                    done = await self.group_commits.project(shard, some)
+                else:
+                    done = await self.cluster.write(shard, partial(_follow, some, seen), create=True)
+                outcomes.update(zip(indexes, done, strict=True))
 
         shards = self.cluster.shards(scope.namespace)
         if len(shards) == 1:
@@ -86,6 +87,15 @@ class Store:
         return [outcomes[index] for index in range(len(records))]
 
 
+async def _follow(
+    records: Sequence[Record], seen: SeenCommits, transaction: Transaction, stored: StoredShard
+) -> list[Outcome]:
+    await seen.check(transaction, stored)
+    outcomes = await project(transaction, stored, records)
+    seen.note(stored)
+    return outcomes
+
+
 class PartlyStored(RunglassError):
     """One shard failed, and `outcomes` tells, by index, what became of the records of the others."""
 
@@ -98,8 +108,10 @@ class PartlyStored(RunglassError):
 @asynccontextmanager
 async def open_store(cluster: Cluster, replica: Replica | None = None) -> AsyncGenerator[Store]:
     """Refuses a database whose schema is not this release's."""
+    store = Store(cluster, replica)
     try:
         await cluster.verify()
-        yield Store(cluster, replica)
+        yield store
     finally:
+        await store.group_commits.close()
         await cluster.close()

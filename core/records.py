@@ -53,7 +53,7 @@ def storable(fields: Fields) -> Fields:
     return {name: value for name, value in fields.items() if allowed.get(name, True)}
 
 
-class EventRecord(msgspec.Struct, frozen=True):
+class EventRecord(msgspec.Struct, frozen=True, gc=False):
     workflow_id: str
     execution_id: str
     sequence: int
@@ -77,30 +77,32 @@ class EventRecord(msgspec.Struct, frozen=True):
 
     def extra_fields(self) -> dict[str, object]:
         """Those that the digest leaves out. An earlier release may have stored this event without them."""
-        extra = {name: value for name, value in storable(self.fields).items() if name not in _IN_DIGEST}
-        if self.node_id or self.node_kind or self.attempt is not None or self.error_type or self.is_repeat:
-            of_step = {
-                "node_id": self.node_id or None,
-                "node_kind": self.node_kind or None,
-                "node_attempt": self.attempt,
-                "node_error_type": class_name(self.error_type),
-                "is_repeat": self.is_repeat or None,
-            }
-            extra.update((name, value) for name, value in of_step.items() if value is not None)
+        extra: dict[str, object] = {}
+        if not self.fields.keys() <= _IN_DIGEST:
+            extra = {name: value for name, value in storable(self.fields).items() if name not in _IN_DIGEST}
+        if self.node_id:
+            extra["node_id"] = self.node_id
+        if self.node_kind:
+            extra["node_kind"] = self.node_kind
+        if self.attempt is not None:
+            extra["node_attempt"] = self.attempt
+        if self.error_type and (error_type := class_name(self.error_type)):
+            extra["node_error_type"] = error_type
+        if self.is_repeat:
+            extra["is_repeat"] = True
         if self.step_change:
             extra["step_change"] = [self.step_change.status, self.step_change.name]
         return extra
 
     def digest(self) -> int:
         """Tells a repeat of this event from a different event with the same identity."""
-        content = (
-            self.type,
-            self.at,
-            self.event_id,
-            self.node_status,
-            sorted([item for item in self.fields.items() if item[0] in _IN_DIGEST]),
-            sorted([(write.key, _one_spelling(write)) for write in self.attributes]),
+        fields = sorted(self.fields.items())
+        if not self.fields.keys() <= _IN_DIGEST:
+            fields = [item for item in fields if item[0] in _IN_DIGEST]
+        writes = (
+            sorted([(each.key, _one_spelling(each)) for each in self.attributes]) if self.attributes else []
         )
+        content = self.type, self.at, self.event_id, self.node_status, fields, writes
         return int.from_bytes(blake2b(msgspec.json.encode(content), digest_size=8).digest(), signed=True)
 
 

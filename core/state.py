@@ -73,7 +73,7 @@ class ExecutionState(msgspec.Struct):
         if set_by.get("error_type") == record.sequence and "error_type" in fields:
             del set_by["error_type"]  # the event has come again, with the type that it lacked
         # A run that reopens or ends in another way loses its error. A second report of the failure keeps it.
-        if fields.get("status", Status.FAILED) != Status.FAILED:
+        if "status" in fields and fields["status"] != Status.FAILED:
             fields = {"error_type": None} | fields
         for name, value in fields.items():
             if name not in set_by or set_by[name] < record.sequence:

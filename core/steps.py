@@ -101,13 +101,14 @@ class StepState(msgspec.Struct, array_like=True):
 
     @property
     def attempt(self) -> int | None:
-        told = (each.attempt for each in (*self.events, self.snapshot) if each and each.attempt is not None)
-        return max(told, default=None)
+        told = [each.attempt for each in (*self.events, self.snapshot) if each and each.attempt is not None]
+        return max(told) if told else None
 
     def add(self, event: StepEvent) -> None:
         """An event may come again with more members. However many come, the step keeps twelve at most."""
-        events = [each for each in self.events if each.sequence != event.sequence]
-        events = sorted([*events, event], key=by_sequence)
+        events = [*self.events, event]
+        if self.events and self.events[-1].sequence >= event.sequence:
+            events = sorted({each.sequence: each for each in events}.values(), key=by_sequence)
         if len(events) > 3:
             with_attempts = (each for each in events if each.attempt is not None)
             starts = _having(events, StepStatus.RUNNING)
@@ -134,10 +135,12 @@ class StepState(msgspec.Struct, array_like=True):
         status, closed_at = self._ending(later)
         started_at, wait_ms = self._last_start(later, attempt)
         was_scheduled = events and events[0].status is StepStatus.SCHEDULED
-        failures = _failures(events)
+        failures, name, kind = _failures(events), None, None
+        for each in (*events, snapshot) if snapshot else events:
+            name, kind = name or each.name, kind or each.kind
         fields: dict[str, Any] = {
-            "name": next((each.name for each in (*events, snapshot) if each and each.name), self.node_id),
-            "kind": next((each.kind for each in (*events, snapshot) if each and each.kind), None),
+            "name": name or self.node_id,
+            "kind": kind or None,
             "status": status,
             "attempt": attempt,
             "scheduled_at": events[0].at if was_scheduled else None,

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncIterator
-from dataclasses import asdict
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,14 +10,16 @@ from ..core.access import Grant
 from ..core.errors import BadRequest, InvalidRecord, Unauthenticated
 from ..sources.files.cells import DECIMAL_MARKS
 from ..sources.files.columns import TableOptions
+from ..sources.files.entries import Entry
 from ..sources.files.formats import Format, read_entries
-from ..sources.files.report import Problem
+from ..sources.files.report import Problem, Report
 from ..sources.ingest import Ingest
 from .graphql.subscriptions import TOKEN_EXPIRED
 from .http.bodies import UnsupportedMediaType, body_chunks, json_response
 from .http.errors import error_response, public_error
 from .operations.metrics import count_ingest
 from .operations.request_records import note_errors
+from .quotas.admission import IngestPermit
 from .services import services_of
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
@@ -43,14 +44,20 @@ async def ingest_endpoint(request: Request) -> Response:
             problems.append(problem)
 
     def report_of(ingest: Ingest) -> dict[str, object]:
-        return {**asdict(ingest.report), "problems": [problem._asdict() for problem in problems]}
+        return {
+            **{name: getattr(ingest.report, name) for name in Report.__slots__},
+            "problems": [problem._asdict() for problem in problems],
+        }
 
     ingest = None
     try:
         grant = await services.authenticate(request)
         ingest = Ingest(services.store, grant, request.path_params["namespace"], note)
-        chunks = _until_expiry(grant, body_chunks(request, MAX_BODY_BYTES))
-        await ingest.run(read_entries(chunks, _format_of(request), _table_options(request), MAX_BODY_BYTES))
+        with services.quotas.admit_ingest(request.path_params["namespace"]) as permit:
+            services.store.cluster.activity.note(permit.tenant)
+            chunks = _until_expiry(grant, body_chunks(request, MAX_BODY_BYTES))
+            entries = read_entries(chunks, _format_of(request), _table_options(request), MAX_BODY_BYTES)
+            await ingest.run(_counted(entries, ingest, permit))
         if not ingest.report.is_clean:
             raise InvalidRecord("Some lines were not stored; see problems. The others were.")
         return json_response(report_of(ingest))
@@ -85,3 +92,12 @@ async def _until_expiry(grant: Grant, chunks: AsyncIterator[bytes]) -> AsyncIter
         if chunk and grant.expires_at is not None and time.time() >= grant.expires_at:
             raise Unauthenticated(TOKEN_EXPIRED)
         yield chunk
+
+
+async def _counted(
+    batches: AsyncIterator[list[Entry]], ingest: Ingest, permit: IngestPermit
+) -> AsyncIterator[list[Entry]]:
+    """Counts records and not the body, as gzip may expand it."""
+    async for entries in batches:
+        permit.hold(ingest.bytes_held + sum(len(text) for *_, text in entries if isinstance(text, bytes)))
+        yield entries

@@ -105,7 +105,7 @@ def parse_event(members: Mapping[str, object]) -> ParsedEvent:
         at=take("at", None),
         event_id=take("event_id", None),
         node_status=take("node_status", None),
-        attributes=attribute_writes(take("attributes", {}), sequence),
+        attributes=attribute_writes(take("attributes"), sequence) if "attributes" in values else (),
         node_id=take("node_id", None),
         node_kind=take("node_kind", None),
         attempt=attempt,
@@ -182,6 +182,8 @@ def _shown(value: object) -> str:
 
 
 def _name(value: object) -> str:
+    if type(value) is str and len(value) <= limits.MAX_NAME_BYTES // 4 and value.isprintable():
+        return value  # nearly every name is like this, and can have no fault
     if type(value) is int:  # some engines' ids are numbers
         value = str(value)
     if not isinstance(value, str):
@@ -192,6 +194,8 @@ def _name(value: object) -> str:
 
 
 def _integer(value: object) -> int:
+    if type(value) is int and limits.MIN_INT64 <= value <= limits.MAX_INT64:
+        return value
     try:
         if (number := _number(value)) is None:
             raise ValueError("give a whole number")
@@ -214,7 +218,7 @@ def _attempt(value: object) -> int:
 
 def _time(value: object) -> int:
     try:
-        if (number := _number(value)) is None:
+        if (number := value if type(value) is int else _number(value)) is None:
             return instants.parse_instant(value if isinstance(value, str) else "")
         return instants.parse_epoch_ms(number, value.strip() if isinstance(value, str) else None)
     except ValueError as error:

@@ -3,18 +3,20 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
 from typing import assert_never
 
 from ..backends.store import PartlyStored, Store
 from ..backends.write.fold import Outcome
+from ..core import limits
 from ..core.access import Grant, Permission, Scope
-from ..core.errors import Forbidden, InvalidQuery, InvalidRecord, quoted
-from ..core.records import EventRecord, Record
+from ..core.errors import Forbidden, InvalidQuery, InvalidRecord, ResourceExhausted, quoted
+from ..core.records import EventRecord
 from .event_records import decode_record, parse_event
 from .files.entries import Entry, UnreadableFile
 from .files.report import Problem, Report
-from .temporal_exports import ExportedRuns, Place, is_exported
+from .temporal_exports import ExportedRuns, Place, Placed, is_exported
 
 # A server takes small batches, as its other requests wait while it works on one. A file takes large ones:
 # a commit rewrites every index page that it touched, and more rows share a page in a larger batch.
@@ -24,10 +26,30 @@ _BATCH_BYTES = 5 * 1024 * 1024
 # A slow stream, such as a log being tailed, shows up after this long.
 _BATCH_SECONDS = 1.0
 _MOST_IGNORED_NAMED = 100
+_LINES_BETWEEN_YIELDS = 50
+_TOO_MANY_KEYS = {
+    Outcome.RUN_HAS_TOO_MANY_KEYS: f"its execution more than {limits.MAX_KEYS_PER_RUN:,}",
+    Outcome.SHARD_HAS_TOO_MANY_KEYS: f"the namespace more than {limits.MAX_KEYS_PER_SHARD:,}",
+}
+_KEYS_ADVICE = "Put ids and other varying text in values, not in keys."
+
+
+@dataclass(slots=True)
+class _Batch:
+    events: defaultdict[str, Placed] = field(default_factory=lambda: defaultdict(Placed))  # by namespace
+    scopes: dict[str, Scope] = field(default_factory=dict[str, Scope])
+    problems: list[tuple[Place, str, str]] = field(default_factory=list[tuple[Place, str, str]])
+    entries: int = 0
+    bytes: int = 0
+    due_at: float = 0.0
+    through_line: int = 0
 
 
 class Ingest:
-    """Ingests one stream. Good records are stored even if others are bad, as a repeat is harmless."""
+    """Ingests one stream. Good records are stored even if others are bad, as a repeat is harmless.
+
+    The next batch is read while the database writes the last one.
+    """
 
     def __init__(
         self,
@@ -38,53 +60,65 @@ class Ingest:
         batch_lines: int | None = None,
     ) -> None:
         self.report = Report()
+        self.bytes_held = 0  # of the records that have been read and not yet stored
         self._store = store
         self._grant = grant
         self._given = None if namespace is None else grant.scope(namespace, Permission.INGEST)
         self._on_problem = on_problem
         self._batch_lines = batch_lines or BATCH_LINES
         self._place: Place = (0, 0)
-        self._scopes: dict[str, Scope] = {}
-        self._events: defaultdict[str, list[tuple[Place | None, Record]]] = defaultdict(list)
         self._exported = ExportedRuns(store, self._given, self._reject, self._note_ignored)
-        self._problems: list[tuple[Place, str, str]] = []
-        self._entries = 0
-        self._bytes = 0
-        self._flush_at = 0.0
+        self._batch = _Batch()
+        self._writing: asyncio.Task[None] | None = None
+        self._is_behind = False
 
     async def run(self, batches: AsyncIterator[list[Entry]]) -> None:
         """If this raises, the report still tells what was stored."""
         try:
-            while (entries := await self._next(batches)) is not None:
-                await self._take(entries)
-            self._exported.end_history()
-        except UnreadableFile as fault:
-            self._exported.drop_history()
-            self._reject((fault.line or self._place[0] + 1, 0), f"{fault.message} Reading stopped here.")
-        await self._flush()
+            try:
+                while (entries := await self._next(batches)) is not None:
+                    await self._take(entries)
+                self._exported.end_history()
+            except UnreadableFile as fault:
+                self._exported.drop_history()
+                self._reject((fault.line or self._place[0] + 1, 0), f"{fault.message} Reading stopped here.")
+            await self._write(self._end_batch(), self._writing)
+        except Exception:
+            if self._writing:
+                await self._writing
+            raise
+        finally:
+            if self._writing:
+                self._writing.cancel()
 
     async def _next(self, batches: AsyncIterator[list[Entry]]) -> list[Entry] | None:
-        arriving = asyncio.ensure_future(anext(batches, None))
+        if self._writing and self._writing.done():
+            self._writing.result()
+        if not self._batch.entries:
+            return await anext(batches, None)
+        delay = self._batch.due_at - time.monotonic()
+        timer = asyncio.get_running_loop().call_later(delay, self._start_writing)
         try:
-            if self._entries:
-                await asyncio.wait([arriving], timeout=max(0, self._flush_at - time.monotonic()))
-                if not arriving.done():
-                    await self._flush()
-            return await arriving
+            return await anext(batches, None)
         finally:
-            arriving.cancel()
+            timer.cancel()
 
     async def _take(self, entries: list[Entry]) -> None:
         for line, number, text in entries:
-            if not self._entries:
-                self._flush_at = time.monotonic() + _BATCH_SECONDS
-            self._entries += 1
+            batch = self._batch
+            if not batch.entries:
+                # The timer starts a write without waiting for the last, so this is what bounds the memory.
+                if self._is_behind:
+                    await self._finish_writing()
+                batch.due_at = time.monotonic() + _BATCH_SECONDS
+            batch.entries += 1
             self._place = line, number
             try:
                 if isinstance(text, InvalidRecord):
                     raise text
                 if text:
-                    self._bytes += len(text)
+                    batch.bytes += len(text)
+                    self.bytes_held += len(text)
                     members = decode_record(text)
                     if "workflow_id" not in members and is_exported(members):
                         await self._exported.take(self._place, members)
@@ -95,18 +129,36 @@ class Ingest:
             except (InvalidRecord, InvalidQuery, Forbidden) as error:
                 self._exported.drop_history()
                 self._reject(self._place, error.message)
-                await asyncio.sleep(0)  # bad lines never wait for the database, and other tasks must run
-            if self._entries >= self._batch_lines or self._bytes >= _BATCH_BYTES:
-                await self._flush()
+                await asyncio.sleep(0)  # a bad line may be slow to explain, and other tasks must run
+            if batch.entries >= self._batch_lines or batch.bytes >= _BATCH_BYTES:
+                await self._finish_writing()
+                self._start_writing()
+            if not batch.entries % _LINES_BETWEEN_YIELDS:
+                await asyncio.sleep(0)
+
+    def _start_writing(self) -> None:
+        self._is_behind = self._writing is not None and not self._writing.done()
+        self._writing = asyncio.create_task(self._write(self._end_batch(), self._writing))
+
+    async def _finish_writing(self) -> None:
+        if self._writing:
+            await self._writing
+
+    def _end_batch(self) -> _Batch:
+        batch, self._batch = self._batch, _Batch()
+        # The line of an array's record may hold further records.
+        line, is_unfinished = self._exported.unfinished or self._place
+        batch.through_line = line - bool(is_unfinished or self._exported.unfinished)
+        return batch
 
     def _accept(self, members: dict[str, object]) -> None:
         named, event, ignored = parse_event(members)
-        self._events[self._namespace_of(named)].append((self._place, event))
+        self._batch.events[self._namespace_of(named)].append((self._place, event))
         if ignored:
             self._note_ignored(ignored)
 
     def _reject(self, place: Place, message: str) -> None:
-        self._problems.append((place, InvalidRecord.code, message))
+        self._batch.problems.append((place, InvalidRecord.code, message))
 
     def _note_ignored(self, names: Iterable[str]) -> None:
         known = self.report.ignored_members
@@ -123,39 +175,34 @@ class Ingest:
         name = named or given
         if name is None:
             raise InvalidRecord("namespace is missing. Give it in the record, or with --namespace.")
-        if name not in self._scopes:
-            self._scopes[name] = self._grant.scope(name, Permission.INGEST)
+        if name not in self._batch.scopes:
+            self._batch.scopes[name] = self._grant.scope(name, Permission.INGEST)
         return name
 
-    async def _flush(self) -> None:
-        report, problems = self.report, self._problems
-        report.rejected += len(problems)
+    async def _write(self, batch: _Batch, after: asyncio.Task[None] | None) -> None:
+        if after:
+            await after
+        self.report.rejected += len(batch.problems)
         try:
-            for name, placed in self._events.items():
-                await self._project(self._scopes[name], placed)
+            for name, placed in batch.events.items():
+                await self._project(batch, batch.scopes[name], placed)
             async for scope, placed in self._exported.batches(self._batch_lines):
-                await self._project(scope, placed)
+                await self._project(batch, scope, placed)
         finally:
-            for (line, number), code, message in sorted(problems):
+            for (line, number), code, message in sorted(batch.problems):
                 self._on_problem(Problem(line, code, f"Record {number}: {message}" if number else message))
-        # The line of an array's record may hold further records.
-        line, is_unfinished = self._exported.unfinished or self._place
-        report.through_line = line - bool(is_unfinished or self._exported.unfinished)
-        self._entries = self._bytes = 0
-        for batch in (self._events, self._scopes, problems):
-            batch.clear()
+        self.report.through_line = batch.through_line
+        self.bytes_held -= batch.bytes
 
-    async def _project(self, scope: Scope, placed: Sequence[tuple[Place | None, Record]]) -> None:
+    async def _project(self, batch: _Batch, scope: Scope, placed: Placed) -> None:
         try:
             outcomes = await self._store.project(scope, [record for _, record in placed])
         except PartlyStored as failure:
-            self._account(placed, failure.outcomes.items())
+            self._account(batch, placed, failure.outcomes.items())
             raise
-        self._account(placed, enumerate(outcomes))
+        self._account(batch, placed, enumerate(outcomes))
 
-    def _account(
-        self, placed: Sequence[tuple[Place | None, Record]], outcomes: Iterable[tuple[int, Outcome]]
-    ) -> None:
+    def _account(self, batch: _Batch, placed: Placed, outcomes: Iterable[tuple[int, Outcome]]) -> None:
         for index, outcome in outcomes:
             place, record = placed[index]
             if place is None:  # a snapshot derived from the file's records is not counted
@@ -170,7 +217,13 @@ class Ingest:
                 case Outcome.CONFLICTING:
                     if isinstance(record, EventRecord):
                         self.report.conflicting += 1
-                        self._problems.append((place, "CONFLICT", _conflict(record)))
+                        batch.problems.append((place, "CONFLICT", _conflict(record)))
+                case Outcome.RUN_HAS_TOO_MANY_KEYS | Outcome.SHARD_HAS_TOO_MANY_KEYS:
+                    self.report.rejected += 1
+                    message = (
+                        f"The record would give {_TOO_MANY_KEYS[outcome]} attribute keys. {_KEYS_ADVICE}"
+                    )
+                    batch.problems.append((place, ResourceExhausted.code, message))
                 case _:
                     assert_never(outcome)
 

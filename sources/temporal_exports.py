@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # A record's line, and its number in a JSON array or 0.
 Place = tuple[int, int]
+Placed = list[tuple[Place | None, Record]]  # a record that is derived from others has no place
 Members = Mapping[str, object]
 
 _EVENTS_BETWEEN_YIELDS = 200
@@ -105,7 +106,7 @@ class ExportedRuns:
             self._reject(self.unfinished, "The Temporal history is not stored, as a fault below cuts it off.")
             self._history, self.unfinished, self._is_skipping = None, None, True
 
-    async def batches(self, size: int) -> AsyncIterator[tuple[Scope, list[tuple[Place | None, Record]]]]:
+    async def batches(self, size: int) -> AsyncIterator[tuple[Scope, Placed]]:
         """Store each before taking the next, as a run that comes again is merged with what was stored."""
         rounds = defaultdict[int, list[tuple[Place, "ExportedRun"]]](list)
         times_seen = Counter[tuple[str, str]]()
@@ -116,7 +117,7 @@ class ExportedRuns:
         for runs in rounds.values():
             assert self._exports is not None
             assert self._scope is not None
-            placed: list[tuple[Place | None, Record]] = []
+            placed: Placed = []
             records = await self._exports.records([run for _, run in runs])
             for (place, _), (events, snapshot) in zip(runs, records, strict=True):
                 placed += [((place[0], 0), event) for event in events]

@@ -121,13 +121,17 @@ def _interceptors():
                 return replacement, ()
         return statement, parameters
 
-    # A read of one round trip goes straight to the driver.
+    # Most statements go straight to the driver.
     for dialect in Dialect.__subclasses__():
 
         def fetch(self, driver, statement, parameters, original=dialect.fetch):
             return original(self, driver, *intercept(None, None, statement, parameters, None, False))
 
-        dialect.fetch = fetch
+        def insert(self, driver, statement, rows, original=dialect.insert):
+            intercept(None, None, f"INSERT INTO {statement.table.name}", rows, None, True)
+            return original(self, driver, statement, rows)
+
+        dialect.fetch, dialect.insert = fetch, insert
 
     return interceptors
 

@@ -10,7 +10,7 @@ from ...core import instants
 from ...core.attributes import TEMPORAL_SYSTEM, KeyReport, RegistryChange
 from ...core.errors import quoted
 from ...core.values import AttributeType
-from ..connections.bulk import upsert_into
+from ..connections.bulk import upsert
 from ..connections.transaction import Transaction
 from ..sharding.commits import record_commit
 from ..sharding.stored_shard import StoredShard
@@ -18,7 +18,6 @@ from ..tables import POOL, attribute_definitions, attribute_journal, attribute_k
 from ..tables.slots import choose_slot
 from ..write.derived.key_counts import key_reports, report_of
 
-_UPSERT_DEFINITION = upsert_into(attribute_definitions)
 _ENTRIES = sa.select(
     *attribute_journal.c["number", "attribute_key", "type", "version", "actor", "at", "declared_as"]
 )
@@ -90,7 +89,7 @@ async def _apply(transaction: Transaction, shard: StoredShard, change: RegistryC
             "reprojecting": await _has_work(transaction, shard, key, slot),
             "registered_at": change.at,
         }
-        await _UPSERT_DEFINITION.write(transaction, [_columns(shard, change) | placed])
+        await upsert(transaction, attribute_definitions, [_columns(shard, change) | placed])
     stale = 0 if change.type is None else attribute_keys.c.value_count
     counts = attribute_keys.update().where(of_key(attribute_keys, shard, key))
     await transaction.execute(counts.values(stale_count=stale, unparseable_count=0))

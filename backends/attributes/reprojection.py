@@ -7,7 +7,8 @@ from ..plan.compiler import Compiler
 from ..sharding.stored_shard import StoredShard
 from ..tables import attribute_definitions, executions
 from ..tables.slots import column_name, in_pool
-from ..write.load import STATES, load_executions
+from ..write.load import load_executions
+from ..write.pending import STATES
 from ..write.projector import rewrite
 from .registry import of_key
 

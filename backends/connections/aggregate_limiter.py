@@ -2,16 +2,15 @@
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
+from .activity import Activity
 from .request_budget import RequestBudget
 from .runner import Runner
 
 _CONNECTIONS_FOR_EACH = 8
-ACTIVE_SECONDS = 10  # a tenant counts as active for this long after a read
 
 
 class AggregateLimiter:
@@ -20,26 +19,19 @@ class AggregateLimiter:
     On two cores, two aggregates make another tenant's slowest pages five times slower, and one a quarter.
     """
 
-    def __init__(self, runners: Sequence[Runner]) -> None:
+    def __init__(self, runners: Sequence[Runner], activity: Activity) -> None:
         self._most = max(1, min(runner.pool.size for runner in runners) // _CONNECTIONS_FOR_EACH)
         shares_cores = any(runner.dialect.is_on_this_machine for runner in runners)
         self._most_if_shared = max(1, (os.cpu_count() or 1) // 2) if shares_cores else self._most
         self._semaphores: WeakValueDictionary[tuple[str, int], asyncio.Semaphore] = WeakValueDictionary()
-        self._last_reader = ""
-        self._shared_until = 0.0
-
-    def note_read(self, tenant: str) -> None:
-        if tenant and tenant != self._last_reader:
-            if self._last_reader:
-                self._shared_until = time.monotonic() + ACTIVE_SECONDS
-            self._last_reader = tenant
+        self._activity = activity
 
     @asynccontextmanager
     async def acquire(self, request_budget: RequestBudget) -> AsyncGenerator[bool]:
         """Yields whether this aggregate had to wait for the tenant's others."""
         async with AsyncExitStack() as held:
             had_to_wait = await self._enter(held, request_budget, self._most)
-            if self._most_if_shared < self._most and time.monotonic() < self._shared_until:
+            if self._most_if_shared < self._most and self._activity.has_several_tenants:
                 had_to_wait |= await self._enter(held, request_budget, self._most_if_shared)
             yield had_to_wait
 

@@ -1,60 +1,63 @@
-"""Writes many rows with one prebuilt statement, which spares SQLAlchemy's work for each parameter."""
+"""Writes many rows at once, with no work by SQLAlchemy for each of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from ..dialects import Dialect
+from ..dialects.base import Insert
 from .transaction import Transaction
 
 Item = TypeVar("Item")
+Rows = Sequence[Mapping[str, Any]]
 
 # Well inside every database's limit on the parameters of one statement.
 _MOST_IN_A_LIST = 5_000
 
 
-class BulkInsert:
-    def __init__(
-        self,
-        table: sa.Table,
-        columns: Sequence[str] | None = None,
-        *,
-        replacing: Sequence[str] = (),
-        updating: Sequence[str] = (),
-    ) -> None:
-        """`replacing` names a unique key: a row found under it is overwritten, or only its `updating`."""
-        self._table = table
-        self._columns = tuple(each.name for each in table.columns if columns is None or each.name in columns)
-        self._key = replacing
-        self._updated = updating or [name for name in self._columns if name not in replacing]
-
-    async def write(self, transaction: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
-        """A column that a row leaves out is null."""
-        if not rows:
-            return
-        columns = self._columns
-        if not self._key:  # most rows leave most columns out, and each parameter costs the driver time
-            given = set[str]().union(*rows)
-            columns = tuple(name for name in columns if name in given)
-        values = [tuple(map(row.get, columns)) for row in rows]
-        await transaction.execute_many(self._sql_for(transaction.dialect, columns), values)
-
-    def _sql_for(self, dialect: Dialect, columns: tuple[str, ...]) -> str:
-        def compile() -> str:
-            driver = dialect.engine.dialect
-            sql = str(self._table.insert().inline().compile(dialect=driver, column_keys=columns))
-            quote = driver.identifier_preparer.quote
-            upsert = dialect.on_conflict([*map(quote, self._key)], [*map(quote, self._updated)])
-            return f"{sql} {upsert}" if self._key else sql
-
-        return dialect.cached_statement((self, columns), compile)
+async def insert(transaction: Transaction, table: sa.Table, rows: Rows) -> None:
+    """A column that a row leaves out is null."""
+    if rows:  # most rows leave most columns out, and each parameter costs the driver time
+        await _write(transaction, _statement(table, frozenset[str]().union(*rows)), rows)
 
 
-def upsert_into(
-    table: sa.Table, columns: Sequence[str] | None = None, updating: Sequence[str] = ()
-) -> BulkInsert:
-    return BulkInsert(table, columns, replacing=table.primary_key.columns.keys(), updating=updating)
+async def upsert(
+    transaction: Transaction,
+    table: sa.Table,
+    rows: Rows,
+    updating: Collection[str] | None = None,
+    key: tuple[str, ...] = (),
+) -> None:
+    """Overwrites a row with the same `key`, by default the primary one, or only its `updating` columns."""
+    if rows:
+        updated = frozenset(table.columns.keys() if updating is None else updating)
+        required = (name for name in _required(table) if name in rows[0])
+        key = key or tuple(table.primary_key.columns.keys())
+        await _write(transaction, _statement(table, updated.union(required), key, updated), rows)
+
+
+async def _write(transaction: Transaction, statement: Insert, rows: Rows) -> None:
+    names = statement.names
+    try:
+        values = list(map(itemgetter(*names), rows))
+    except KeyError:
+        values = [tuple(map(row.get, names)) for row in rows]
+    await transaction.insert(statement, values)
+
+
+@lru_cache(maxsize=512)
+def _statement(
+    table: sa.Table, given: frozenset[str], key: tuple[str, ...] = (), updated: frozenset[str] = frozenset()
+) -> Insert:
+    names = tuple(str(column.name) for column in table.columns if column.name in given)
+    return Insert(table, names, key, tuple(name for name in names if name in updated and name not in key))
+
+
+@lru_cache
+def _required(table: sa.Table) -> list[str]:
+    return [column.name for column in table.columns if not column.nullable]
 
 
 def in_lists(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

@@ -14,6 +14,7 @@ from ...core.query import Age, And, Compare, Filter, Not, Operand, Operator, Or,
 from ..dialects.sql import PLAIN_TEXT, SqlDialect
 
 Columns = Sequence[Sequence[Any]]
+Statement = sa.Select[*tuple[Any, ...]] | sa.Insert | sa.Update | sa.Delete
 
 _FEW_VALUES = (Field.STATUS, Field.WORKFLOW_TYPE, StepField.STATUS)
 
@@ -73,9 +74,7 @@ def shape_of_subject(subject: Subject, values: list[Any]) -> Subject:
 
 
 class Compiled:
-    def __init__(
-        self, dialect: SqlDialect, statement: sa.Select[*tuple[Any, ...]], has_one_plan: bool = False
-    ) -> None:
+    def __init__(self, dialect: SqlDialect, statement: Statement, has_one_plan: bool = False) -> None:
         """`has_one_plan` says that the same plan is best whatever goes into the slots."""
         driver = dialect.sqlalchemy
         compiled = statement.compile(dialect=driver, compile_kwargs={"render_postcompile": True})
@@ -85,7 +84,8 @@ class Compiled:
         if has_one_plan:
             self.sql, self._parameters = dialect.for_cached_plan(self.sql, self._parameters)
         self._slots = [(at, slot) for at, slot in enumerate(self._parameters) if isinstance(slot, Slot)]
-        types = [column.type.dialect_impl(driver) for column in statement.selected_columns]
+        selected = statement.selected_columns if isinstance(statement, sa.Select) else ()
+        types = [column.type.dialect_impl(driver) for column in selected]
         self._width = len(types)
         self._readers = [
             (at, reader)

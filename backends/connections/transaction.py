@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ...core.errors import DeadlineExceeded, RunglassError
 from ..dialects import Dialect
+from ..dialects.base import Insert
 from .request_budget import RequestBudget
 from .snapshot import STREAMED_AT_ONCE, Mode, Rows, Snapshot
 from .statements import Compiled
@@ -79,7 +80,7 @@ class Transaction(Snapshot):
                 self._has_statement_failed = True
                 raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None
         else:
-            rows = (await connection.exec_driver_sql(statement.sql, tuple(parameters))).all()
+            rows = await self.dialect.run(connection, statement.sql, parameters)
         return statement.columns(rows)
 
     def _connection_in_time(self) -> AsyncConnection:
@@ -109,5 +110,8 @@ class Transaction(Snapshot):
     async def execute(self, statement: sa.Executable) -> None:
         await self.live_connection().execute(statement)
 
-    async def execute_many(self, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        await self.live_connection().exec_driver_sql(sql, list(rows))
+    async def insert(self, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        try:
+            await self.dialect.insert(self.live_connection().info["driver"], statement, rows)
+        except self.dialect.driver_errors as error:
+            raise self.dialect.wrapped(error) from None

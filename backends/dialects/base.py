@@ -3,9 +3,10 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from .hosts import Hosts
@@ -21,7 +22,18 @@ class Watcher(Protocol):
     def should_stop(self, steps: int = 0) -> bool: ...
 
 
+class Insert(NamedTuple):
+    """With a `key`, a row that has the same is kept, and gets the new values of `updated`."""
+
+    table: sa.Table
+    names: tuple[str, ...]
+    key: tuple[str, ...]
+    updated: tuple[str, ...]
+
+
 class Dialect(SqlDialect):
+    # What the driver raises when it is called directly.
+    driver_errors: ClassVar[tuple[type[Exception], ...]]
     # Whether writers of different namespaces can work at once.
     has_row_locks: ClassVar[bool] = True
     # Whether an empty database is set up on first use, with no `runglass migrate`.
@@ -52,6 +64,10 @@ class Dialect(SqlDialect):
         """Runs a compiled statement on the driver's own connection."""
 
     @abstractmethod
+    async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Writes rows in the way that is quickest on this database."""
+
+    @abstractmethod
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         """A reader gets one snapshot. A writer sees whatever was committed before it got its lock."""
 
@@ -78,7 +94,27 @@ class Dialect(SqlDialect):
         """Waits until every node of a distributed database shows the commits seen so far."""
 
     async def commit(self, connection: AsyncConnection, writing: bool) -> None:
-        await connection.exec_driver_sql("COMMIT")
+        await self.run(connection, "COMMIT")
+
+    async def run(
+        self, connection: AsyncConnection, sql: str, parameters: Sequence[Any] = ()
+    ) -> Sequence[Sequence[Any]]:
+        """Takes a third of the time that a statement does through SQLAlchemy, and raises the same errors."""
+        try:
+            return await self.fetch(connection.info["driver"], sql, parameters)
+        except self.driver_errors as error:
+            raise self.wrapped(error) from None
+
+    def wrapped(self, error: Exception) -> Exception:
+        """Gives a driver's error the class that SQLAlchemy would."""
+        return DBAPIError.instance(None, None, error, self.driver_errors[0])
+
+    def insert_sql(self, statement: Insert, rows: str, verb: str = "INSERT") -> str:
+        """`rows` is a VALUES or SELECT clause."""
+        quote = self.sqlalchemy.identifier_preparer.quote
+        names, key, updated = ([*map(quote, each)] for each in statement[1:])
+        sql = f"{verb} INTO {quote(statement.table.name)} ({', '.join(names)}) {rows}"
+        return f"{sql} {self.on_conflict(key, updated or key[:1])}" if key else sql
 
     def on_conflict(self, key: Sequence[str], updated: Sequence[str]) -> str:
         """Returns the clause that turns an INSERT into an upsert."""

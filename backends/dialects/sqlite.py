@@ -4,6 +4,8 @@ import asyncio
 import sqlite3
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.sql import operators
 
 from ...core.errors import Misconfigured
-from .base import Dialect, Watcher, engine_for
+from .base import Dialect, Insert, Watcher, engine_for
 from .sql import MOST_LISTED
 
 PRAGMAS = (
@@ -28,6 +30,8 @@ PRAGMAS = (
 _MOST_STEPS_BETWEEN_CHECKS = 50_000
 # SQLite cannot be interrupted while it waits for a lock, so it waits briefly and we ask again.
 _BUSY_SECONDS = 0.05
+# A statement opens every index and takes the GIL back, so it pays to give it many rows.
+_ROWS_A_STATEMENT = 128
 
 
 class _Progress:
@@ -41,6 +45,7 @@ class _Progress:
 
 
 class SQLite(Dialect):
+    driver_errors = (sqlite3.Error,)
     counts_steps = True
     has_statistics = False
     has_row_locks = False
@@ -74,17 +79,32 @@ class SQLite(Dialect):
                 "nearest_rank", 3, _nearest_rank, deterministic=True
             )
             for pragma in PRAGMAS:
-                await _retry_while_busy(connection, f"PRAGMA {pragma}", watcher)
+                await self._retry_while_busy(connection, f"PRAGMA {pragma}", watcher)
             connection.info["progress"] = progress
 
     async def fetch(self, driver: Any, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
         return await driver.execute_fetchall(sql, parameters)
 
+    async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        def sql(count: int) -> str:
+            values = ", ".join([f"({', '.join('?' * len(statement.names))})"] * count)
+            # An error ends the transaction anyway. OR FAIL spares the journal that would undo a statement.
+            return self.insert_sql(statement, f"VALUES {values}", "INSERT OR FAIL")
+
+        size = _ROWS_A_STATEMENT
+        whole = len(rows) // size * size
+        joined = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, whole, size)]
+        for count, values in ((size, joined), (1, rows[whole:])):
+            if values:
+                await driver.executemany(
+                    self.cached_statement((statement, count), partial(sql, count)), values
+                )
+
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
-        await _retry_while_busy(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", watcher)
+        await self._retry_while_busy(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", watcher)
         if not writing:
             # The first read takes the snapshot, and may have to wait while another process recovers the log.
-            await _retry_while_busy(connection, "PRAGMA schema_version", watcher)
+            await self._retry_while_busy(connection, "PRAGMA schema_version", watcher)
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         """The progress handler has already seen that the transaction is abandoned."""
@@ -110,19 +130,18 @@ class SQLite(Dialect):
     def ends_with(self, text: sa.ColumnElement[Any], suffix: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.substr(text, -sa.func.length(suffix), sa.func.length(suffix)) == suffix
 
+    async def _retry_while_busy(self, connection: AsyncConnection, statement: str, watcher: Watcher) -> None:
+        while True:
+            try:
+                await self.run(connection, statement)
+                return
+            except OperationalError as error:
+                code = getattr(error.orig, "sqlite_errorcode", 0)
+                if code & 0xFF != sqlite3.SQLITE_BUSY or watcher.should_stop():
+                    raise
+                await asyncio.sleep(0.001)
+
 
 def _nearest_rank(listed: str, numerator: int, denominator: int) -> int:
     values = sorted(msgspec.json.decode(f"[{listed}]", type=list[int]))
     return values[max(0, (len(values) * numerator - 1) // denominator)]
-
-
-async def _retry_while_busy(connection: AsyncConnection, statement: str, watcher: Watcher) -> None:
-    while True:
-        try:
-            await connection.exec_driver_sql(statement)
-            return
-        except OperationalError as error:
-            code = getattr(error.driver_exception, "sqlite_errorcode", 0)
-            if code & 0xFF != sqlite3.SQLITE_BUSY or watcher.should_stop():
-                raise
-            await asyncio.sleep(0.001)

@@ -5,7 +5,7 @@ Rows arrive in the order of their keys, so any process can carry on from the las
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from hashlib import blake2b
 from itertools import product
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from ...core.errors import DeadlineExceeded, RunglassError, Unavailable, quoted
 from ...core.placement import Shard
 from ..attributes import registry
-from ..connections.bulk import BulkInsert, upsert_into
+from ..connections.bulk import insert, upsert
 from ..connections.request_budget import RequestBudget
 from ..connections.transaction import Row, Transaction
 from ..sharding.backend import Backend, ShardWork
@@ -26,8 +26,8 @@ from ..sharding.stored_shard import State, StoredShard
 from ..tables import attribute_definitions, attribute_keys, executions
 from ..tables.declarations import OnMove, Owner, declarations, tables_declared
 from ..write.derived.key_counts import KeyCounts, unpack_types
-from ..write.load import STATES, load_executions
-from ..write.pending import PendingExecution
+from ..write.load import load_executions
+from ..write.pending import STATES, PendingExecution
 from ..write.projector import rewrite
 from .batches import RowKey, after, key_columns, key_of, last_key
 
@@ -37,7 +37,6 @@ Rows = Sequence[Row]
 KeyRange = tuple[bytes, bytes]  # both ends are included
 
 ROWS_AT_ONCE = 500
-_insert_into, _upsert_into = cache(BulkInsert), cache(upsert_into)
 
 
 class Overtaken(RunglassError):
@@ -191,13 +190,13 @@ async def _insert(table: sa.Table, rows: Rows, transaction: Transaction, stored:
     if counter == "last_position":
         for position, row in enumerate(placed, start=stored.last_position + 1):
             row["position"] = position
-    await _insert_into(table).write(transaction, placed)
+    await insert(transaction, table, placed)
     counters = {counter: getattr(stored, counter) + len(rows)} if counter else {}
     await record_commit(transaction, stored, **counters)
 
 
 async def _upsert(table: sa.Table, rows: Rows, transaction: Transaction, stored: StoredShard) -> None:
-    await _upsert_into(table).write(transaction, _owned_by(stored, rows))
+    await upsert(transaction, table, _owned_by(stored, rows))
 
 
 def _owned_by(stored: StoredShard, rows: Rows) -> list[dict[str, Any]]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from ...core.attributes import Definition
-from ..connections.statements import Compiled, Slot, parameter, slot_list
+from ..connections.prepared import ByKeys
+from ..connections.statements import Compiled, Slot, parameter
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables import attribute_values, executions, steps, tombstones
@@ -24,10 +25,13 @@ def _all_but(table: sa.Table, *unread: str) -> list[sa.Column[Any]]:
 EXECUTION_COLUMNS = _all_but(executions, "ledger", "ranked_at", "has_steps")
 STEP_COLUMNS = _all_but(steps, "ledger", "queue", "pairing_key", "attempt_order", "workflow_hash")
 _VALUE_COLUMNS = _all_but(attribute_values, "namespace_id", "workflow_hash", "ordinal", "start_order")
+_BY_EXECUTION = {
+    columns[0].table: ByKeys(columns[0].table.c.execution_key, sa.select(*columns).where)
+    for columns in (STEP_COLUMNS, _VALUE_COLUMNS)
+}
 
 _MOST_BYTES = 32 * 2**20
 _BYTES_AN_EVENT = 100  # an event opens at most one step
-_KEYS_A_STATEMENT = 1_024
 
 
 class Changes(NamedTuple):
@@ -107,17 +111,6 @@ async def _in_range(
 async def _of_executions(
     transaction: Transaction, shard: StoredShard, columns: Sequence[sa.Column[Any]], keys: Sequence[bytes]
 ) -> ColumnsByName:
-    table, found = columns[0].table, {column: list[Any]() for column in columns}
-
-    def compile() -> Compiled:
-        is_wanted = table.c.execution_key.in_(slot_list(table.c.execution_key, 0, size))
-        return Compiled(transaction.sql, sa.select(*columns).where(shard.owns(table), is_wanted))
-
-    for start in range(0, len(keys), _KEYS_A_STATEMENT):
-        some = list(keys[start : start + _KEYS_A_STATEMENT])
-        size = 1 << (len(some) - 1).bit_length()  # so that few statements are compiled
-        statement = transaction.sql.cached_statement(("replica", shard.id, table.name, size), compile)
-        read = await transaction.look_up(statement, some + some[-1:] * (size - len(some)))
-        for held, more in zip(found.values(), read, strict=True):
-            held += more
-    return dict(found)
+    return dict(
+        zip(columns, await _BY_EXECUTION[columns[0].table].run(transaction, shard.id, keys), strict=True)
+    )

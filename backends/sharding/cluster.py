@@ -13,6 +13,7 @@ from ...core.access import EVERY_NAMESPACE
 from ...core.errors import InvalidQuery, RunglassError, Unavailable, quoted
 from ...core.freshness import Freshness
 from ...core.placement import Shard, divide, empty_shard
+from ..connections.activity import Activity
 from ..connections.aggregate_limiter import AggregateLimiter
 from ..connections.request_budget import RequestBudget
 from ..connections.runner import DatabaseUnavailable
@@ -66,7 +67,8 @@ class Cluster:
         self._scatter = Scatter(self.backends, shard_timeout_ms)
         # Each namespace of the settings has a retention period or None. "*" stands only for the others.
         self.retention = retention or {}
-        self.aggregate_limiter = AggregateLimiter([backend.runner for backend in backends])
+        self.activity = Activity()
+        self.aggregate_limiter = AggregateLimiter([backend.runner for backend in backends], self.activity)
 
     def shards(self, namespace: str) -> list[Shard]:
         if backends := self.placements.get(namespace, self.default_placement):
@@ -117,7 +119,7 @@ class Cluster:
         single_statement: bool = False,
     ) -> Answers[Result]:
         """Runs the work on each shard at once. Fails only if the query is at fault, or no shard answers."""
-        self.aggregate_limiter.note_read(request_budget.tenant)
+        self.activity.note(request_budget.tenant)
         replies = await self._scatter.ask(shards, work, request_budget, single_statement=single_statement)
         if await self._out_of_step(replies, request_budget):
             await asyncio.sleep(_CHANGE_SECONDS)

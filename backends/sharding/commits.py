@@ -6,16 +6,17 @@ last commit in the database. The commits under one token therefore never branch:
 them has all the earlier ones. That takes a row for each process that has written, not for each commit.
 """
 
+from functools import cache
+
 import sqlalchemy as sa
 
 from ...core.errors import RunglassError
 from ...core.freshness import NO_COMMIT, Commit
-from ..connections.bulk import upsert_into
+from ..connections.bulk import upsert
+from ..connections.prepared import Prepared, slot
 from ..connections.transaction import Transaction
-from ..tables import commit_tokens
+from ..tables import commit_tokens, namespaces
 from .stored_shard import StoredShard, random_token
-
-_UPSERT = upsert_into(commit_tokens)
 
 
 async def record_commit(transaction: Transaction, stored: StoredShard, **values: object) -> None:
@@ -23,7 +24,7 @@ async def record_commit(transaction: Transaction, stored: StoredShard, **values:
     head, own = stored.commit, stored.writer.last_commit
     if head not in (own, NO_COMMIT):
         row = {"namespace_id": stored.id, "token": head.token, "last_number": head.number}
-        await _UPSERT.write(transaction, [row])
+        await upsert(transaction, commit_tokens, [row])
     is_intact = own != NO_COMMIT and await contains(transaction, stored, own)
     # This is set before the commit is known to have succeeded. If it fails, the next one takes a new token.
     stored.commit = stored.writer.last_commit = Commit(
@@ -31,8 +32,15 @@ async def record_commit(transaction: Transaction, stored: StoredShard, **values:
     )
     if "registry_epoch" in values:
         values["registry_token"] = random_token()
-    await transaction.execute(
-        stored.update(commit_token=stored.commit.token, commit_number=stored.commit.number, **values)
+    values.update(commit_token=stored.commit.token, commit_number=stored.commit.number)
+    await _setting(*values).run(transaction, *values.values(), stored.id)
+
+
+@cache
+def _setting(*names: str) -> Prepared:
+    values = {name: slot(at, namespaces.c[name]) for at, name in enumerate(names)}
+    return Prepared(
+        namespaces.update().values(values).where(namespaces.c.id == slot(len(names), namespaces.c.id))
     )
 
 

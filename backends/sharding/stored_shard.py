@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -16,16 +15,11 @@ from ...core.freshness import NO_COMMIT, Commit
 from ...core.identity import workflow_hash
 from ...core.placement import Shard
 from ...core.values import AttributeType
-from ..connections.bulk import BulkInsert
-from ..connections.transaction import Row, Transaction
+from ..connections.bulk import upsert
+from ..connections.prepared import Prepared, row_class, slot
+from ..connections.transaction import Transaction
 from ..tables import attribute_definitions, namespaces
 
-_CLAIM = BulkInsert(
-    namespaces,
-    ["name", "placement_epoch", "state", "first_hash", "last_hash", "layout", "registry_token"],
-    replacing=["name", "placement_epoch"],
-    updating=["name"],
-)
 _DEFINITIONS = sa.select(
     *attribute_definitions.c["attribute_key", "type", "version", "actor", "registered_at"],
     *attribute_definitions.c["slot", "epoch", "reprojecting", "declared_as"],
@@ -108,10 +102,13 @@ class StoredShard(msgspec.Struct):
         return namespaces.update().where(namespaces.c.id == self.id).values(**values)
 
 
-@lru_cache(maxsize=1_024)  # every transaction starts with it
-def shards_named(name: str) -> sa.Select[*tuple[Any, ...]]:
+def shards_named(name: str | sa.ColumnElement[str]) -> sa.Select[*tuple[Any, ...]]:
     """The oldest comes first, so that writers lock them in one order."""
     return namespaces.select().where(namespaces.c.name == name).order_by(namespaces.c.placement_epoch)
+
+
+_NAMED = shards_named(slot(0, namespaces.c.name))
+_READ, _LOCK, _ShardRow = Prepared(_NAMED), Prepared(_NAMED.with_for_update()), row_class(_NAMED)
 
 
 async def claim(transaction: Transaction, shard: Shard, layout: list[str], epoch: int, state: State) -> None:
@@ -122,8 +119,10 @@ async def claim(transaction: Transaction, shard: Shard, layout: list[str], epoch
         "state": state.value,
         "layout": " ".join(layout),
         "registry_token": random_token(),
+        "first_hash": shard.first_hash,
+        "last_hash": shard.last_hash,
     }
-    await _CLAIM.write(transaction, [row | {"first_hash": shard.first_hash, "last_hash": shard.last_hash}])
+    await upsert(transaction, namespaces, [row], updating=(), key=("name", "placement_epoch"))
 
 
 class ShardLoader:
@@ -137,8 +136,7 @@ class ShardLoader:
         self, transaction: Transaction, name: str, lock: bool, epoch: int | None = None
     ) -> StoredShard:
         """Opens the shard at this placement epoch. The default is the served one, or else the newest."""
-        statement = shards_named(name)
-        rows = await transaction.fetch(statement.with_for_update() if lock else statement)
+        rows = list(map(_ShardRow, *await (_LOCK if lock else _READ).run(transaction, name)))
         await transaction.dialect.await_commits(transaction.live_connection())
         if epoch is None:
             rows = [row for row in rows if row.state != State.ABANDONED]
@@ -167,7 +165,7 @@ class ShardLoader:
             row.step_backlog,
         )
 
-    async def _registry(self, transaction: Transaction, shard: Row) -> Registry:
+    async def _registry(self, transaction: Transaction, shard: Any) -> Registry:
         if (cached := self._registries.get(shard.id)) and cached[0] == shard.registry_token:
             return cached[1]
         rows = await transaction.fetch(_DEFINITIONS.where(attribute_definitions.c.namespace_id == shard.id))

@@ -1,17 +1,19 @@
 """The second stage applies records to the loaded executions, in memory, and gives each record an outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ...core.attributes import pack_writes
+from ...core.attributes import KeyReport, pack_writes
+from ...core.identity import workflow_hash
 from ...core.records import EventRecord, Record, Snapshot
 from ...core.state import ExecutionState
 from ...core.steps import step_event
 from ..sharding.stored_shard import StoredShard
 from ..tables import events
+from .key_caps import KeyCaps, fits_in_run
 from .pending import PendingExecution
 from .typed_values import fold_case, foldable_columns
 
@@ -19,6 +21,7 @@ KeyedRecords = Sequence[tuple[bytes, Record]]  # each record follows its executi
 EventIdentity = tuple[bytes, int]  # an execution's key and a sequence
 
 _FOLDABLE = foldable_columns(events)
+_in_order = msgspec.json.Encoder(order="sorted").encode
 
 
 class Outcome(Enum):
@@ -26,6 +29,8 @@ class Outcome(Enum):
     REPEATED = auto()  # the store already has it, or a newer snapshot
     CONFLICTING = auto()  # a different event has this identity, and stays
     PURGED = auto()  # it may belong to an execution that was purged
+    RUN_HAS_TOO_MANY_KEYS = auto()
+    SHARD_HAS_TOO_MANY_KEYS = auto()
 
 
 class Tombstone(NamedTuple):
@@ -43,12 +48,15 @@ class Loaded(NamedTuple):
     executions: dict[bytes, PendingExecution]
     tombstones: dict[bytes, Tombstone]
     events: dict[EventIdentity, dict[str, Any]]  # each has at least its digest and its extra fields
+    key_reports: Mapping[str, KeyReport] = {}  # of the attribute keys that the records write
+    key_caps: KeyCaps | None = None
 
 
 class Batch(msgspec.Struct):
     last_position: int
     last_minted_id: int
     records: KeyedRecords = ()
+    key_reports: Mapping[str, KeyReport] = {}
     outcomes: list[Outcome] = []
     changed: dict[bytes, PendingExecution] = {}
     new_events: list[dict[str, Any]] = []
@@ -61,7 +69,7 @@ class Batch(msgspec.Struct):
 
 def fold(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) -> Batch:
     # Minted ids follow the clock, so that those of different stores interleave sensibly.
-    batch = Batch(shard.last_position, max(shard.last_minted_id, now), records)
+    batch = Batch(shard.last_position, max(shard.last_minted_id, now), records, loaded.key_reports)
     for key, record in records:
         if key in loaded.tombstones and loaded.tombstones[key].covers(record):
             batch.outcomes.append(Outcome.PURGED)
@@ -70,7 +78,11 @@ def fold(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) ->
         if pending is None:
             state = ExecutionState(record.workflow_id, record.execution_id)
             pending = loaded.executions[key] = PendingExecution(key, state)
-        if isinstance(record, Snapshot):
+        if record.attributes and loaded.key_caps and not fits_in_run(pending, record.attributes):
+            outcome = Outcome.RUN_HAS_TOO_MANY_KEYS
+        elif record.attributes and loaded.key_caps and not loaded.key_caps.take(record.attributes):
+            outcome = Outcome.SHARD_HAS_TOO_MANY_KEYS
+        elif isinstance(record, Snapshot):
             outcome = _apply_snapshot(pending, record)
         else:
             outcome = _apply_event(shard, loaded, batch, pending, record)
@@ -135,7 +147,9 @@ def _event_row(
     shard: StoredShard, batch: Batch, key: bytes, event: EventRecord, extra_fields: dict[str, object]
 ) -> dict[str, Any]:
     row = {
-        **shard.owner_columns(key),
+        "namespace_id": shard.id,
+        "execution_key": key,
+        "workflow_hash": workflow_hash(key),
         "sequence": event.sequence,
         "id": batch.last_minted_id if event.event_id is None else event.event_id,
         "position": batch.last_position + 1,
@@ -145,7 +159,7 @@ def _event_row(
         "node_name": event.fields.get("current_node"),
         "node_status": event.node_status,
         "packed_attributes": pack_writes(event.attributes) if event.attributes else None,
-        "extra_fields": msgspec.json.encode(extra_fields, order="sorted").decode() if extra_fields else None,
+        "extra_fields": _in_order(extra_fields).decode() if extra_fields else None,
     }
     fold_case(row, _FOLDABLE)
     return row

@@ -1,4 +1,4 @@
-"""The first stage reads what a batch touches: its executions, their tombstones, and events it may repeat."""
+"""The first stage reads what a batch touches: executions, tombstones, keys, and events it may repeat."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -8,27 +8,30 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from ...core.attributes import KeyReport
 from ...core.state import ExecutionState, FieldSequences
 from ..connections.bulk import in_lists
-from ..connections.transaction import Row, Transaction
+from ..connections.prepared import ByKeys
+from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
-from ..tables import events, executions
-from ..tables.runs import TYPED_COLUMNS
+from ..tables import attribute_keys, events, executions
+from .derived.key_counts import key_reports
 from .fold import EventIdentity, KeyedRecords, Loaded
-from .pending import PendingExecution, history_of
+from .key_caps import KeyCaps, unknown_keys
+from .pending import STATES, PendingExecution, StoredState, history_of
 from .tombstones import finish_purge, load_tombstones
 
-STATES = sa.select(
-    *(each for each in executions.c if each.name not in TYPED_COLUMNS and not each.name.endswith("_folded"))
-)
+_STATES_BY_KEY = ByKeys(executions.c.execution_key, STATES.where)
 _DIGESTS = sa.select(*events.c["execution_key", "sequence", "digest", "extra_fields"])
 _sequences = msgspec.json.Decoder(FieldSequences)
 # Passing over this many events takes about as long as one more statement.
 _SCANNED_PER_STATEMENT = 500
 
 
-async def load(transaction: Transaction, shard: StoredShard, records: KeyedRecords) -> Loaded:
-    keys = list({key for key, _ in records})
+async def load(
+    transaction: Transaction, shard: StoredShard, records: KeyedRecords, caps_keys: bool
+) -> Loaded:
+    keys = sorted({key for key, _ in records})
     purged = await load_tombstones(transaction, shard, keys)
     # A new run must not be folded into what an interrupted purge has left of a run with the same ids.
     unfinished = {key for key, tombstone in purged.items() if tombstone.is_unfinished}
@@ -36,10 +39,8 @@ async def load(transaction: Transaction, shard: StoredShard, records: KeyedRecor
     for some in in_lists(list(reused)):
         await finish_purge(transaction, shard, some)
 
-    held: dict[bytes, PendingExecution] = {}
-    for some in in_lists(keys):
-        rows = await transaction.fetch(STATES.where(shard.owns_executions(executions, some)))
-        held |= {row.execution_key: _pending(row) for row in rows}
+    rows = map(StoredState, *await _STATES_BY_KEY.run(transaction, shard.id, keys))
+    held = {row.execution_key: _pending(row) for row in rows}
 
     # An event past either end of its execution's history is new, which is the usual case.
     maybe_held = {
@@ -53,24 +54,41 @@ async def load(transaction: Transaction, shard: StoredShard, records: KeyedRecor
             rows = await transaction.fetch(_DIGESTS.where(shard.owns(events), where))
             for key, sequence, digest, extra_fields in rows:
                 known[key, sequence] = {"digest": digest, "extra_fields": extra_fields}
-    return Loaded(held, purged, known)
+
+    written = {write.key for _, record in records for write in record.attributes}
+    reports = {each.key: each for each in await key_reports(transaction, shard, sorted(written))}
+    caps = await _key_caps(transaction, shard, reports) if caps_keys else None
+    return Loaded(held, purged, known, reports, caps)
+
+
+async def _key_caps(
+    transaction: Transaction, shard: StoredShard, reports: Mapping[str, KeyReport]
+) -> KeyCaps:
+    if not unknown_keys(reports):
+        return KeyCaps(set(), 0)
+    counted = sa.select(sa.func.count()).select_from(attribute_keys).where(shard.owns(attribute_keys))
+    return KeyCaps.of(reports, await transaction.scalar(counted))
 
 
 async def load_executions(
     transaction: Transaction, shard: StoredShard, states: sa.Select[*tuple[Any, ...]]
 ) -> list[PendingExecution]:
     """`states` narrows `STATES`. Unlike `load`, this decodes every attribute."""
-    found = list(map(_pending, await transaction.fetch(states.where(shard.owns(executions)))))
+    rows = await transaction.fetch(states.where(shard.owns(executions)))
+    found = [_pending(StoredState(*row)) for row in rows]
     for pending in found:
         pending.decode_attributes()
     return found
 
 
-def _pending(row: Row) -> PendingExecution:
+def _pending(row: Any) -> PendingExecution:
     sequences = _sequences.decode(row.ledger)
     fields = {name: getattr(row, name) for name in sequences.set_by}
     state = ExecutionState(row.workflow_id, row.id, sequences, fields, {}, *history_of(row))
-    return PendingExecution(row.execution_key, state, row, packed=row.packed_attributes)
+    packed = row.packed_attributes
+    return PendingExecution(
+        row.execution_key, state, row, packed=packed, stored_key_count=packed.count("\n") - 1
+    )
 
 
 def _event_conditions(

@@ -6,12 +6,26 @@ Packed attributes are lines in order of key, so a binary search finds one withou
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import Any
+
+import sqlalchemy as sa
 
 from ...core.attributes import Write, pack_writes, unpack_writes
 from ...core.records import Snapshot
 from ...core.state import ExecutionState
 from ...core.steps import StepEvent
-from ..connections.transaction import Row
+from ..connections.prepared import row_class
+from ..tables import executions
+from ..tables.runs import TYPED_COLUMNS
+
+# The other columns follow from these.
+STATE_COLUMNS = [
+    str(each.name)
+    for each in executions.c
+    if each.name not in TYPED_COLUMNS and not each.name.endswith("_folded")
+]
+STATES = sa.select(*executions.c[*STATE_COLUMNS])
+StoredState = row_class(STATES)
 
 NO_ATTRIBUTES = pack_writes([])
 # The state and the row have these under the same names. This is their order in `ExecutionState`.
@@ -35,13 +49,19 @@ StepEvents = dict[int, tuple[StepEvent | None, StepEvent | None]]
 class PendingExecution:
     key: bytes
     state: ExecutionState
-    old_row: Row | None = None  # None if the shard does not hold the execution yet
+    old_row: Any = None  # a `StoredState`, or None if the shard does not hold the execution yet
     old_attributes: dict[str, Write] = field(default_factory=dict[str, Write])
     position: int = 0
     # This holds the stored attributes until all are decoded. Until then, both dicts hold only those in use.
     packed: str | None = None
     step_events: StepEvents = field(default_factory=StepEvents)
     snapshot: Snapshot | None = None  # the batch's newest, unless the store has a newer one
+    stored_key_count: int = 0
+
+    @property
+    def key_count(self) -> int:
+        undecoded = 0 if self.packed is None else self.stored_key_count - len(self.old_attributes)
+        return undecoded + len(self.state.attributes)
 
     def decode_attributes(self, keys: Collection[str] | None = None) -> None:
         """Call this with the keys that a record writes, before it is applied. None stands for every key."""

@@ -15,11 +15,15 @@ from .pending import PendingExecution
 from .write import write
 
 
-async def project(transaction: Transaction, shard: StoredShard, records: Sequence[Record]) -> list[Outcome]:
+async def project(
+    transaction: Transaction, shard: StoredShard, records: Sequence[Record], caps_keys: bool = False
+) -> list[Outcome]:
     """Returns an outcome for each record, in order."""
-    keyed = [(execution_key(record.workflow_id, record.execution_id), record) for record in records]
+    ids = [(record.workflow_id, record.execution_id) for record in records]
+    keys = {each: execution_key(*each) for each in set(ids)}
+    keyed = list(zip(map(keys.__getitem__, ids), records, strict=True))
     now = instants.now()
-    loaded = await load(transaction, shard, keyed)
+    loaded = await load(transaction, shard, keyed, caps_keys)
     batch = fold(shard, loaded, keyed, now)
     await write(transaction, shard, diff(shard, batch))
     if batch.changed:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ...core import instants
 from ...core.attributes import unpack_writes
 from ...core.model import OPEN_STATUSES
-from ..connections.bulk import in_lists, upsert_into
+from ..connections.bulk import in_lists, upsert
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables import events, executions, tombstones
@@ -16,7 +16,6 @@ from ..tables.declarations import OnPurge, tables_declared
 from .derived.key_counts import KeyCounts
 from .fold import Tombstone
 
-_UPSERT = upsert_into(tombstones)
 _TOMBSTONES = sa.select(*tombstones.c["execution_key", "closed_at", "is_unfinished"])
 
 
@@ -48,7 +47,7 @@ async def write_tombstones(transaction: Transaction, shard: StoredShard, keys: S
         latest = max([now if closed_at is None else closed_at, *past])
         row = {"closed_at": None if status in OPEN_STATUSES else latest, "is_unfinished": True}
         rows.append(shard.owner_columns(key) | row)
-    await _UPSERT.write(transaction, rows)
+    await upsert(transaction, tombstones, rows)
     return len(rows)
 
 

@@ -1,31 +1,50 @@
 """The last stage writes the events, the derived rows and the executions, in that order."""
 
-from ..connections.bulk import BulkInsert, upsert_into
+from collections import defaultdict
+from itertools import compress
+from operator import ne
+from typing import Any
+
+from msgspec.structs import astuple
+
+from ..connections.bulk import insert, upsert
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables import events, executions
 from ..tables.runs import TYPED_COLUMNS
 from .derived import key_counts, past, side_table, step_table
-from .diff import Diff
+from .diff import FOLDABLE, Change, Diff
+from .pending import STATE_COLUMNS
 
 _DERIVED = (past.update, side_table.update, key_counts.update, step_table.update)
-
-_INSERT_EVENTS = BulkInsert(events)
-_FILL_IN_EVENTS = upsert_into(events, updating=["extra_fields"])
-_INSERT = BulkInsert(executions)
-_UPSERT = upsert_into(executions)
-_UNTYPED = [column.name for column in executions.columns if column.name not in TYPED_COLUMNS]
-# This skips the attributes, because PostgreSQL would store a long value again even if it were the same.
-_FIELDS = [name for name in _UNTYPED if name not in executions.primary_key and name != "packed_attributes"]
-_UPSERT_FIELDS = upsert_into(executions, _UNTYPED, updating=_FIELDS)
+_OF_ATTRIBUTES = ("packed_attributes", *TYPED_COLUMNS)
+_INDEXED = {column.name for index in executions.indexes for column in index.columns}
 
 
 async def write(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
-    await _INSERT_EVENTS.write(transaction, diff.batch.new_events)
-    await _FILL_IN_EVENTS.write(transaction, list(diff.batch.filled_in_events.values()))
+    await insert(transaction, events, diff.batch.new_events)
+    await upsert(transaction, events, list(diff.batch.filled_in_events.values()), ["extra_fields"])
     for update in _DERIVED:
         await update(transaction, shard, diff)
-    stored = [change for change in diff.changes if change.pending.old_row]
-    await _INSERT.write(transaction, [change.row for change in diff.changes if not change.pending.old_row])
-    await _UPSERT.write(transaction, [change.row for change in stored if change.typed])
-    await _UPSERT_FIELDS.write(transaction, [change.row for change in stored if not change.typed])
+    await insert(transaction, executions, [each.row for each in diff.changes if not each.pending.old_row])
+    await _update(transaction, [each for each in diff.changes if each.pending.old_row])
+
+
+async def _update(transaction: Transaction, changes: list[Change]) -> None:
+    """Sets only the columns that changed. SQLite rewrites the index of every column that a statement sets.
+
+    Rows share a statement if they agree on whether they change the attributes, and an index but `position`'s.
+    """
+    alike = defaultdict[tuple[bool, tuple[bool, ...]], list[dict[str, Any]]](list)
+    for change in changes:
+        differs = map(ne, map(change.row.get, STATE_COLUMNS), astuple(change.pending.old_row))
+        alike[change.typed is not None, tuple(differs)].append(change.row)
+    groups = defaultdict[tuple[bool, bool], tuple[set[str], list[dict[str, Any]]]](lambda: (set(), []))
+    for (has_attributes, differs), rows in alike.items():
+        names = set(compress(STATE_COLUMNS, differs)) - {"packed_attributes"}
+        updated, grouped = groups[has_attributes, has_attributes or names & _INDEXED != {"position"}]
+        updated.update(names, (f"{name}_folded" for name in names.intersection(FOLDABLE)))
+        updated.update(_OF_ATTRIBUTES if has_attributes else ())
+        grouped += rows
+    for updated, rows in groups.values():
+        await upsert(transaction, executions, rows, updated)

@@ -1,12 +1,17 @@
-"""Tunes the cycle collector. Call one of these once the imports are done."""
+"""Tunes the cycle collector and the GIL. Call one of these once the imports are done."""
 
 import gc
+import sys
+
+# The threads of SQLite and DuckDB need the GIL often and briefly. By default each time costs them 5 ms.
+_SWITCH_SECONDS = 0.000_2
 
 
 def tune_gc_for_command() -> None:
     """A command makes many short-lived objects and few cycles. This makes an ingest about a sixth faster."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
 
 
 def tune_gc_for_server() -> None:
@@ -15,5 +20,6 @@ def tune_gc_for_server() -> None:
     Python delays a full collection until the heap has grown by a quarter. If it also waited for a hundred
     young collections, a stream of new documents would add 2.5 MiB a minute to each worker in the soak test.
     """
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()
     gc.set_threshold(20_000, 0, 0)

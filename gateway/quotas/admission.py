@@ -1,7 +1,9 @@
 """Admits requests under their tenants' quotas. A request over a limit is refused at once, not queued."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ BudgetChoice = Callable[[Budget], Budget]  # from a tenant's ceiling to the budg
 
 _DEFAULT_CONCURRENT = 64
 _DEFAULT_SUBSCRIPTIONS = 1_000
+_DEFAULT_INGESTS = 128
+_DEFAULT_INGEST_BYTES = 128 * 2**20
 _WHOLE_SERVER = ""
 # Requests that name no namespace, such as for the list of them, share the quota of one extra tenant.
 _NO_NAMESPACE = "no namespace"
@@ -23,6 +27,8 @@ class _Quota(NamedTuple):
     tenant: str
     max_concurrent: int
     max_subscriptions: int
+    max_ingests: int
+    max_ingest_bytes: int
     ceiling: Budget
 
 
@@ -34,12 +40,35 @@ class NotAdmitted(ResourceExhausted):
         self.meter = Meter(budget, bound_hit=bound)
 
 
+@dataclass(slots=True)
+class IngestPermit:
+    tenant: str
+    _most_bytes: int
+    _by_tenant: Counter[str]
+    _own_bytes: int = 0
+
+    def hold(self, size: int) -> None:
+        """Sets the bytes that this request has read and not yet stored. A lone request is never refused."""
+        others = self._by_tenant[self.tenant] - self._own_bytes
+        if others and size > self._own_bytes and others + size > self._most_bytes:
+            raise ResourceExhausted(
+                f"This tenant's ingests would hold more than {self._most_bytes:,} bytes that are not stored "
+                "yet, its limit. Try again shortly.",
+                bound="max_ingest_bytes",
+            )
+        self._own_bytes, self._by_tenant[self.tenant] = size, others + size
+        if not others + size:
+            del self._by_tenant[self.tenant]
+
+
 class Quotas:
     """Counts permits in one process. Callers must authorise first, so that no tenant spends another's."""
 
     def __init__(self, policy: QuotaPolicy, ceiling: Budget) -> None:
         self._most_at_once = policy.max_concurrent
-        built_in = _Quota("", _DEFAULT_CONCURRENT, _DEFAULT_SUBSCRIPTIONS, ceiling)
+        built_in = _Quota(
+            "", _DEFAULT_CONCURRENT, _DEFAULT_SUBSCRIPTIONS, _DEFAULT_INGESTS, _DEFAULT_INGEST_BYTES, ceiling
+        )
         self._default = _quota("", policy.default, built_in)
         self._listed = {
             namespace: _quota(f"tenant:{tenant.tenant}", tenant.policy, self._default)
@@ -48,6 +77,8 @@ class Quotas:
         }
         self._requests = Counter[str]()
         self._subscriptions = Counter[str]()
+        self._ingests = Counter[str]()
+        self._ingest_bytes = Counter[str]()
 
     @property
     def permits_held(self) -> int:
@@ -73,6 +104,19 @@ class Quotas:
             self._subscriptions, limits, "max_subscriptions", "subscriptions open", self._default.ceiling
         )
 
+    @contextmanager
+    def admit_ingest(self, namespace: str) -> Generator["IngestPermit"]:
+        (quota,) = self._tenants_of([namespace]).values()
+        limits = {quota.tenant: quota.max_ingests}
+        release = _take(self._ingests, limits, "max_ingests", "ingests running", quota.ceiling)
+        permit = IngestPermit(quota.tenant, quota.max_ingest_bytes, self._ingest_bytes)
+        try:
+            permit.hold(1)  # a tenant that is at its limit is refused before any of the body is read
+            yield permit
+        finally:
+            permit.hold(0)
+            release()
+
     def _tenants_of(self, namespaces: Iterable[str]) -> dict[str, _Quota]:
         quotas = (self._listed.get(name) or _Quota(name, *self._default[1:]) for name in namespaces)
         return {each.tenant: each for each in quotas}
@@ -83,6 +127,8 @@ def _quota(tenant: str, policy: TenantPolicy, inherited: _Quota) -> _Quota:
         tenant,
         policy.max_concurrent or inherited.max_concurrent,
         policy.max_subscriptions or inherited.max_subscriptions,
+        policy.max_ingests or inherited.max_ingests,
+        policy.max_ingest_bytes or inherited.max_ingest_bytes,
         policy.budget.over(inherited.ceiling),
     )
 

@@ -34,6 +34,8 @@ class BudgetOverrides(_Strict, frozen=True):
 class TenantPolicy(_Strict, frozen=True):
     max_concurrent: _Positive | None = None
     max_subscriptions: _Positive | None = None
+    max_ingests: _Positive | None = None
+    max_ingest_bytes: _Positive | None = None
     budget: BudgetOverrides = BudgetOverrides()
 
     def __post_init__(self) -> None:

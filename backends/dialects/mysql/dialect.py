@@ -14,7 +14,7 @@ from pymysql.constants import CLIENT, CR
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ....core.limits import MAX_VALUE_BYTES
-from ..base import Dialect, Watcher, engine_for
+from ..base import Dialect, Insert, Watcher, engine_for
 from ..hosts import CONNECT_SECONDS
 from ..sql import MOST_LISTED
 from ..tls import Mode
@@ -92,6 +92,7 @@ async def _open(requires_tls: bool, **arguments: Any) -> _Connection:
 
 
 class MySQL(Dialect):
+    driver_errors = (aiomysql.Error,)
     seeks_by_row_value = False
     sorts_incrementally = False
     session_settings: Sequence[str] = _SESSION_SETTINGS
@@ -144,6 +145,13 @@ class MySQL(Dialect):
             await cursor.execute(sql, parameters)
             return await cursor.fetchall()
 
+    async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        def sql() -> str:
+            return self.insert_sql(statement, f"VALUES ({', '.join(['%s'] * len(statement.names))})")
+
+        async with driver.cursor() as cursor:
+            await cursor.executemany(self.cached_statement(statement, sql), rows)
+
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.
         isolation = "READ COMMITTED" if writing else "REPEATABLE READ"
@@ -153,7 +161,7 @@ class MySQL(Dialect):
             await connection.exec_driver_sql(f"SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")
             await connection.exec_driver_sql(f"SET SESSION wait_timeout = {silence}")
             connection.info["session"] = isolation, silence
-        await connection.exec_driver_sql("START TRANSACTION" if writing else "START TRANSACTION READ ONLY")
+        await self.run(connection, "START TRANSACTION" if writing else "START TRANSACTION READ ONLY")
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         # The server keeps running a statement after its client disconnects, so we send KILL.

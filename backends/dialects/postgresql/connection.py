@@ -17,6 +17,7 @@ from cachetools import FIFOCache
 from ..urls import Host
 from .url import WRITABLE, PostgreSQLUrl
 
+DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _OWN_SETTINGS = {"jit": "off"}  # compiling cannot be cancelled, and costs more than it saves here
 # A cancel request needs this time to arrive. PgBouncer 1.18 can crash if its sender disconnects early.
 _CLOSING_SECONDS = 2
@@ -56,7 +57,7 @@ class Connection(asyncpg.Connection):
         driver: Any = self
         try:
             await driver.execute(f"{begin}; {self._local_settings}; {set_config_sql(settings, True)}")
-        except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        except DRIVER_ERRORS as error:
             raise ConnectionError(str(error)) from None
 
     async def fetch_pooled(self, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:

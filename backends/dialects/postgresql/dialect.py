@@ -7,13 +7,16 @@ from fractions import Fraction
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from ..base import Dialect, Watcher, engine_for
+from ..base import Dialect, Insert, Watcher, engine_for
 from ..sql import PLAIN_TEXT, fraction_just_below
 from . import citus
-from .connection import connect, set_config_sql
+from .connection import DRIVER_ERRORS, connect, set_config_sql
 from .url import PostgreSQLUrl
+
+_ERRORS_BY_CLASS = {"23": IntegrityError, "42": ProgrammingError}  # the first two characters of a SQLSTATE
 
 
 def _timeouts(milliseconds: int) -> dict[str, str]:
@@ -21,6 +24,7 @@ def _timeouts(milliseconds: int) -> dict[str, str]:
 
 
 class PostgreSQL(Dialect):
+    driver_errors = DRIVER_ERRORS
     analyze = "ANALYZE (SKIP_LOCKED)"
     ranks_doubles = True
     reads_exact_types = True
@@ -45,6 +49,26 @@ class PostgreSQL(Dialect):
             return await driver.fetch_pooled(sql, parameters)
         return await driver.fetch(sql, *parameters)
 
+    async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        """One array for each column is as quick as COPY into indexed tables, and serves upserts too."""
+
+        def sql() -> str:
+            types = (statement.table.c[name].type.compile(self.sqlalchemy) for name in statement.names)
+            # A type's collation is the column's affair, and cannot stand in a cast.
+            casts = [f"${at}::{type.partition(' COLLATE')[0]}" for at, type in enumerate(types, start=1)]
+            if self.is_distributed:  # Citus routes each row by its values
+                return self.insert_sql(statement, f"VALUES ({', '.join(casts)})")
+            return self.insert_sql(statement, "SELECT " + ", ".join(f"unnest({cast}[])" for cast in casts))
+
+        if self.is_distributed:
+            await driver.executemany(self.cached_statement(statement, sql), rows)
+        else:
+            await self.fetch(driver, self.cached_statement(statement, sql), list(zip(*rows, strict=True)))
+
+    def wrapped(self, error: Exception) -> Exception:
+        kind = _ERRORS_BY_CLASS.get(str(getattr(error, "sqlstate", ""))[:2], OperationalError)
+        return kind(None, None, error)
+
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writing else "REPEATABLE READ READ ONLY")
         if self.is_pooled(connection):
@@ -53,7 +77,7 @@ class PostgreSQL(Dialect):
             return
         # The best plan for a search depends on its values, and PostgreSQL settles on one after five runs.
         await self.reuse_plans(connection, False)
-        await connection.exec_driver_sql(begin)
+        await self.run(connection, begin)
 
     async def stop(self, connection: AsyncConnection, task: asyncio.Task[Any]) -> None:
         task.cancel()  # asyncpg passes it on to the server, unless a second cancellation interrupts that
@@ -82,7 +106,7 @@ class PostgreSQL(Dialect):
     async def reuse_plans(self, connection: AsyncConnection, keep: bool) -> None:
         if connection.info.get("keeps_plans") is not keep and not self.is_pooled(connection):
             mode = "force_generic_plan" if keep else "force_custom_plan"
-            await connection.exec_driver_sql(f"SET plan_cache_mode = {mode}")
+            await self.run(connection, f"SET plan_cache_mode = {mode}")
             connection.info["keeps_plans"] = keep
 
     async def disable_parallelism(self, connection: AsyncConnection) -> None:

@@ -1,18 +1,20 @@
 """Keeps each attribute key's counts true as executions are written and purged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ....core.attributes import AttributeState, KeyReport, Write
 from ....core.values import AttributeType, Raw
-from ...connections.bulk import in_lists, upsert_into
-from ...connections.transaction import Row, Transaction
+from ...connections.bulk import upsert
+from ...connections.prepared import ByKeys
+from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import attribute_keys
 from ..diff import Diff
 from ..fold import Outcome
 
-_UPSERT = upsert_into(attribute_keys)
+_BY_KEY = ByKeys(attribute_keys.c.attribute_key, attribute_keys.select().where)
 
 
 class KeyCounts:
@@ -30,10 +32,12 @@ class KeyCounts:
                 state, _ = self._shard.registry.interpret(write.key, raw, registry_epoch)
                 self.changes[write.key][state] -= 1
 
-    async def save(self, transaction: Transaction) -> None:
+    async def save(self, transaction: Transaction, known: Mapping[str, KeyReport] = {}) -> None:
+        """`known` holds stored counts that have been read already."""
         touched = {*self.natural_types, *(key for key, by in self.changes.items() if any(by.values()))}
         rows: list[dict[str, object]] = []
-        for old in await key_reports(transaction, self._shard, sorted(touched)):
+        others = await key_reports(transaction, self._shard, sorted(touched - known.keys()))
+        for old in (*others, *(known[key] for key in touched & known.keys())):
             changes, types = self.changes[old.key], old.natural_types | self.natural_types[old.key]
             if any(changes.values()) or types != old.natural_types:
                 values = old.value_count + changes.total()
@@ -41,7 +45,7 @@ class KeyCounts:
                 unparseable = old.unparseable_count + changes[AttributeState.UNPARSEABLE]
                 row = self._shard.id, old.key, values, stale, unparseable, " ".join(sorted(types))
                 rows.append(dict(zip(attribute_keys.columns.keys(), row, strict=True)))
-        await _UPSERT.write(transaction, rows)
+        await upsert(transaction, attribute_keys, rows)
 
 
 async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
@@ -63,16 +67,12 @@ async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> No
     }
     for key, text, is_json in values:
         counts.natural_types[key].add(Raw(text, is_json).natural_type())
-    await counts.save(transaction)
+    await counts.save(transaction, diff.batch.key_reports)
 
 
 async def key_reports(transaction: Transaction, shard: StoredShard, keys: Sequence[str]) -> list[KeyReport]:
-    found: dict[str, KeyReport] = {}
-    for some in in_lists(keys):
-        rows = attribute_keys.select().where(
-            shard.owns(attribute_keys), attribute_keys.c.attribute_key.in_(some)
-        )
-        found |= {row.attribute_key: report_of(shard, row) for row in await transaction.fetch(rows)}
+    rows = zip(*await _BY_KEY.run(transaction, shard.id, keys), strict=True)
+    found = {report.key: report for report in (report_of(shard, row) for row in rows)}
     definitions = shard.registry.definitions
     return [found.get(key) or KeyReport(key, definitions.get(key), 0, 0, 0, frozenset()) for key in keys]
 
@@ -81,7 +81,7 @@ def unpack_types(packed: str) -> set[AttributeType]:
     return set(map(AttributeType, packed.split()))
 
 
-def report_of(shard: StoredShard, row: Row) -> KeyReport:
+def report_of(shard: StoredShard, row: Sequence[Any]) -> KeyReport:
     _, key, values, stale, unparseable, types = row
     natural_types = frozenset(unpack_types(types))
     return KeyReport(key, shard.registry.definitions.get(key), values, stale, unparseable, natural_types)

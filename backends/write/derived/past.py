@@ -3,9 +3,11 @@
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import asdict
 
 from ....core.attributes import Write, pack_writes
-from ...connections.bulk import BulkInsert, in_lists
+from ...connections.bulk import insert
+from ...connections.prepared import ByKeys, slot
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import executions, past_executions
@@ -18,7 +20,11 @@ REMEMBERED = 100_000
 _MOST_COPIED = 512
 
 _KEPT = [column.name for column in executions.columns if column.name in past_executions.columns]
-_INSERT = BulkInsert(past_executions)
+_COPIED = sa.select(*executions.c[*_KEPT], slot(0, past_executions.c.replaced_at))
+_COPY = ByKeys(
+    executions.c.execution_key,
+    lambda chosen: past_executions.insert().from_select([*_KEPT, "replaced_at"], _COPIED.where(chosen)),
+)
 
 
 async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
@@ -31,17 +37,15 @@ async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> No
             copied.append(change.pending.key)
         elif old:
             replaced = [attributes.get(key) or Write(key, None, False, 0) for key in change.changed_keys]
-            row = old._asdict()  # pyright: ignore[reportPrivateUsage]
+            row = asdict(old)
             row.update(packed_attributes=pack_writes(replaced), replaced_at=replaced_at, is_partial=True)
             fill_typed_columns(shard.registry, row, replaced)
             fold_case(row, FOLDABLE)
             partial.append(row)
-    for keys in in_lists(copied):
-        rows = sa.select(*executions.c[*_KEPT], sa.literal(replaced_at, sa.BigInteger))
-        rows = rows.where(shard.owns_executions(executions, keys))
-        await transaction.execute(past_executions.insert().from_select([*_KEPT, "replaced_at"], rows))
-    await _INSERT.write(transaction, partial)
-    if (copied or partial) and shard.last_position > REMEMBERED:
+    await _COPY.run(transaction, shard.id, copied, replaced_at)
+    await insert(transaction, past_executions, partial)
+    step = max(1, REMEMBERED // 100)  # most small batches are spared a statement
+    if shard.last_position > REMEMBERED and shard.last_position // step != diff.batch.last_position // step:
         expired = past_executions.c.replaced_at <= shard.last_position - REMEMBERED
         await transaction.execute(past_executions.delete().where(shard.owns(past_executions), expired))
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from ...connections.bulk import BulkInsert, in_lists
+from ...connections.bulk import in_lists, insert
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import attribute_values
@@ -11,7 +11,6 @@ from ...tables.slots import column_name, in_pool
 from ..diff import Change, Diff
 from ..typed_values import fold_case
 
-_INSERT = BulkInsert(attribute_values)
 # A delete seeks each pairing of an execution and a slot. Past this, it is quicker to replace all the slots.
 _MOST_SLOTS = 32
 
@@ -35,7 +34,9 @@ async def _replace(
     for keys in in_lists([change.pending.key for change in changes if change.pending.old_attributes]):
         old = attribute_values.delete().where(shard.owns_executions(attribute_values, keys))
         await transaction.execute(old if slots is None else old.where(attribute_values.c.slot.in_(slots)))
-    await _INSERT.write(transaction, [row for change in changes for row in _rows(shard, change, slots)])
+    await insert(
+        transaction, attribute_values, [row for change in changes for row in _rows(shard, change, slots)]
+    )
 
 
 def _rows(shard: StoredShard, change: Change, slots: Collection[int] | None) -> Iterator[dict[str, Any]]:

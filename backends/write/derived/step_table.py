@@ -10,8 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from ....core.model import OPEN_STATUSES, StepStatus
-from ....core.pairing import OPEN_QUEUES
-from ...connections.bulk import BulkInsert, in_lists, upsert_into
+from ....core.pairing import OPEN_QUEUES, Queue
+from ...connections.bulk import in_lists, insert, upsert
+from ...connections.prepared import ByKeys
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import events, step_backlog, steps
@@ -27,8 +28,17 @@ from .step_rows import (
     stored_step_event,
 )
 
-_INSERT, _UPSERT = BulkInsert(steps), upsert_into(steps)
+_LEDGERS_BY_KEY = ByKeys(steps.c.execution_key, LEDGERS.where)
 BACKLOG = sa.select(*step_backlog.c["execution_key", "next_sequence"])
+
+
+def _setting_status(status: StepStatus, *queues: Queue) -> ByKeys:
+    queued = steps.update().where(steps.c.queue.in_([queue.value for queue in queues]))
+    return ByKeys(steps.c.execution_key, queued.values(status=status.value).where)
+
+
+_ABANDON = _setting_status(StepStatus.ABANDONED, *OPEN_QUEUES)
+_REOPEN = [_setting_status(status, queue) for queue, status in OPEN_QUEUES.items()]
 
 
 async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
@@ -52,12 +62,9 @@ async def _follow_statuses(transaction: Transaction, shard: StoredShard, changes
         old, is_open = change.pending.old_row, change.row["status"] in OPEN_STATUSES
         if old and old.has_steps and (old.status in OPEN_STATUSES) != is_open:
             (reopening if is_open else closing).append(change.pending.key)
-    updates = [(closing, list(OPEN_QUEUES), StepStatus.ABANDONED)]
-    updates += ((reopening, [queue], status) for queue, status in OPEN_QUEUES.items())
-    for keys, queues, status in updates:
-        for some in in_lists(keys):
-            queued = shard.owns_executions(steps, some) & steps.c.queue.in_([each.value for each in queues])
-            await transaction.execute(steps.update().where(queued).values(status=status.value))
+    await _ABANDON.run(transaction, shard.id, closing)
+    for reopen in _REOPEN if reopening else ():
+        await reopen.run(transaction, shard.id, reopening)
 
 
 def _changes_of(change: Change, backlog_from: int | None) -> StepChanges:
@@ -82,7 +89,8 @@ def _changes_of(change: Change, backlog_from: int | None) -> StepChanges:
             )
         if after:
             changes.events.append(after)
-    changes.events = [event for event in changes.events if not changes.is_redone(event)]
+    if changes.redone_names or changes.redone_node_ids:
+        changes.events = [event for event in changes.events if not changes.is_redone(event)]
     return changes
 
 
@@ -97,13 +105,14 @@ async def apply(transaction: Transaction, shard: StoredShard, batch: Sequence[St
         states, owner = changes.apply(), shard.owner_columns(changes.key)
         for step_id, state in states.items():
             if (ledger := encode_state(state)) != changes.stored.get(step_id):
-                row = row_of(state, changes.run_is_open) | owner | {"step_id": step_id, "ledger": ledger}
+                row = row_of(state, changes.run_is_open)
+                row.update(owner, step_id=step_id, ledger=ledger)
                 (changed if step_id in changes.stored else new).append(row)
         for gone in in_lists(list(changes.stored.keys() - states.keys())):
             own = shard.owns_executions(steps, [changes.key])
             await transaction.execute(steps.delete().where(own, steps.c.step_id.in_(gone)))
-    await _INSERT.write(transaction, new)
-    await _UPSERT.write(transaction, changed)
+    await insert(transaction, steps, new)
+    await upsert(transaction, steps, changed)
 
 
 async def _load(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
@@ -119,11 +128,9 @@ async def _load(transaction: Transaction, shard: StoredShard, batch: Sequence[St
         await loader.partners(changes.events_to_pair(), changes.event_count)
         if changes.snapshot:
             await loader.in_snapshot()
-    for keys in in_lists(list(short)):
-        for key, step_id, ledger in await transaction.fetch(
-            LEDGERS.where(shard.owns_executions(steps, keys))
-        ):
-            short[key].stored[step_id] = ledger
+    found = await _LEDGERS_BY_KEY.run(transaction, shard.id, list(short))
+    for key, step_id, ledger in zip(*found, strict=True):
+        short[key].stored[step_id] = ledger
 
 
 async def _read_again(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from runglass.backends.connections import aggregate_limiter
+from runglass.backends.connections import activity
 from runglass.backends.connections.aggregate_limiter import AggregateLimiter
 from runglass.backends.connections.request_budget import RequestBudget
 from runglass.backends.connections.runner import Runner
@@ -17,9 +17,9 @@ HERE, ELSEWHERE = "postgresql://127.0.0.1/runs", "postgresql://db.example/runs"
 
 
 def limiter_for(url, readers, pool_size=32):
-    limiter = AggregateLimiter([Runner(dialect_for(url), pool_size)])  # it connects only to run something
+    limiter = AggregateLimiter([Runner(dialect_for(url), pool_size)], activity.Activity())
     for tenant in readers:
-        limiter.note_read(tenant)
+        limiter._activity.note(tenant)
     return limiter
 
 
@@ -63,7 +63,7 @@ def test_a_tenant_leaves_half_of_the_cores_while_others_are_active(
 
 def test_a_tenant_gets_the_cores_back_when_the_others_are_idle(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    monkeypatch.setattr(aggregate_limiter, "ACTIVE_SECONDS", 0)
+    monkeypatch.setattr(activity, "ACTIVE_SECONDS", 0)
     assert most_at_once(limiter_for(HERE, ["bank", "shop"])) == 4
 
 
@@ -78,8 +78,8 @@ def test_a_wait_that_outlasts_its_deadline_holds_no_permit(monkeypatch):
                     pass
             async with limiter.acquire(RequestBudget(Budget(), "bank")) as had_to_wait:
                 assert not had_to_wait
-            monkeypatch.setattr(aggregate_limiter, "ACTIVE_SECONDS", 0)
-            limiter.note_read("bank")
+            monkeypatch.setattr(activity, "ACTIVE_SECONDS", 0)
+            limiter._activity.note("bank")
             async with limiter.acquire(RequestBudget(Budget(max_time_ms=5_000), "shop")) as had_to_wait:
                 assert not had_to_wait
 

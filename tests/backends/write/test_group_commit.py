@@ -1,0 +1,125 @@
+"""Requests that arrive together share a commit, and nothing else."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import pytest
+
+from runglass.backends.store import open_store
+from runglass.backends.write.fold import Outcome
+from runglass.core import limits
+from runglass.core.access import Grant, Permission
+from runglass.core.records import EventRecord
+from runglass.gateway.settings.deployment import cluster_of
+from testkit.gateways import event, migrate, settings_for
+from testkit.stores import intercepting, on_connection
+
+SCOPE = Grant.for_operator("tester").scope("orders", Permission.INGEST)
+RUNS = """{ executions(orderBy: {field: WORKFLOW_ID}) { nodes { workflowId status eventCount currentNode
+    attributes { key raw } steps { nodes { stepId status durationMs } } } } }"""
+
+
+def record(workflow_id, type="started", **members):
+    return EventRecord(workflow_id, workflow_id, 1, type, **members)
+
+
+def with_store(url, work):
+    async def run():
+        async with open_store(cluster_of(settings_for(url))) as store:
+            await store.project(SCOPE, [record("first")])
+            return await work(store)
+
+    migrate(settings_for(url))
+    return asyncio.run(run())
+
+
+def stored_ids(url):
+    rows = on_connection(url, lambda each: each.exec_driver_sql("SELECT id FROM executions").all())
+    return {id if isinstance(id, str) else id.decode() for (id,) in rows} - {"first"}
+
+
+def test_batches_that_arrive_together_share_one_commit_and_keep_their_own_outcomes(empty_database_url):
+    batches = [[record("a"), record("b")], [record("a")], [record("b", "other"), record("c")]]
+    statements = []
+
+    async def work(store):
+        with intercepting(lambda statement, _: statements.append(statement)):
+            return await asyncio.gather(*(store.project(SCOPE, batch) for batch in batches))
+
+    assert with_store(empty_database_url, work) == [
+        [Outcome.STORED, Outcome.STORED],
+        [Outcome.REPEATED],
+        [Outcome.CONFLICTING, Outcome.STORED],
+    ]
+    assert statements.count("COMMIT") == 1
+    assert statements[-1] == "COMMIT"
+
+
+def test_a_batch_that_fails_or_is_abandoned_does_not_touch_the_others(empty_database_url):
+    async def work(store):
+        unstorable = record("broken", fields={"run_number": object()})
+        batches = [record("a"), unstorable, record("leaves"), record("b")]
+        tasks = [asyncio.create_task(store.project(SCOPE, [each])) for each in batches]
+        with intercepting(lambda *_: tasks[2].cancel() and None):
+            return await asyncio.gather(*tasks, return_exceptions=True)
+
+    first, broken, left, last = with_store(empty_database_url, work)
+    assert first == last == [Outcome.STORED]
+    assert isinstance(broken, TypeError)
+    assert isinstance(left, asyncio.CancelledError)
+    assert stored_ids(empty_database_url) - {"leaves"} == {"a", "b"}
+
+
+def test_many_producers_leave_what_one_request_does(gateway):
+    chance, start = Random(16), 1_800_000_000_000
+    records = [
+        event(
+            f"run-{run}",
+            sequence,
+            at=start + sequence,
+            node_id=str(sequence // 2),
+            node_name=chance.choice(["Charge", "ship"]),
+            node_status=["started", "completed"][sequence % 2],
+            status=chance.choice([None, "running", "failed"]),
+            attributes={chance.choice("ABC"): chance.randrange(3)},
+        )
+        for run in range(5)
+        for sequence in range(12)
+    ]
+    together, apart = gateway.tenant(), gateway.tenant()
+    together.ingest(*records)
+    with ThreadPoolExecutor(20) as producers:
+        reports = list(producers.map(apart.ingest, chance.sample(records, len(records))))
+    assert [report["stored"] for report in reports] == [1] * len(records)
+    assert apart.query(RUNS) == together.query(RUNS)
+
+
+@pytest.mark.parametrize("padding", [{}, {"Padding": "p" * 2_000, "More": "m" * 2_000}])
+def test_a_run_at_its_cap_of_keys_takes_no_new_one(sqlite_tenant, monkeypatch, padding):
+    monkeypatch.setattr(limits, "MAX_KEYS_PER_RUN", 3 + len(padding))
+    sqlite_tenant.ingest(event("run", 1, attributes={"A": 1, "B": 1} | padding))
+    sqlite_tenant.ingest(event("run", 2, attributes={"C": 1}), event("run", 3, attributes={"A": 2}))
+    report = refused(sqlite_tenant, event("run", 4, attributes={"D": 1}), event("other", attributes={"D": 1}))
+    assert "its execution more than" in report["problems"][0]["message"]
+    held = sqlite_tenant.query('{ execution(id: "run") { eventCount a: attribute(key: "A") { raw } } }')
+    assert held["execution"] == {"eventCount": "3", "a": {"raw": "2"}}
+
+
+def test_a_namespace_at_its_cap_of_keys_takes_no_new_one(sqlite_gateway, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_KEYS_PER_SHARD", 3)
+    tenant = sqlite_gateway.tenant()
+    tenant.ingest(event("a", attributes={"A": 1, "B": 1}))
+    tenant.ingest(event("b", attributes={"C": 1}), event("c", attributes={"C": 2}))
+    report = refused(tenant, event("d", attributes={"A": 1, "D": 1}), event("e", attributes={"A": 1}))
+    assert "the namespace more than" in report["problems"][0]["message"]
+    assert sorted(tenant.workflow_ids()) == ["a", "b", "c", "e"]
+    sqlite_gateway.tenant().ingest(event("d", attributes={"D": 1}))
+
+
+def refused(tenant, too_much, good):
+    response = tenant.request("POST", f"/ingest/{tenant.namespace}", json=[too_much, good])
+    report = response.json()
+    assert (response.status_code, report["stored"], report["rejected"]) == (422, 1, 1)
+    assert [problem["code"] for problem in report["problems"]] == ["RESOURCE_EXHAUSTED"]
+    return report
