@@ -11,7 +11,11 @@ from ..core.paging import Page
 Resolve = Callable[..., Awaitable[Any]]
 
 # These fields are incomplete if a shard is missing. Other fields check completeness themselves.
-_NEED_SHARDS = ("nodes", "edges", "page_info", "matches", "truncated", "stale_count", "unparseable_count")
+_NEED_SHARDS = (
+    *("nodes", "edges", "page_info"),
+    *("matches", "truncated", "stale_count", "unparseable_count"),
+    *("differences", "selected_count", "baseline_count"),
+)
 _REVEAL_A_GAP = ("freshness.complete", "freshness.missing_shards", "freshness.shards.problem")
 _REVEAL_STALE_VALUES = ("degraded.stale_count", "stale_count")
 

@@ -26,6 +26,7 @@ from .aggregates import (
     StepMeasure,
 )
 from .attributes import AttributeChange, AttributeDefinition, Registered, UnregisteredAttribute
+from .comparison import ComparisonQueries
 from .context import Info
 from .describe import After, AttributeKey, First, NamespaceName, NamespaceNames, Text, argument, given, member
 from .enums import AttributeType, Direction
@@ -46,7 +47,7 @@ class Namespace:
 
 
 @strawberry.type(description="Every read. Each needs the scope `read`.")
-class Query:
+class Query(ComparisonQueries):
     @strawberry.field(
         description="The namespaces that the token grants and that are configured or written to."
     )

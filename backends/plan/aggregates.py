@@ -47,6 +47,7 @@ class AggregatePlan(Struct, frozen=True):
         """Selects the keys, the count, and a column for each weight of each measure that it computes."""
         values: list[Any] = []
         where, subjects = shape_of(self.query.where, values), self._subjects(values)
+        min_rows = self.query.min_rows if self.shards == 1 else 0
         measures = {
             index: replace(each, measure=_shape(each.measure, values))
             for index, each in enumerate(self.query.measures)
@@ -56,6 +57,8 @@ class AggregatePlan(Struct, frozen=True):
         def compile() -> tuple[Compiled, dict[int, list[int]]]:
             source, keys, inputs = self._inputs(where, subjects, [each.measure for each in measures.values()])
             statement = sa.select(*keys, sa.func.count()).select_from(source).group_by(*keys)
+            if min_rows:
+                statement = statement.having(sa.func.count() >= number(min_rows))
             weights: dict[int, list[int]] = {}
             for (index, measure), value in zip(measures.items(), inputs, strict=True):
                 functions = _functions_of(self.target.dialect, measure, value)
@@ -64,7 +67,7 @@ class AggregatePlan(Struct, frozen=True):
             # One group too many is enough for the budget to refuse the query.
             return Compiled(self.target.dialect, statement.limit(self.budget.max_groups + 1)), weights
 
-        shape = (where, subjects, *measures.items(), self.budget.max_groups)
+        shape = (where, subjects, *measures.items(), min_rows, self.budget.max_groups)
         statement, weights = self._cached(shape, values, compile)
         return statement, values, weights
 
@@ -170,7 +173,7 @@ def plan_buckets(plan: AggregatePlan) -> AggregatePlan | Probe[Any]:
 
     def choose(found: Columns) -> AggregatePlan | Probe[Any]:
         eras = sorted(start // ERA for start in found[0] if start is not None)
-        pieces = tuple(calendar.pieces(eras or [0])) if calendar else ()
+        pieces = tuple(calendar.pieces(eras or [0])) if calendar else _ranges(checked.dimension.edges)
         return plan_buckets(structs.replace(plan, pieces=(*plan.pieces, pieces)))
 
     if calendar is None or calendar.is_uniform:
@@ -186,6 +189,11 @@ def plan_buckets(plan: AggregatePlan) -> AggregatePlan | Probe[Any]:
         return Compiled(target.dialect, starts.where(matches).distinct())
 
     return Probe(target.cached((query.entity, subject, where), values, compile), values, choose, is_scan=True)
+
+
+def _ranges(edges: Sequence[Any]) -> tuple[Piece, ...]:
+    """The first piece takes whatever is below the second, so its own start is never read."""
+    return tuple(Piece(start, reached) for reached, start in enumerate((0, *edges))) if edges else ()
 
 
 def _joined(compiler: Compiler, query: CheckedAggregate, subjects: Sequence[Subject]) -> Compiler:

@@ -55,8 +55,10 @@ def alias(table: sa.Table, suffix: int | str) -> sa.FromClause:
     return table.alias(f"{table.name}_{suffix}")
 
 
-def number(value: int) -> Expression:
+def number(value: float) -> Expression:
     """The number is written into the SQL, because a statement can have only so many parameters."""
+    if isinstance(value, float):
+        return sa.literal_column(f"({value:.17e})", sa.Double)
     return sa.literal_column(f"({value:d})", sa.BigInteger)
 
 

@@ -12,6 +12,7 @@ from ...core.aggregates.check import CheckedAggregate, check_aggregate
 from ...core.aggregates.partials import Keys, PartialGroup, WindowTooNarrow
 from ...core.aggregates.reduce import reduce_groups
 from ...core.aggregates.tree import AggregateQuery, Group
+from ...core.attributes import Registry
 from ...core.check import Checker, check_list
 from ...core.entities import EXECUTIONS, Relation, Row
 from ...core.errors import InvalidQuery
@@ -33,7 +34,7 @@ from ..plan.scans import Scanned, scanned_by_aggregate, scanned_by_count, scanne
 from ..plan.storage import STORAGE
 from ..replica import CannotAnswer, Replica
 from ..sharding.backend import ShardWork
-from ..sharding.cluster import Answers, Cluster
+from ..sharding.cluster import Answers, Cluster, get_stored
 from ..sharding.stored_shard import StoredShard
 from .grouping import read_groups
 from .pages import read_pages
@@ -124,7 +125,18 @@ class Reader:
         return [found.get(key) for key in keys]
 
     async def aggregate(self, query: AggregateQuery) -> Page[Group]:
-        paging, meter = Paging.of(query.first, query.after), self._budget.meter
+        return await self._aggregate(query, Paging.of(query.first, query.after))
+
+    async def all_groups(self, query: AggregateQuery, now: int) -> Page[Group]:
+        """Ignores the query's paging. Only the budget limits the groups."""
+        return await self._aggregate(query, Paging(self._budget.meter.budget.max_groups, None, now))
+
+    async def registries(self) -> list[Registry]:
+        """Returns the attribute registry of each shard that answers."""
+        return [shard.registry for shard in (await self._read(get_stored)).results]
+
+    async def _aggregate(self, query: AggregateQuery, paging: Paging) -> Page[Group]:
+        meter = self._budget.meter
         shards = sum(len(self._cluster.shards(name)) for name in self._names)
         first = None if paging.after else paging.first
         spread = 0 if shards == 1 else _FIRST_SPREAD

@@ -52,6 +52,7 @@ class CheckedAggregate(msgspec.Struct, frozen=True):
     measures: tuple[CheckedMeasure, ...]
     having: tuple[Having, ...]
     order: tuple[GroupOrder, ...]
+    min_rows: int
 
 
 def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> CheckedAggregate:
@@ -69,7 +70,9 @@ def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> Checke
     for having in query.having:
         _check_index(having.measure, measures, True, "having")
         _check_having(having, measures[having.measure].type)
-    return CheckedAggregate(query.entity, where, dimensions, measures, query.having, query.order)
+    return CheckedAggregate(
+        query.entity, where, dimensions, measures, query.having, query.order, query.min_rows
+    )
 
 
 def _selection(checker: Checker, where: Filter, text: QueryText | None, now: int) -> Filter:
@@ -98,6 +101,8 @@ def _dimension(checker: Checker, dimension: Dimension) -> CheckedDimension:
         dimension = msgspec.structs.replace(dimension, subject=checker.at_now(dimension.subject))
         if dimension.time_zone is not None or dimension.fill_gaps:
             raise InvalidQuery("timeZone and fillGaps need a bucket.", field="bucket")
+        if dimension.edges:
+            return CheckedDimension(dimension, AttributeType.INT, None)
         is_list = type is AttributeType.KEYWORD_LIST
         return CheckedDimension(dimension, AttributeType.KEYWORD if is_list else type, None)
     if type is not AttributeType.DATETIME:

@@ -40,6 +40,8 @@ class Dimension(msgspec.Struct, frozen=True):
     bucket: TimeBucket | None = None
     time_zone: str | None = None
     fill_gaps: bool = False
+    # Ascending. They cut a number or a time into ranges, whose key is how many edges the value has reached.
+    edges: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,7 @@ class AggregateQuery(msgspec.Struct, frozen=True):
     order: tuple[GroupOrder, ...] = ()  # ties go by the dimensions, ascending
     first: int = 100
     after: str | None = None
+    min_rows: int = 0  # smaller groups are left out. On a single shard, they do not count against the budget
 
 
 class Group(msgspec.Struct, frozen=True):

@@ -36,7 +36,13 @@ _T = TypeVar("_T")
 
 # An empty secret or URL is a failed shell substitution, and an empty list of origins closes CORS.
 _MEANINGFUL_WHEN_EMPTY = {"auth.secret", "backends.main.url", "server.cors_origins"}
-_ONE_OR_SEVERAL = {"auth.audience", "auth.namespaces_claim", "auth.scope_claim"}
+_ONE_OR_SEVERAL = {
+    "auth.audience",
+    "auth.namespaces_claim",
+    "auth.scope_claim",
+    "auth.groups_claim",
+    "auth.roles_claim",
+}
 _RELATIVE_SQLITE_URL = re.compile(r"(sqlite(?:\+\w+)?:///)(?!/|[A-Za-z]:[/\\]|:memory:|file:|\?)(.+)")
 _SECTIONS: dict[str, type[Section]] = {
     "backends": BackendSettings,

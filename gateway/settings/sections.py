@@ -50,6 +50,7 @@ class NamespaceSettings(Section, frozen=True):
 
 
 class ServerSettings(Section, frozen=True):
+    public_url: HttpUrl | None = None
     cors_origins: tuple[str, ...] = ()
     query_timeout_ms: Milliseconds = 60_000
     write_timeout_ms: Milliseconds = 60_000

@@ -1,0 +1,104 @@
+"""Turns the counts of a subject's values, or of its ranges, into differences, and ranks them."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from heapq import nlargest
+from itertools import accumulate, combinations
+from operator import itemgetter
+
+import msgspec
+
+from ..fields import Field
+from ..freshness import Freshness
+from ..language.writing import equality, literal, name_of
+from ..query import Key
+from ..values import AttributeType, Value
+from .evidence import Counts, evidence
+from .ranges import Cut
+from .subjects import OUTCOMES
+
+_MOST_VALUES_OF_ONE_SUBJECT = 10
+
+
+class Difference(msgspec.Struct, frozen=True):
+    subject: Field | Key
+    query: str
+    value: Value | None
+    selected_count: int
+    baseline_count: int
+    evidence: float
+
+    @property
+    def field(self) -> Field | None:
+        return self.subject if isinstance(self.subject, Field) else None
+
+    @property
+    def attribute(self) -> str | None:
+        return self.subject.label if isinstance(self.subject, Key) else None
+
+    @property
+    def is_outcome(self) -> bool:
+        return self.subject in OUTCOMES
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    selected_count: int
+    baseline_count: int
+    differences: Sequence[Difference]
+    skipped: Sequence[str]
+    freshness: Freshness
+
+
+def ranked(differences: Iterable[Difference]) -> list[Difference]:
+    return sorted(differences, key=lambda each: (each.is_outcome, -each.evidence, each.query))
+
+
+@dataclass(frozen=True, slots=True)
+class Finder:
+    totals: Counts
+    threshold: float
+    registered: Container[str]
+
+    def among_values(self, subject: Field | Key, counts: Mapping[Value | None, Counts]) -> list[Difference]:
+        # An outcome is missing while the run is open, or if it did not fail, which the status tells better.
+        tested = (value for value in counts if value is not None or subject not in OUTCOMES)
+        weighed = ((evidence(counts[value], self.totals, len(counts)), value) for value in tested)
+        name = name_of(subject, self.registered)
+        return [
+            Difference(subject, equality(name, subject, value), value, *counts[value], weight)
+            for weight, value in nlargest(_MOST_VALUES_OF_ONE_SUBJECT, weighed, key=itemgetter(0))
+            if weight >= self.threshold
+        ]
+
+    def among_ranges(
+        self, subject: Field | Key, type: AttributeType, cut: Cut, counts: Mapping[Value | None, Counts]
+    ) -> list[Difference]:
+        """Finds the span of neighbouring ranges that stands out most, among the runs that have a value."""
+        missing = self.among_values(subject, {None: counts[None]}) if None in counts else []
+        held = {int(key.text): each for key, each in counts.items() if key is not None}
+        indexes = sorted(held)
+        selected, baseline = ([0, *accumulate(held[index][side] for index in indexes)] for side in (0, 1))
+        totals = Counts(selected[-1], baseline[-1])
+        spans = {
+            (start, end): Counts(selected[end] - selected[start], baseline[end] - baseline[start])
+            for start, end in combinations(range(len(indexes) + 1), 2)
+        }
+        weighed = ((evidence(each, totals, len(spans)), span) for span, each in spans.items())
+        weight, (start, end) = max(weighed, default=(0, (0, 0)))
+        if weight < self.threshold:
+            return missing
+        low = cut.edges[indexes[start] - 1] if start else None
+        high = cut.edges[indexes[end - 1]] if end < len(indexes) else None
+        query, value = self._range(subject, type, cut, low, high)
+        return [Difference(subject, query, value, *spans[start, end], weight), *missing]
+
+    def _range(
+        self, subject: Field | Key, type: AttributeType, cut: Cut, low: float | None, high: float | None
+    ) -> tuple[str, Value | None]:
+        name = name_of(subject, self.registered)
+        first, last = cut.least if low is None else low, cut.most if high is None else high - 1
+        if type is AttributeType.INT and first == last:
+            return equality(name, subject, Value(type, first)), Value(type, first)
+        bounds = ((operator, edge) for operator, edge in ((">=", low), ("<", high)) if edge is not None)
+        tests = (f"{name} {operator} {literal(subject, Value(type, edge))}" for operator, edge in bounds)
+        return " AND ".join(tests), None

@@ -1,0 +1,156 @@
+import math
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runglass.core.comparison.evidence import Counts, evidence
+from runglass.core.comparison.ranges import edges_between
+from runglass.core.values import AttributeType
+from testkit import planted
+from testkit.gateways import event
+
+COMPARE = """query ($selection: String!, $query: String, $namespaces: [String!]) {
+  compare(selection: $selection, query: $query, namespaces: $namespaces) {
+    selectedCount baselineCount skipped
+    differences { field attribute query value { text } selectedCount baselineCount isOutcome }
+  }
+}"""
+COUNT = "query ($query: String) { executions(query: $query) { totalCount } }"
+
+
+def compare(tenant, selection="Status = failed", **variables):
+    return tenant.query(COMPARE, selection=selection, **variables)["compare"]
+
+
+def queries(comparison):
+    return [each["query"] for each in comparison["differences"]]
+
+
+def stock(tenant, seed, cause=None):
+    tenant.register(**planted.TYPES)
+    tenant.ingest(*planted.runs(seed, cause))
+
+
+def test_one_customer_whose_six_runs_failed_comes_first_and_symptoms_last(tenant):
+    stock(tenant, 1, next(iter(planted.CAUSES.values())))
+
+    comparison = compare(tenant)
+
+    cause, symptom = comparison["differences"]
+    assert cause == {
+        "field": None,
+        "attribute": "Customer",
+        "query": 'Customer = "c7"',
+        "value": {"text": "c7"},
+        "selectedCount": "6",
+        "baselineCount": "0",
+        "isOutcome": False,
+    }
+    assert (symptom["query"], symptom["isOutcome"]) == ("DurationMs < 3s", True)
+    assert int(comparison["selectedCount"]) + int(comparison["baselineCount"]) == 1_200
+
+
+def test_data_with_no_cause_gets_no_claim(sqlite_tenant):
+    stock(sqlite_tenant, 2)
+
+    for selection in ("Status = failed", "Duration > 8s", "Region = eu", "StartedAt > 2026-09-22T00:00:00Z"):
+        comparison = compare(sqlite_tenant, selection)
+        assert int(comparison["selectedCount"]) > 30
+        assert comparison["differences"] == []
+
+
+def test_each_difference_has_a_query_that_finds_exactly_its_runs(tenant):
+    types = {"a `b`": "keyword", "Status": "text", "ErrorType": "int", "not": "bool", "Due": "datetime"}
+    tenant.register(**types, Tags="keyword_list", Price="double", Size="int", Gone="int")
+
+    def run(number):
+        bad = number < 20
+        attributes = {
+            "a `b`": 'say "hi"\\\n' if bad else "fine",
+            "Status": "two words" if bad else "two",
+            "ErrorType": 7 if bad else number % 5,
+            "not": bad,
+            "Due": f"2027-01-{20 if bad else number % 9 + 1:02}T10:00:00Z",
+            "Tags": ["x", "y"] if bad else ["y"],
+            "Price": -0.35 + number / 1_000 if bad else number / 7,
+            "Size": 2**62 + number if bad else number,
+        } | ({} if bad else {"Gone": 1})
+        return event(f"w{number}", status="failed" if bad else "completed", attributes=attributes)
+
+    tenant.ingest(*map(run, range(60)))
+
+    differences = compare(tenant)["differences"]
+
+    assert {each["attribute"] for each in differences} == {*types, "Tags", "Price", "Size", "Gone"}
+    for each in differences:
+        assert (each["selectedCount"], each["baselineCount"]) == ("20", "0")
+        assert tenant.query(COUNT, query=each["query"])["executions"]["totalCount"] == "20", each["query"]
+    assert {"Gone IS NULL", "ErrorType = 7"} <= {each["query"] for each in differences}
+
+
+def test_a_value_seen_once_is_no_finding(tenant):
+    tenant.register(Customer="keyword")
+    tenant.ingest(
+        *(event(f"w{n}", status="completed", attributes={"Customer": "usual"}) for n in range(300)),
+        event("x", status="failed", attributes={"Customer": "rare"}),
+        event("y", status="failed", attributes={"Customer": "usual"}),
+    )
+
+    assert compare(tenant) == {"selectedCount": "2", "baselineCount": "300", "skipped": [], "differences": []}
+    assert compare(tenant, query="Customer = nobody")["selectedCount"] == "0"
+
+
+def test_namespaces_are_compared_too_but_only_those_granted(gateway):
+    one, other = gateway.tenant(), gateway.tenant()
+    one.register(Size="int")
+    other.register(Size="keyword")
+    one.ingest(*(event(f"w{n}", status="failed") for n in range(12)))
+    other.ingest(*(event(f"w{n}", status="completed") for n in range(12)))
+    names = [one.namespace, other.namespace]
+    assert one.error(COMPARE, selection="IsTerminal", namespaces=names)["code"] == "FORBIDDEN"
+
+    one.token = gateway.token(*names)
+
+    assert queries(compare(one, namespaces=names)) == [f'Namespace = "{one.namespace}"']
+
+
+def test_an_attribute_with_too_many_values_is_named_as_skipped(sqlite_tenant):
+    stock(sqlite_tenant, 1)
+    body = {"query": COMPARE, "variables": {"selection": "Status = failed"}}
+
+    answer = sqlite_tenant.request(
+        "POST", "/graphql", json=body | {"extensions": {"budget": {"max_groups": 100}}}
+    )
+
+    assert answer.json()["data"]["compare"]["skipped"] == ["Customer"]
+
+
+@pytest.mark.parametrize("selection", ["", "Status = nonsense", "Nope = 1", "IsTerminal ORDER BY StartedAt"])
+def test_a_bad_selection_is_named_as_the_fault(sqlite_tenant, selection):
+    error = sqlite_tenant.error(COMPARE, selection=selection)
+
+    assert (error["code"], error["field"]) == ("INVALID_QUERY", "selection")
+
+
+@given(st.lists(st.integers(0, 40), min_size=4, max_size=4))
+def test_the_evidence_never_overstates_fishers_exact_test(cells):
+    a, b, c, d = cells
+    ways = sum(math.comb(a + c, a + more) * math.comb(b + d, b - more) for more in range(min(b, c) + 1))
+    exact = -math.log(Fraction(ways, math.comb(a + b + c + d, a + b)))
+
+    found = evidence(Counts(a, b), Counts(a + c, b + d), 1)
+
+    assert found <= exact + 1e-9
+    assert exact < 5 or a < 2 or found > exact - 0.2
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=2))
+def test_any_span_of_doubles_is_cut_into_few_ranges(ends):
+    least, most = sorted(ends)
+
+    edges = edges_between(least, most, AttributeType.DOUBLE)
+
+    assert len(edges) <= 110
+    assert all(least < edge <= most for edge in edges)
