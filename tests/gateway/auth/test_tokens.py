@@ -93,7 +93,8 @@ async def test_scopes_and_their_aliases(scope, permissions):
 
 
 @pytest.mark.parametrize(
-    ("claim", "granted"), [(None, set()), ("a b", {"a", "b"}), ("*", {"*"}), (["a", "a*", "B", ""], {"a"})]
+    ("claim", "granted"),
+    [(None, set()), ("a b", {"a", "b"}), ("*", {"*"}), (["a", "b*", "*c", "d*e", "F", ""], {"a", "b*"})],
 )
 async def test_namespaces(claim, granted):
     assert (await verify(signed(claims(namespaces=claim)))).namespaces == granted
