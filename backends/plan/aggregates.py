@@ -47,7 +47,7 @@ class AggregatePlan(Struct, frozen=True):
         """Selects the keys, the count, and a column for each weight of each measure that it computes."""
         values: list[Any] = []
         where, subjects = shape_of(self.query.where, values), self._subjects(values)
-        min_rows = self.query.min_rows if self.shards == 1 else 0
+        min_count = self.query.min_count if self.shards == 1 else 0
         measures = {
             index: replace(each, measure=_shape(each.measure, values))
             for index, each in enumerate(self.query.measures)
@@ -57,8 +57,8 @@ class AggregatePlan(Struct, frozen=True):
         def compile() -> tuple[Compiled, dict[int, list[int]]]:
             source, keys, inputs = self._inputs(where, subjects, [each.measure for each in measures.values()])
             statement = sa.select(*keys, sa.func.count()).select_from(source).group_by(*keys)
-            if min_rows:
-                statement = statement.having(sa.func.count() >= number(min_rows))
+            if min_count:
+                statement = statement.having(sa.func.count(inputs[0]) >= number(min_count))
             weights: dict[int, list[int]] = {}
             for (index, measure), value in zip(measures.items(), inputs, strict=True):
                 functions = _functions_of(self.target.dialect, measure, value)
@@ -67,7 +67,7 @@ class AggregatePlan(Struct, frozen=True):
             # One group too many is enough for the budget to refuse the query.
             return Compiled(self.target.dialect, statement.limit(self.budget.max_groups + 1)), weights
 
-        shape = (where, subjects, *measures.items(), min_rows, self.budget.max_groups)
+        shape = (where, subjects, *measures.items(), min_count, self.budget.max_groups)
         statement, weights = self._cached(shape, values, compile)
         return statement, values, weights
 

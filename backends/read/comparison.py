@@ -1,26 +1,29 @@
-"""Counts what a comparison needs with ordinary aggregates, one for each field or attribute."""
+"""Counts what a comparison needs with ordinary aggregates, about one for each field or attribute."""
 
 from collections.abc import Mapping, Sequence
 from typing import cast
+
+from msgspec.structs import replace
 
 from ...core import instants, language, limits
 from ...core.aggregates.tree import AggregateQuery, Dimension, Group, Measure, MeasureOp
 from ...core.attributes import Registry
 from ...core.check import Checker
 from ...core.comparison.differences import Comparison, Difference, Finder, ranked
-from ...core.comparison.evidence import Counts, fewest_rows, threshold
+from ...core.comparison.evidence import Counts, fewest_selected, threshold
 from ...core.comparison.ranges import RANGED_TYPES, Cut, edges_between
-from ...core.comparison.subjects import subjects_to_compare
+from ...core.comparison.subjects import IDS, subjects_to_compare
 from ...core.entities import EXECUTIONS
 from ...core.errors import InvalidQuery, ResourceExhausted
 from ...core.fields import Field
 from ...core.freshness import Freshness
 from ...core.language.writing import name_of
 from ...core.paging import check_page_size
-from ...core.query import EVERYTHING, Dialect, Filter, Key, QueryText
+from ...core.query import EVERYTHING, Compare, Dialect, Filter, Key, Operator, QueryText
 from ...core.values import AttributeType, Value
 from .reader import Reader
 
+_COUNT = Measure(MeasureOp.COUNT)
 _TOO_MANY_VALUES = ("max_groups", "max_state_bytes")
 
 
@@ -28,81 +31,118 @@ async def compare(
     reader: Reader, where: Filter, text: QueryText | None, selection: str, first: int
 ) -> Comparison:
     check_page_size(first)
-    registries, counter = await reader.registries(), _Counter(reader, where, text, selection)
-    subjects = subjects_to_compare(registries, _parsed(selection, registries[0], counter.now))
-    if len(registries) == 1:
-        subjects.pop(Field.NAMESPACE, None)
+    registries, now = await reader.registries(), instants.now()
+    selected = _checked(selection, registries[0], now)
+    counter = _Counter(reader, AggregateQuery(EXECUTIONS, (), (), where, text), QueryText(selection), now)
     totals = (await counter.counts()).get(None, Counts(0, 0))
+    if not (first and totals.selected > 1 and totals.baseline):
+        return Comparison(*totals, (), (), counter.freshness)
+
+    types = subjects_to_compare(registries, selected)
+    if len(registries) == 1:
+        types.pop(Field.NAMESPACE, None)
+    cuts = await counter.cuts({subject: type for subject, type in types.items() if type in RANGED_TYPES})
+    others = await counter.held([subject for subject, type in types.items() if type not in RANGED_TYPES])
+    subjects = max(1, len(cuts) + len(others))
+    registered = {key for registry in registries for key in registry.definitions}
+    finder, fewest = Finder(totals, threshold(subjects), registered), fewest_selected(totals, subjects)
+
     differences: list[Difference] = []
     skipped: list[str] = []
-    if first and totals.selected > 1 and totals.baseline:
-        registered = {key for registry in registries for key in registry.definitions}
-        finder = Finder(totals, threshold(len(subjects)), registered)
-        ranged = {subject: type for subject, type in subjects.items() if type in RANGED_TYPES}
-        for subject, cut in (await counter.cuts(ranged)).items():
-            counts = await counter.counts(Dimension(subject, edges=cut.edges))
-            differences += finder.among_ranges(subject, ranged[subject], cut, counts)
-        for subject in [each for each in subjects if each not in ranged]:
-            try:
-                counts = await counter.counts(Dimension(subject), fewest_rows(totals, len(subjects)))
-            except ResourceExhausted as error:
-                if error.details.get("bound") not in _TOO_MANY_VALUES:
-                    raise
-                skipped.append(name_of(subject, registered))
-            else:
-                differences += finder.among_values(subject, counts)
+    for subject, cut in cuts.items():
+        counts = await counter.counts(Dimension(subject, edges=cut.edges))
+        differences += finder.among_ranges(subject, types[subject], cut, counts)
+    for subject in others:
+        try:
+            differences += await _among_values(counter, finder, subject, fewest)
+        except ResourceExhausted as error:
+            if error.details.get("bound") not in _TOO_MANY_VALUES:
+                raise
+            skipped.append(name_of(subject, registered))
     return Comparison(*totals, ranked(differences)[:first], skipped, counter.freshness)
 
 
-def _parsed(selection: str, registry: Registry, now: int) -> Filter:
+def _checked(selection: str, registry: Registry, now: int) -> Filter:
+    """Returns the filter as it was written. The checker's form of it has lost which names it tests."""
     try:
         parsed = language.parse(selection, Dialect.FULL, registry, now)
         Checker(registry, EXECUTIONS).selection(parsed.where, None, now)
     except InvalidQuery as error:
         raise InvalidQuery(error.message, **error.details | {"field": "selection"}) from None
     if parsed.where == EVERYTHING or parsed.order:
-        raise InvalidQuery(
-            "selection is a filter with no ORDER BY, such as Status = failed.", field="selection"
-        )
+        advice = "selection is a filter with no ORDER BY, such as Status = failed."
+        raise InvalidQuery(advice, field="selection")
     return parsed.where
 
 
+async def _among_values(
+    counter: "_Counter", finder: Finder, subject: Field | Key, fewest: int
+) -> list[Difference]:
+    # Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
+    if subject in IDS and not await counter.repeats_in_selection(subject, fewest):
+        return []
+    counts = await counter.counts(Dimension(subject), fewest)
+    found = finder.among_values(subject, counts, len(counts))
+    if found and sum(map(sum, counts.values())) != sum(finder.totals):  # rarer values had their chance too
+        return finder.among_values(subject, counts, max(len(counts), await counter.distinct(subject)))
+    return found
+
+
 class _Counter:
-    def __init__(self, reader: Reader, where: Filter, text: QueryText | None, selection: str) -> None:
+    def __init__(self, reader: Reader, base: AggregateQuery, selection: QueryText, now: int) -> None:
         self._reader = reader
-        self._where = where
-        self._text = text
-        self._counts = (Measure(MeasureOp.COUNT, text=QueryText(selection)), Measure(MeasureOp.COUNT))
-        self.now = instants.now()
+        self._base = base
+        self._selection = selection
+        self._now = now
         self.freshness = Freshness()  # of the first aggregate that was incomplete, or else of the last
 
-    async def counts(self, by: Dimension | None = None, min_rows: int = 0) -> dict[Value | None, Counts]:
+    async def counts(self, by: Dimension | None = None, fewest: int = 0) -> dict[Value | None, Counts]:
+        """Leaves out the values that have fewer selected executions."""
+        measures = (Measure(MeasureOp.COUNT, text=self._selection), _COUNT)
+        query = replace(self._base, measures=measures, dimensions=(by,) if by else (), min_count=fewest)
         counts: dict[Value | None, Counts] = {}
-        for group in await self._groups(self._counts, (by,) if by else (), min_rows):
+        for group in await self._groups(query):
             selected, rows = map(_number, group.values)
             counts[group.keys[0] if by else None] = Counts(selected, rows - selected)
         return counts
 
+    async def repeats_in_selection(self, subject: Field | Key, fewest: int) -> bool:
+        texts = [each.text for each in (self._base.text, self._selection) if each and each.text.strip()]
+        text, by = QueryText(" AND ".join(f"({each})" for each in texts)), (Dimension(subject),)
+        query = replace(self._base, text=text, measures=(_COUNT,), dimensions=by, min_count=fewest)
+        return bool(await self._groups(query))
+
+    async def distinct(self, subject: Field | Key) -> int:
+        return _number((await self._measured([Measure(MeasureOp.COUNT_DISTINCT, subject)]))[0])
+
+    async def held(self, subjects: Sequence[Field | Key]) -> list[Field | Key]:
+        """Leaves out the subjects that no execution has a value for."""
+        tests = (Compare(subject, Operator.EXISTS) for subject in subjects)
+        counts = await self._measured([Measure(MeasureOp.COUNT, where=test) for test in tests])
+        return [subject for subject, count in zip(subjects, counts, strict=True) if _number(count)]
+
     async def cuts(self, types: Mapping[Field | Key, AttributeType]) -> dict[Field | Key, Cut]:
         """Leaves out the subjects that no execution has a value for."""
+        ends = await self._measured(
+            [Measure(op, of) for of in types for op in (MeasureOp.MIN, MeasureOp.MAX)]
+        )
         cuts: dict[Field | Key, Cut] = {}
-        subjects, at_once = list(types), limits.MAX_MEASURES // 2
-        for some in (subjects[start : start + at_once] for start in range(0, len(subjects), at_once)):
-            (group,) = await self._groups(
-                [Measure(op, each) for each in some for op in (MeasureOp.MIN, MeasureOp.MAX)]
-            )
-            for subject, low, high in zip(some, group.values[::2], group.values[1::2], strict=True):
-                if low is not None:
-                    least, most = _number(low), _number(high)
-                    # With one value there are no ranges, but its absence may still tell.
-                    cuts[subject] = Cut(least, most, edges_between(least, most, types[subject]) or (least,))
+        for (subject, type), low, high in zip(types.items(), ends[::2], ends[1::2], strict=True):
+            if low is not None:
+                least, most = _number(low), _number(high)
+                # With one value there are no ranges, but its absence may still tell.
+                cuts[subject] = Cut(least, most, edges_between(least, most, type) or (least,))
         return cuts
 
-    async def _groups(
-        self, measures: Sequence[Measure], by: tuple[Dimension, ...] = (), min_rows: int = 0
-    ) -> Sequence[Group]:
-        query = AggregateQuery(EXECUTIONS, tuple(measures), by, self._where, self._text, min_rows=min_rows)
-        page = await self._reader.all_groups(query, self.now)
+    async def _measured(self, measures: Sequence[Measure]) -> list[Value | None]:
+        values: list[Value | None] = []
+        for start in range(0, len(measures), limits.MAX_MEASURES):
+            some = tuple(measures[start : start + limits.MAX_MEASURES])
+            values += (await self._groups(replace(self._base, measures=some)))[0].values
+        return values
+
+    async def _groups(self, query: AggregateQuery) -> Sequence[Group]:
+        page = await self._reader.all_groups(query, self._now)
         if self.freshness.complete:
             self.freshness = page.freshness
         return page.nodes

@@ -50,7 +50,7 @@ class _Grouping:
     async def _plain_measures(self) -> Container[int]:
         """Finds the groups, and returns the indexes of the measures that came with them."""
         statement, values, weights = self._plan.groups()
-        counts_every_row = self._query.where == EVERYTHING and not self._query.min_rows
+        counts_every_row = self._query.where == EVERYTHING and not self._query.min_count
         columns = iter(await self._fetch(statement, values, unfiltered=counts_every_row))
         keys, counts = self._keys(columns), next(columns)
         self._meter.note_groups(len(counts))

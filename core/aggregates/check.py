@@ -52,7 +52,7 @@ class CheckedAggregate(msgspec.Struct, frozen=True):
     measures: tuple[CheckedMeasure, ...]
     having: tuple[Having, ...]
     order: tuple[GroupOrder, ...]
-    min_rows: int
+    min_count: int
 
 
 def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> CheckedAggregate:
@@ -71,7 +71,7 @@ def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> Checke
         _check_index(having.measure, measures, True, "having")
         _check_having(having, measures[having.measure].type)
     return CheckedAggregate(
-        query.entity, where, dimensions, measures, query.having, query.order, query.min_rows
+        query.entity, where, dimensions, measures, query.having, query.order, query.min_count
     )
 
 

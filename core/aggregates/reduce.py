@@ -32,9 +32,10 @@ def reduce_groups(
     for key in _gaps(query, list(gathered), meter):
         gathered.setdefault(key, [])
     meter.note_groups(len(gathered))
-    if query.min_rows:
-        for key in [key for key, own in gathered.items() if sum(each.rows for each in own) < query.min_rows]:
-            del gathered[key]
+    if query.min_count:
+        for key, own in list(gathered.items()):
+            if sum(partial.parts[0] for partial in own) < query.min_count:
+                del gathered[key]
 
     order = [*query.order, *(GroupOrder(index, by_measure=False) for index in range(len(query.dimensions)))]
     # This works on a column at a time, as there are many groups and few measures.

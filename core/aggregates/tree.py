@@ -80,7 +80,9 @@ class AggregateQuery(msgspec.Struct, frozen=True):
     order: tuple[GroupOrder, ...] = ()  # ties go by the dimensions, ascending
     first: int = 100
     after: str | None = None
-    min_rows: int = 0  # smaller groups are left out. On a single shard, they do not count against the budget
+    # Leaves out the groups whose first measure, which must be a COUNT, is lower. Unlike `having`, a single
+    # shard applies it in SQL, so that those groups do not count against the budget.
+    min_count: int = 0
 
 
 class Group(msgspec.Struct, frozen=True):

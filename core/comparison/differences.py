@@ -59,10 +59,13 @@ class Finder:
     threshold: float
     registered: Container[str]
 
-    def among_values(self, subject: Field | Key, counts: Mapping[Value | None, Counts]) -> list[Difference]:
+    def among_values(
+        self, subject: Field | Key, counts: Mapping[Value | None, Counts], values: int
+    ) -> list[Difference]:
+        """`values` is how many the subject has, since each of them had a chance to stand out."""
         # An outcome is missing while the run is open, or if it did not fail, which the status tells better.
         tested = (value for value in counts if value is not None or subject not in OUTCOMES)
-        weighed = ((evidence(counts[value], self.totals, len(counts)), value) for value in tested)
+        weighed = ((evidence(counts[value], self.totals, values), value) for value in tested)
         name = name_of(subject, self.registered)
         return [
             Difference(subject, equality(name, subject, value), value, *counts[value], weight)
@@ -74,7 +77,7 @@ class Finder:
         self, subject: Field | Key, type: AttributeType, cut: Cut, counts: Mapping[Value | None, Counts]
     ) -> list[Difference]:
         """Finds the span of neighbouring ranges that stands out most, among the runs that have a value."""
-        missing = self.among_values(subject, {None: counts[None]}) if None in counts else []
+        missing = self.among_values(subject, {None: counts[None]}, len(counts)) if None in counts else []
         held = {int(key.text): each for key, each in counts.items() if key is not None}
         indexes = sorted(held)
         selected, baseline = ([0, *accumulate(held[index][side] for index in indexes)] for side in (0, 1))

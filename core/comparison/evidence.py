@@ -14,8 +14,8 @@ class Counts(NamedTuple):
     baseline: int
 
 
-def fewest_rows(totals: Counts, subjects: int) -> int:
-    """A rarer value could not pass even if all of its executions were selected, so it is not tested."""
+def fewest_selected(totals: Counts, subjects: int) -> int:
+    """A value with fewer selected executions could not pass even if it had no others."""
     share = totals.selected / sum(totals)
     return max(2, math.ceil(math.log(FALSE_CLAIM_RATE / subjects) / math.log(share)))
 

@@ -117,11 +117,18 @@ def test_namespaces_are_compared_too_but_only_those_granted(gateway):
 
 
 def test_an_attribute_with_too_many_values_is_named_as_skipped(sqlite_tenant):
-    stock(sqlite_tenant, 1)
+    sqlite_tenant.register(Customer="keyword")
+    statuses = ["failed"] * 100 + ["completed"] * 900
+    sqlite_tenant.ingest(
+        *(
+            event(f"w{n}", status=each, attributes={"Customer": f"c{n % 20}"})
+            for n, each in enumerate(statuses)
+        )
+    )
     body = {"query": COMPARE, "variables": {"selection": "Status = failed"}}
 
     answer = sqlite_tenant.request(
-        "POST", "/graphql", json=body | {"extensions": {"budget": {"max_groups": 100}}}
+        "POST", "/graphql", json=body | {"extensions": {"budget": {"max_groups": 15}}}
     )
 
     assert answer.json()["data"]["compare"]["skipped"] == ["Customer"]
