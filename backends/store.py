@@ -38,7 +38,7 @@ class Store:
         names = set(self.cluster.placements)
         if not grant.namespaces <= names:  # else the default backends need not be up
             names |= await self.cluster.unlisted_namespaces(request_budget)
-        return sorted(filter(grant.covers, names))
+        return sorted(filter(grant.can_read, names))
 
     def reader(self, scope: Scope, request_budget: RequestBudget) -> Reader:
         return self.merged_reader([scope], request_budget)

@@ -9,7 +9,7 @@ from .dataset import END, Run
 from .gateways import Client, Json
 
 PAGE_SIZE = 50
-FIELDS = "id workflowId workflowType status taskQueue businessKey startedAt closedAt durationMs eventCount"
+FIELDS = "id: executionId workflowId workflowType status taskQueue businessKey startedAt closedAt durationMs eventCount"
 PAGE = f"""query($where: Filter, $first: Int = {PAGE_SIZE}, $after: String) {{
     executions(where: $where, first: $first, after: $after) {{
         nodes {{ {FIELDS} }} pageInfo {{ endCursor }} }} }}"""

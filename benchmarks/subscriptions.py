@@ -18,7 +18,7 @@ from .databases import Bench
 from .dataset import NAMESPACE, SEED, Run
 from .gateways import Client, gateway
 
-_CHANGES = "subscription { executionChanges { cursor node { id workflowId workflowType status startedAt } } }"
+_CHANGES = "subscription { executionChanges { cursor node { id: executionId workflowId workflowType status startedAt } } }"
 _TIMEOUT_SECONDS = 30
 
 

@@ -30,7 +30,7 @@ _FILTERED_PAGE = _OUR_PAGE.replace("where: {", 'where: {taskQueue: {eq: "shop"},
 _THEIR_PAGE = f"""query($namespace: Int!, $type: String!) {{
     executions: allExecutions(condition: {{namespaceId: $namespace, workflowType: $type}},
         orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: {PAGE_SIZE}
-    ) {{ nodes {{ {FIELDS.replace("id", "id: rowId", 1)} }} }} }}"""
+    ) {{ nodes {{ {FIELDS.replace("executionId", "rowId")} }} }} }}"""
 _THEIRS_FILTERED = "PostGraphile, with that filter"
 _THEIR_FILTERED_PAGE = _THEIR_PAGE.replace("condition: {", 'condition: {taskQueue: "shop", ')
 

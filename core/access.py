@@ -1,7 +1,8 @@
 """Who may do what, and where. A store opens only for a `Scope`, and only a `Grant` makes one."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from .errors import Forbidden, InvalidQuery, quoted
@@ -46,6 +47,8 @@ class Grant:
     permissions: frozenset[Permission]
     default_namespace: str | None = None
     expires_at: float | None = field(default=None, compare=False)  # in seconds since the epoch
+    # If namespaces differ in their permissions: each name or pattern, with each permission that holds there.
+    by_namespace: frozenset[tuple[str, Permission]] = frozenset()
 
     @classmethod
     def for_operator(cls, subject: str) -> "Grant":
@@ -55,9 +58,11 @@ class Grant:
     def covers(self, namespace: str) -> bool:
         return namespace in self.namespaces or any(matches(each, namespace) for each in self.namespaces)
 
+    def can_read(self, namespace: str) -> bool:
+        return self.covers(namespace) and self._within(namespace)._has(Permission.READ)
+
     def require(self, permission: Permission) -> None:
-        implied = permission in _PART_OF_ADMIN and Permission.ADMIN in self.permissions
-        if permission not in self.permissions and not implied:
+        if not self._has(permission):
             raise Forbidden(f"This needs a token with the scope '{permission}'.", scope=permission.value)
 
     def scope(self, namespace: str | None, permission: Permission = Permission.READ) -> "Scope":
@@ -66,7 +71,38 @@ class Grant:
         name = self._implied_namespace() if namespace is None else namespace
         if not self.covers(name):
             raise Forbidden("The token does not grant this namespace.", field="namespace")
-        return Scope(check_namespace_name(name), self)
+        there = self._within(name)
+        there.require(permission)
+        return Scope(check_namespace_name(name), there)
+
+    def _has(self, permission: Permission) -> bool:
+        implied = permission in _PART_OF_ADMIN and Permission.ADMIN in self.permissions
+        return implied or permission in self.permissions
+
+    def _within(self, namespace: str) -> "Grant":
+        if not self.by_namespace:
+            return self
+        held = frozenset(permission for each, permission in self.by_namespace if matches(each, namespace))
+        return replace(self, permissions=held)
+
+    def check_pattern(self, pattern: str) -> str:
+        """Refuses a pattern that can match nothing that the token grants."""
+        if not any(matches(pattern, each.rstrip("*")) or matches(each, pattern) for each in self.namespaces):
+            raise Forbidden("The token grants no namespace that matches this pattern.", field="namespaces")
+        return pattern
+
+    def expand(self, names: Iterable[str], known: Collection[str]) -> list[str]:
+        """Replaces each pattern with its matches among the `known` namespaces and those granted by name."""
+        granted = sorted(filter(self.can_read, filter(is_namespace_name, {*known, *self.namespaces})))
+        expanded: list[str] = []
+        for name in dict.fromkeys(names):
+            found = (
+                [each for each in granted if matches(name, each)] if is_namespace_pattern(name) else [name]
+            )
+            if not found:
+                raise InvalidQuery(f"No namespace matches {quoted(name)} yet.", field="namespaces")
+            expanded += found
+        return expanded
 
     def _implied_namespace(self) -> str:
         if self.default_namespace is not None:

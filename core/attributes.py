@@ -64,6 +64,14 @@ class Registry:
     epoch: int = 0
     definitions: Mapping[str, Definition] = field(default_factory=dict[str, Definition])
     digest: int = 0  # equal on shards that have the same definitions
+    # In a query over several namespaces, the refusal for each key whose types differ among them.
+    conflicts: Mapping[str, str] = field(default_factory=dict[str, str])
+
+    def find(self, key: str) -> Definition | None:
+        """Returns the definition of a key that a query uses."""
+        if key in self.conflicts:
+            raise InvalidQuery(self.conflicts[key], field="namespaces")
+        return self.definitions.get(key)
 
     def interpret(self, key: str, raw: Raw, projected_at: int) -> tuple[AttributeState, Value | None]:
         """Reads a raw value of an execution that was last projected at the given epoch."""

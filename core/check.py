@@ -37,6 +37,7 @@ from .query import (
     WritesAttribute,
     base_of,
     leaves,
+    reversed_orders,
 )
 from .values import AttributeType, text_fault
 from .words import words_of
@@ -175,7 +176,7 @@ class Checker:
             raise _refusal(subject, f"is not a field of {self._entity}.")
         if not isinstance(subject, Key):
             return subject.type
-        definition = self.registry.definitions.get(check_key(subject.label))
+        definition = self.registry.find(check_key(subject.label))
         if definition is None:
             return None
         self.used[definition.key] = definition
@@ -241,7 +242,7 @@ class Checker:
 class CheckedList(NamedTuple):
     entity: Entity[object]
     where: Filter
-    orders: tuple[Order, ...]  # never empty
+    orders: tuple[Order, ...]  # never empty, and in the direction that the rows are read in
     relation: Relation | None  # set for a nested list
     reads: frozenset[str] | None
     used: Mapping[str, Definition]
@@ -257,6 +258,8 @@ def check_list(
         raise InvalidQuery("Give either orderBy or an ORDER BY in the query, not both.", field="orderBy")
     default = Order(*entity.default_order(relation))
     orders = checker.orders(given) if (given := query.order or text_order) else (default,)
+    if query.last is not None:
+        orders = reversed_orders(orders)
     return CheckedList(entity, where, orders, relation, query.reads, checker.used, checker.needs_steps)
 
 

@@ -15,10 +15,19 @@ class BuiltIn(Enum):
     """A field of our own. Attributes are another kind of name, so the two never clash."""
 
     def __init__(self, label: str, type: AttributeType, origin: Origin = Origin.RECORD) -> None:
-        self.label = label  # its name in GraphQL
+        self.label = label  # its name in messages and the text language
         self.column = self.name.lower()  # its name in tables, rows and records
         self.type = type
         self.origin = origin
+
+    @property
+    def enum_name(self) -> str:
+        """Its value in GraphQL's enums of fields. A plain `id` there is the global one."""
+        return "EXECUTION_ID" if self is Field.ID else self.name
+
+    @property
+    def graphql_name(self) -> str:
+        return "executionId" if self is Field.ID else self.label
 
 
 class Field(BuiltIn):

@@ -19,7 +19,8 @@ MAX_DIMENSIONS = 8
 MAX_MEASURES = 16
 MAX_HAVINGS = 32
 MAX_ATTEMPT = 2**31 - 1  # GraphQL's Int
-MAX_NAMESPACES = 64
+MAX_NAMESPACES = 256
+MAX_NODES = 10_000
 MAX_QUERY_CHARACTERS = 65_536
 # SQLite's parser has a stack of 100 entries, and each level of brackets takes three.
 MAX_FILTER_DEPTH = 16

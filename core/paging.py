@@ -98,23 +98,53 @@ def _fits(member: object, rule: SortRule) -> bool:
             return True
 
 
-def check_page_size(first: int) -> None:
-    if not 0 <= first <= MAX_PAGE_SIZE:
-        raise InvalidQuery(f"first is {first}; give 0 to {MAX_PAGE_SIZE}.", field="first")
+def check_page_size(size: int, name: str = "first") -> None:
+    if not 0 <= size <= MAX_PAGE_SIZE:
+        raise InvalidQuery(f"{name} is {size}; give 0 to {MAX_PAGE_SIZE}.", field=name)
 
 
 class Paging(msgspec.Struct, frozen=True):
-    """Which page is wanted. Every shard is given the same one, so they agree on `now`."""
+    """Which page is wanted. Every shard is given the same one, so they agree on `now`.
+
+    A backward page is read as the first rows of the reverse order, and `finish` turns it round.
+    """
 
     first: int
     after: Cursor | None
     now: int
+    until: Cursor | None = None  # the page ends short of this
+    is_backward: bool = False
 
     @classmethod
-    def of(cls, first: int, after: str | None) -> "Paging":
-        check_page_size(first)
-        cursor = None if after is None else Cursor.parse(after)
-        return cls(first, cursor, instants.now() if cursor is None else cursor.now)
+    def of(
+        cls, first: int, after: str | None, last: int | None = None, before: str | None = None
+    ) -> "Paging":
+        size = first if last is None else last
+        check_page_size(size, "first" if last is None else "last")
+        start, end = (None if text is None else Cursor.parse(text) for text in (after, before))
+        if last is not None:
+            start, end = end, start
+        either = start or end
+        return cls(size, start, either.now if either else instants.now(), end, last is not None)
+
+    def finish(self, page: "Page[Other]") -> "Page[Other]":
+        """Takes the merged page, in the order that it was read in."""
+        if self.until:
+            bound = self.until.position_in(page.query, page.rules)
+            ordered = in_order([(bound, True), *((each, False) for each in page.positions)], page.rules)
+            if (end := ordered.index((bound, True))) < len(page.nodes):
+                page = replace(
+                    page, nodes=page.nodes[:end], positions=page.positions[:end], has_next_page=False
+                )
+        if not self.is_backward:
+            return replace(page, has_previous_page=True) if self.after else page
+        return replace(
+            page,
+            nodes=page.nodes[::-1],
+            positions=page.positions[::-1],
+            has_previous_page=page.has_next_page,
+            has_next_page=self.after is not None,
+        )
 
 
 def in_order(
@@ -141,10 +171,15 @@ class Page(msgspec.Struct, Generic[Node], frozen=True):
     now: int
     attributes_used: Sequence[str] = ()
     freshness: Freshness = Freshness()
+    has_previous_page: bool = False
 
     def cursor(self, index: int) -> str | None:
         """Returns None on a partial page, because continuing would skip the missing shard's rows."""
         return encode_cursor(self.query, self.now, self.positions[index]) if self.freshness.complete else None
+
+    @property
+    def start_cursor(self) -> str | None:
+        return self.cursor(0) if self.nodes else None
 
     @property
     def end_cursor(self) -> str | None:

@@ -1,7 +1,7 @@
 """The query tree. Every surface translates into it, and only the checker's output is compiled."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from operator import ge, gt, le, lt
 from typing import Any, Generic
@@ -10,6 +10,7 @@ import msgspec
 
 from .entities import EXECUTIONS, Entity, Row
 from .fields import BuiltIn, Field
+from .paging import Paging
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -190,6 +191,10 @@ class Order:
     position: int | None = field(default=None, compare=False, repr=False)  # in a query's text
 
 
+def reversed_orders(orders: tuple[Order, ...]) -> tuple[Order, ...]:
+    return tuple(replace(order, descending=not order.descending) for order in orders)
+
+
 LATEST_FIRST = tuple(Order(by, descending=True) for by in (Field.STARTED_AT, Field.RUN_NUMBER, Field.ID))
 
 
@@ -215,3 +220,8 @@ class ListQuery(Generic[Row]):
     text: QueryText | None = None  # applies as well as `where`
     # The members of each row that the caller will read. The others come back as None.
     reads: frozenset[str] | None = None
+    before: str | None = None
+    last: int | None = None  # takes rows from the end of the range, in place of `first`
+
+    def paging(self) -> Paging:
+        return Paging.of(self.first, self.after, self.last, self.before)

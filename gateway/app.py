@@ -11,7 +11,7 @@ from starlette.routing import Route, WebSocketRoute
 from . import console, explorer, openapi, rpc, sign_in
 from .compat.shims import SHIMS
 from .graphql.event_streams import shutdown_signal
-from .graphql.route import graphql_endpoint
+from .graphql.route import graphql_endpoint, subgraph_endpoint
 from .graphql.websocket import graphql_socket
 from .http.disconnects import CancelOnDisconnect
 from .http.endpoints import EndpointRoute
@@ -43,6 +43,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         middleware.append(cors)
     routes = [
         Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
+        Route("/graphql/subgraph", subgraph_endpoint, methods=["POST"]),
         WebSocketRoute("/graphql", graphql_socket),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
         *(EndpointRoute(endpoint) for endpoints in SHIMS.values() for endpoint in endpoints),

@@ -66,7 +66,7 @@ def _all_of(tenant: Tenant, field: str, selection: str) -> list[Record]:
 
 
 def _stored_records(tenant: Tenant, ledger: Ledger) -> list[Record]:
-    events = _all_of(tenant, "events", "id sequence type at")
+    events = _all_of(tenant, "events", "id: eventId sequence type at")
     check_delivery("Events", [int(each["id"]) for each in events], ledger)
     sent = ledger.acknowledged | ledger.in_doubt
     held = [sent[int(each["id"])] for each in events]

@@ -14,8 +14,8 @@ from runglass.sources.files.lines import MAX_LINE_BYTES
 NAMESPACE = "limits"
 
 _WIDE = {"Tags": ["a"], **{f"k{n}": n for n in range(499)}}
-_FILTERED = "query ($where: Filter) { executions(where: $where) { totalCount nodes { id } } }"
-_SEARCHED = "query ($text: String) { executions(query: $text) { totalCount nodes { id } } }"
+_FILTERED = "query ($where: Filter) { executions(where: $where) { totalCount nodes { id: executionId } } }"
+_SEARCHED = "query ($text: String) { executions(query: $text) { totalCount nodes { id: executionId } } }"
 
 
 class Request(NamedTuple):
@@ -66,7 +66,7 @@ def _tokens(count: int, salt: int) -> Request:
 
 def _repeats(count: int, salt: int) -> Request:
     ids = _each(270, '"#"')
-    field = f"executions(first: 0, where: {{id: {{in: [{ids}]}}}}) {{ totalCount }}"
+    field = f"executions(first: 0, where: {{executionId: {{in: [{ids}]}}}}) {{ totalCount }}"
     return _graphql(f"query Q{salt} {{ {_each(count, field)} }}")
 
 
@@ -89,7 +89,7 @@ def _depth(levels: int, salt: int) -> Request:
 
 
 def _aliases(count: int, salt: int) -> Request:
-    return _graphql(f"query Q{salt} {{ {_each(count, 'a#: executions { nodes { id } }')} }}")
+    return _graphql(f"query Q{salt} {{ {_each(count, 'a#: executions { nodes { id: executionId } }')} }}")
 
 
 def _objects(count: int, salt: int) -> Request:
@@ -112,13 +112,15 @@ def _failures(count: int, salt: int) -> Request:
 
 
 def _conditions(count: int, salt: int) -> Request:
-    return _graphql(_FILTERED, where={"or": [{"id": {"contains": f"{salt}-{n}"}} for n in range(count)]})
+    return _graphql(
+        _FILTERED, where={"or": [{"executionId": {"contains": f"{salt}-{n}"}} for n in range(count)]}
+    )
 
 
 def _filter_depth(levels: int, salt: int) -> Request:
-    where: object = {"id": {"contains": str(salt)}}
+    where: object = {"executionId": {"contains": str(salt)}}
     for level in range(levels):
-        where = {"or" if level % 2 else "and": [where, {"id": {"contains": str(level)}}]}
+        where = {"or" if level % 2 else "and": [where, {"executionId": {"contains": str(level)}}]}
     return _graphql(_FILTERED, where=where)
 
 
@@ -133,7 +135,7 @@ def _lists(count: int, salt: int) -> list[list[str]]:
 
 
 def _values(count: int, salt: int) -> Request:
-    return _graphql(_FILTERED, where={"or": [{"id": {"in": each}} for each in _lists(count, salt)]})
+    return _graphql(_FILTERED, where={"or": [{"executionId": {"in": each}} for each in _lists(count, salt)]})
 
 
 def _text_values(count: int, salt: int) -> Request:
@@ -150,10 +152,11 @@ def _text(size: int, salt: int) -> Request:
 
 
 def _nested_filter(parents: int, salt: int) -> Request:
-    children = "children(first: 1, where: $where) { nodes { id } }"
+    children = "children(first: 1, where: $where) { nodes { id: executionId } }"
     document = f"query ($where: Filter) {{ executions(first: {parents}) {{ nodes {{ {children} }} }} }}"
     return _graphql(
-        document, where={"or": [{"id": {"eq": f"{salt}-{n}"}} for n in range(256)], "and": [{}] * 2_225}
+        document,
+        where={"or": [{"executionId": {"eq": f"{salt}-{n}"}} for n in range(256)], "and": [{}] * 2_225},
     )
 
 

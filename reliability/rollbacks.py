@@ -30,7 +30,7 @@ _STORED, _REFUSED, _READ = (
     "Writes refused with 503 or 504",
     "Reads of a lost namespace",
 )
-_EVENT_IDS = "subscription ($after: String) { events(after: $after) { node { id } } }"
+_EVENT_IDS = "subscription ($after: String) { events(after: $after) { node { id: eventId } } }"
 
 
 def restore(context: Context) -> Measured:
@@ -124,7 +124,11 @@ class _Rounds:
         doubted = ledger.doubt(marked_id, restored_id)
         wait_until(lambda: is_complete(orders))
         check(orders, ledger)
-        held = {int(node["id"]) for page in pages_of(orders, "events", "id", first=1_000) for node in page}
+        held = {
+            int(node["id"])
+            for page in pages_of(orders, "events", "id: eventId", first=1_000)
+            for node in page
+        }
         self._lost_events.append(len(set(doubted) - held))
         check_equal("Whether the rollback lost anything", self._lost_events[-1] > 0, True)
         _check_cursors(orders, early_cursor, late_cursor, held)
@@ -158,7 +162,9 @@ def _check_only_attribute(tenant: Tenant, key: str, value: str) -> None:
         "The keys", tenant.query("{ attributeDefinitions { key } }")["attributeDefinitions"], [{"key": key}]
     )
     for name, text in (("A", "one"), ("A", "two"), ("B", "one"), ("B", "two")):
-        answer = tenant.graphql(f"{{ executions(query: \"{name} = '{text}'\") {{ nodes {{ id }} }} }}")
+        answer = tenant.graphql(
+            f"{{ executions(query: \"{name} = '{text}'\") {{ nodes {{ id: executionId }} }} }}"
+        )
         found = None if "errors" in answer else len(answer["data"]["executions"]["nodes"])
         check_equal(f"The runs with {name} = {text}", found, int(text == value) if name == key else None)
 

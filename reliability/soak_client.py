@@ -22,12 +22,12 @@ _GROUPS = """aggregate(groupBy: [{field: WORKFLOW_TYPE}, {attribute: "Region"}],
 ]) { nodes { keys { text } values { number } } }"""
 SLOW_QUERY = "{" + " ".join(f"a{n}: {_GROUPS}" for n in range(5)) + "}"
 _PAGE = """query ($query: String, $after: String) { executions(query: $query, first: 20, after: $after) {
-  nodes { id status startedAt attributes { key raw } } pageInfo { endCursor }
+  nodes { id: executionId status startedAt attributes { key raw } } pageInfo { endCursor }
 } }"""
 _DETAIL = """query ($id: String!) { execution(id: $id) {
-  status events { nodes { type at } } children { totalCount } workflow { id }
+  status events { nodes { type at } } children { totalCount } workflow { id: workflowId }
 } }"""
-_EVENT_IDS = "subscription ($after: String) { events(after: $after) { cursor node { id } } }"
+_EVENT_IDS = "subscription ($after: String) { events(after: $after) { cursor node { id: eventId } } }"
 _SHIM_PATHS = (
     *("/api/workflows", "/api/workflows/run-1", "/api/workflows/run-1/runs/run-1/history"),
     *("/api/ehdb/executions", "/api/ehdb/executions/run-1/events", "/api/attribute-types"),

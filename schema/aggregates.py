@@ -13,7 +13,7 @@ from .attributes import Value
 from .describe import argument, member, option
 from .enums import Direction, Field, StepField
 from .filters import Filter, FloatFilter, LongFilter, StepFilter, TimeFilter
-from .paging import NODES, QueryConnection
+from .paging import CURSOR, EDGES, NODES, QueryConnection
 
 strawberry.enum(TimeBucket, description="A span of local time. Weeks start on Monday.")
 strawberry.enum(
@@ -97,9 +97,16 @@ class Group:
     )
 
 
+@strawberry.type(description="A group, and its place in a list.")
+class GroupEdge:
+    cursor: str = member(CURSOR)
+    node: Group = member("The group.")
+
+
 @strawberry.type(description="A page of groups.")
 class GroupConnection(QueryConnection):
     nodes: list[Group] = member(NODES)
+    edges: list[GroupEdge] = member(EDGES)
 
 
 GROUP_BY = argument("Up to 8. With none, there is one group.")

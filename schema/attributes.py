@@ -10,7 +10,7 @@ from ..core.freshness import Freshness
 from .context import Info
 from .describe import After, First, given, member
 from .enums import AttributeState, AttributeType
-from .paging import NODES, Listed, PageInfo
+from .paging import CURSOR, EDGES, NODES, Listed, PageInfo
 from .scalars import DateTime, Long
 
 _NUMERIC = (AttributeType.INT, AttributeType.DOUBLE)
@@ -51,9 +51,16 @@ class AttributeWrite:
     at: DateTime | None = member("The event's time, if it has one.")
 
 
+@strawberry.type(description="A write, and its place in a list.")
+class AttributeWriteEdge:
+    cursor: str = member(CURSOR)
+    node: AttributeWrite = member("The write.")
+
+
 @strawberry.type(description="A page of writes, earliest first.")
 class AttributeWriteConnection:
     nodes: list[AttributeWrite] = member(NODES)
+    edges: list[AttributeWriteEdge] = member(EDGES)
     page_info: PageInfo = member("Whether there is a next page, and its cursor.")
 
 

@@ -1,7 +1,7 @@
 """Bounds on the shape and cost of an operation. Each is checked before the work that it guards."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 from graphql import (
@@ -9,7 +9,10 @@ from graphql import (
     FieldNode,
     FragmentDefinitionNode,
     FragmentSpreadNode,
+    GraphQLInterfaceType,
     GraphQLObjectType,
+    GraphQLSchema,
+    GraphQLUnionType,
     InlineFragmentNode,
     ListValueNode,
     ObjectValueNode,
@@ -176,7 +179,10 @@ def _check_argument_values(count: int) -> None:
 class Cost:
     """Estimates the most that a validated operation could return, if every page were full."""
 
-    def __init__(self, fragments: Fragments, variables: dict[str, Any], sizes: Mapping[str, int]) -> None:
+    def __init__(
+        self, schema: GraphQLSchema, fragments: Fragments, variables: dict[str, Any], sizes: Mapping[str, int]
+    ) -> None:
+        self._schema = schema
         self._fragments = fragments
         self._variables = variables
         self._variable_sizes = sizes
@@ -193,7 +199,9 @@ class Cost:
             self._values += times * (1 + size)
             field = parent.fields.get(node.name.value)  # None for introspection, which has bounds of its own
             child = field and cast(object, get_named_type(field.type))
-            if field and isinstance(child, GraphQLObjectType):
+            if isinstance(child, GraphQLInterfaceType | GraphQLUnionType):
+                self._add_costliest(self._schema.get_possible_types(child), node, times * self._lookups(node))
+            elif field and isinstance(child, GraphQLObjectType):
                 first = self._first(node, field.args["first"].default_value) if "first" in field.args else 1
                 if "pageInfo" in child.fields:
                     self.add(child, node.selection_set, times, first)
@@ -207,6 +215,22 @@ class Cost:
                     "Nested pages multiply: lower `first` on them.",
                 )
 
+    def _add_costliest(self, types: Iterable[GraphQLObjectType], node: FieldNode, times: int) -> None:
+        """An object is of one type only."""
+        start, ends = (
+            (self._objects + times, self._values, self._argument_values),
+            list[tuple[int, int, int]](),
+        )
+        for type in types:
+            self._objects, self._values, self._argument_values = start
+            self.add(type, node.selection_set, times)
+            ends.append((self._objects, self._values, self._argument_values))
+        self._objects, self._values, self._argument_values = map(max, zip(*ends, strict=True))
+
+    def _lookups(self, node: FieldNode) -> int:
+        given = (value_from_ast_untyped(argument.value, self._variables) for argument in node.arguments or ())
+        return max((len(cast(list[object], each)) for each in given if isinstance(each, list)), default=1)
+
     def _size(self, value: ValueNode) -> int:
         match value:
             case VariableNode():
@@ -219,7 +243,8 @@ class Cost:
                 return 1
 
     def _first(self, node: FieldNode, default: int) -> int:
-        first = argument_value(node, "first", self._variables)
+        last, first = (argument_value(node, name, self._variables) for name in ("last", "first"))
+        first = last if isinstance(last, int | float) else first
         return max(0, min(int(first), MAX_PAGE_SIZE)) if isinstance(first, int | float) else default
 
     def _items(self, node: FieldNode, page: int) -> int:

@@ -22,6 +22,7 @@ _REVEAL_STALE_VALUES = ("degraded.stale_count", "stale_count")
 
 def with_completeness_check(resolve: Resolve, selected: set[str]) -> Resolve:
     """`selected` are the paths beneath a connection, such as `nodes.id`."""
+    selected = selected | {path.replace("edges.node.", "nodes.") for path in selected}
     hides_a_gap = not selected.isdisjoint(_NEED_SHARDS) and selected.isdisjoint(_REVEAL_A_GAP)
     shows_stale_values = not selected.isdisjoint(_REVEAL_STALE_VALUES)
     # Keys count too, because an estimate may have chosen or ordered the groups.

@@ -15,12 +15,14 @@ from ..backends.source_states import SourceReport, source_reports
 from ..backends.store import Store
 from ..core.access import Grant
 from ..core.attributes import KeyReport
-from ..core.entities import Relation, Row
+from ..core.entities import WORKFLOWS, Entity, Relation, Row
 from ..core.errors import InvalidQuery
+from ..core.fields import Field
 from ..core.freshness import Freshness
-from ..core.model import Attribute, AttributeWrite, Execution
+from ..core.limits import MAX_PAGE_SIZE
+from ..core.model import Attribute, AttributeWrite, Execution, Workflow
 from ..core.paging import Page
-from ..core.query import ListQuery
+from ..core.query import ListQuery, equals
 
 Owner = TypeVar("Owner", bound=Hashable)
 Loaded = TypeVar("Loaded")
@@ -31,13 +33,22 @@ _MOST_OWNERS = 10_000
 
 class Context:
     def __init__(
-        self, store: Store, grant: Grant, request_budget: RequestBudget, at_hand: Execution | None = None
+        self,
+        store: Store,
+        grant: Grant,
+        request_budget: RequestBudget,
+        at_hand: Execution | None = None,
+        known_namespaces: Sequence[str] = (),
     ) -> None:
-        """`at_hand` is an execution that has just been read, and need not be read again."""
+        """`at_hand` is an execution that has just been read, and need not be read again.
+
+        `known_namespaces` are those that a pattern may match.
+        """
         self.store = store
         self.grant = grant
         self.request_budget = request_budget
         self._at_hand = at_hand
+        self._known_namespaces = known_namespaces
         self._loaders: dict[Hashable, DataLoader[Any, Any]] = {}
         self._answers: dict[Hashable, asyncio.Future[Any]] = {}
 
@@ -47,7 +58,7 @@ class Context:
     def merged_reader(self, namespace: str | None, namespaces: list[str] | None) -> Reader:
         if namespace is not None and namespaces is not None:
             raise InvalidQuery("Give either namespace or namespaces, not both.", field="namespaces")
-        names = [namespace] if namespaces is None else namespaces
+        names = [namespace] if namespaces is None else self.grant.expand(namespaces, self._known_namespaces)
         return self.store.merged_reader([self.grant.scope(name) for name in names], self.request_budget)
 
     def catalogue(self, namespace: str | None) -> Catalogue:
@@ -71,6 +82,12 @@ class Context:
         if self._at_hand and (self._at_hand.namespace, self._at_hand.key) == (namespace, key):
             return self._at_hand
         return await self._load(namespace, "execution", key, Reader.executions_by_key)
+
+    def workflow(self, namespace: str, id: str) -> Awaitable[Workflow | None]:
+        return self._load(namespace, "workflow", id, _workflows)
+
+    def row(self, namespace: str, entity: Entity[Row], *key: object) -> Awaitable[Row | None]:
+        return self._load(namespace, entity, key, lambda reader, keys: reader.rows_by_key(entity, keys))
 
     async def changes_cursor(self, page: Page[Execution]) -> str | None:
         names = {shard.namespace for shard in page.freshness.shards}
@@ -127,6 +144,16 @@ class Context:
             loader = DataLoader[Owner, Loaded](lambda owners: answer(reader, owners), _MOST_OWNERS)
             self._loaders[namespace, question] = loader
         return loader.load(owner)
+
+
+async def _workflows(reader: Reader, ids: Sequence[str]) -> list[Workflow | None]:
+    found: dict[str, Workflow] = {}
+    for start in range(0, len(ids), MAX_PAGE_SIZE):
+        wanted = equals(Field.WORKFLOW_ID, *ids[start : start + MAX_PAGE_SIZE])
+        page = await reader.page(ListQuery(WORKFLOWS, wanted, first=MAX_PAGE_SIZE))
+        page.freshness.require_complete()
+        found |= {workflow.id: workflow for workflow in page.nodes}
+    return [found.get(id) for id in ids]
 
 
 Info = strawberry.Info[Context, None]

@@ -22,10 +22,17 @@ def argument(description: str) -> Any:
 NamespaceName = Annotated[
     str | None, argument("It may be left out if the token grants only one, or names a default.")
 ]
-NamespaceNames = Annotated[list[str] | None, argument("Merges these, in place of `namespace`.")]
+NamespaceNames = Annotated[
+    list[str] | None,
+    argument(
+        "Merges these, in place of `namespace`. `*` and prefixes such as `prod-*` stand for those granted."
+    ),
+]
 Text = Annotated[str | None, argument("A filter in the text language. It applies as well as `where`.")]
 First = Annotated[int | None, argument("The most items to return: 0 to 1,000.")]
 After = Annotated[str | None, argument("A cursor from an earlier page of the same list.")]
+Last = Annotated[int | None, argument("The most items to return from the end, in place of `first`.")]
+Before = Annotated[str | None, argument("Only the items that come before this cursor.")]
 AttributeKey = Annotated[str, argument("The attribute's key. It is case-sensitive.")]
 
 

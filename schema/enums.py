@@ -1,6 +1,7 @@
 """The model's closed sets, under their GraphQL names."""
 
 from enum import Enum
+from typing import Any, cast
 
 import strawberry
 
@@ -19,6 +20,8 @@ strawberry.enum(
     "registered type, and STALE ones have not yet been read under it.",
 )
 strawberry.enum(Field, name="ExecutionField", description="A built-in field of an execution.")
+for _value in cast(Any, Field).__strawberry_definition__.values:
+    _value.name = Field[_value.name].enum_name
 strawberry.enum(StepField, description="A field of a step.")
 strawberry.enum(
     StepStatus,

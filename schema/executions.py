@@ -12,9 +12,11 @@ from ..core.query import LATEST_FIRST, ListQuery
 from . import translate
 from .attributes import Attribute, AttributeWrite
 from .context import Info
-from .describe import After, AttributeKey, First, argument, given, member
+from .describe import After, AttributeKey, Before, First, Last, argument, given, member
 from .enums import Direction, Status
 from .filters import EventsDirection, EventsWhere, OrderBy, StepOrder, StepsWhere, Where
+from .global_ids import GlobalId, Kind
+from .nodes import GLOBAL_ID, Node
 from .paging import CURSOR, EDGES, NODES, Connection, CountedConnection, Listed
 from .scalars import DateTime, Long
 
@@ -30,9 +32,16 @@ async def _related(
 
 
 @strawberry.type(description="A workflow id, and the executions that have run under it.")
-class Workflow:
-    id: str = member("Unique within the namespace.")
+class Workflow(Node):
+    MODEL = model.Workflow
+
+    id: str = member("The source's id for it. Unique within the namespace.", name="workflowId")
     namespace: str = member("The namespace that holds it.")
+
+    @strawberry.field(name="id", description=GLOBAL_ID, graphql_type=strawberry.ID)
+    @staticmethod
+    def global_id(workflow: Parent[model.Workflow]) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return GlobalId(Kind.WORKFLOW, workflow.namespace, name=workflow.id).encode()
 
     @strawberry.field(
         description="The greatest by start, then run number, then id.", graphql_type="Execution | None"
@@ -53,14 +62,18 @@ class Workflow:
         order_by: OrderBy = None,
         first: First = 50,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Execution]:
-        query = translate.execution_query(where, order_by, first, after)
+        query = translate.paged(translate.execution_query(where, order_by, first, after), last, before)
         return await _related(info, workflow.namespace, Relation.WORKFLOW, workflow.id, query)
 
 
 @strawberry.type(description="One run of a workflow. A field that its source never gave is null.")
-class Execution:
-    id: str = member("Unique within its workflow.")
+class Execution(Node):
+    MODEL = model.Execution
+
+    id: str = member("The source's id for it. Unique within its workflow.", name="executionId")
     namespace: str = member("The namespace that holds it.")
     workflow_id: str = member("Its workflow's id.")
     workflow_type: str | None = member("The kind of workflow that it runs.")
@@ -103,6 +116,11 @@ class Execution:
     history_size_bytes: Long | None = member("The size of its history in the engine.")
     state_transition_count: Long | None = member("How many times the engine has saved its state.")
 
+    @strawberry.field(name="id", description=GLOBAL_ID, graphql_type=strawberry.ID)
+    @staticmethod
+    def global_id(execution: Parent[model.Execution]) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return GlobalId(Kind.EXECUTION, execution.namespace, execution.key).encode()
+
     @strawberry.field(description="Its workflow.", graphql_type=Workflow | None)
     @staticmethod
     def workflow(execution: Parent[model.Execution]) -> model.Workflow:
@@ -127,8 +145,10 @@ class Execution:
         order_by: OrderBy = None,
         first: First = 50,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Execution]:
-        query = translate.execution_query(where, order_by, first, after)
+        query = translate.paged(translate.execution_query(where, order_by, first, after), last, before)
         return await _related(info, execution.namespace, Relation.PARENT, execution.key, query)
 
     @strawberry.field(description="Its history, in order of sequence.", graphql_type="EventConnection | None")
@@ -140,8 +160,12 @@ class Execution:
         direction: EventsDirection = Direction.ASC,
         first: First = 100,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Event]:
-        query = translate.event_query(where, direction, first, after, EventField.SEQUENCE)
+        query = translate.paged(
+            translate.event_query(where, direction, first, after, EventField.SEQUENCE), last, before
+        )
         return Listed(await info.context.page(execution.namespace, Relation.EXECUTION, execution.key, query))
 
     @strawberry.field(
@@ -158,8 +182,10 @@ class Execution:
         ] = None,
         first: First = 100,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Step]:
-        query = translate.step_query(where, order_by, given(first, 100), after)
+        query = translate.paged(translate.step_query(where, order_by, given(first, 100), after), last, before)
         return await _related(info, execution.namespace, Relation.EXECUTION, execution.key, query)
 
     @strawberry.field(
@@ -179,13 +205,22 @@ class Execution:
 
 
 @strawberry.type(description="One entry of an execution's history. Payloads are never stored.")
-class Event:
-    id: Long = member("Orders events across the namespace: the source's id, or one minted on arrival.")
+class Event(Node):
+    MODEL = model.Event
+
+    id: Long = member(
+        "Orders events across the namespace: the source's id, or one minted on arrival.", name="eventId"
+    )
     sequence: Long = member("Its place in its execution's history.")
     type: str = member("What happened, in the source's words.")
     at: DateTime | None = member("When it happened, if the source said.")
     node_name: str | None = member("The step that it concerns.")
     node_status: str | None = member("That step's status, in the source's words.")
+
+    @strawberry.field(name="id", description=GLOBAL_ID, graphql_type=strawberry.ID)
+    @staticmethod
+    def global_id(event: Parent[model.Event]) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return GlobalId(Kind.EVENT, event.namespace, event.execution_key, str(event.sequence)).encode()
 
     @strawberry.field(description="The attributes that it set or unset.", graphql_type=list[AttributeWrite])
     @staticmethod
@@ -230,6 +265,13 @@ class EventConnection(Connection):
     edges: list[EventEdge] = member(EDGES)
 
 
+@strawberry.type(description="A workflow, and its place in a list.")
+class WorkflowEdge:
+    cursor: str = member(CURSOR)
+    node: Workflow = member("The workflow.")
+
+
 @strawberry.type(description="A page of workflows, in order of id.")
 class WorkflowConnection(Connection):
     nodes: list[Workflow] = member(NODES)
+    edges: list[WorkflowEdge] = member(EDGES)

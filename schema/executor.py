@@ -6,6 +6,7 @@ An answer without failures skips that pass.
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from ..core.errors import RunglassError, TooLarge
 from . import bounds
 from .context import Context
 from .errors import MOST_ERRORS
-from .plan import PlannedField, Resolver, Selection
+from .plan import PlannedField, Resolver, Selection, Variants
 
 # Parents are resolved in batches. Between batches, the executor yields to other requests every 20 ms.
 _MOST_AWAITED = 2_000
@@ -74,7 +75,9 @@ class Executor:
         except _Propagated:
             return None
 
-    async def _objects(self, selection: Selection, sources: Sequence[Any]) -> list[Any]:
+    async def _objects(self, selection: Selection | Variants, sources: Sequence[Any]) -> list[Any]:
+        if isinstance(selection, Variants):
+            return await self._mixed_objects(selection, sources)
         columns: list[Sequence[Any]] = []
         loaded: Columns = sources.columns if isinstance(sources, Columnar) else {}
         for field in selection.fields:
@@ -88,6 +91,17 @@ class Executor:
                 values = self._serialised(field, values)
             columns.append(values)
         return list(map(selection.build, *columns)) if columns else [selection.build() for _ in sources]
+
+    async def _mixed_objects(self, variants: Variants, sources: Sequence[Any]) -> list[Any]:
+        """Completes the sources of each class together, so that their reads are still batched."""
+        by_class = defaultdict[type, list[Any]](list)
+        for source in sources:
+            by_class[source.__class__].append(source)
+        built = {
+            kind: iter(await self._objects(variants.for_source(some[0]), some))
+            for kind, some in by_class.items()
+        }
+        return [next(built[source.__class__]) for source in sources]
 
     async def _resolve_batches(
         self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]
@@ -200,7 +214,11 @@ class Executor:
             error.__traceback__ = None
         return _Failed(error)
 
-    def _finish_object(self, selection: Selection, built: msgspec.Struct, path: list[str | int]) -> object:
+    def _finish_object(
+        self, selection: Selection | Variants, built: msgspec.Struct, path: list[str | int]
+    ) -> object:
+        if isinstance(selection, Variants):
+            selection = selection.for_built(built)
         return {
             field.key: self._finish(field, value, [*path, field.key], is_item=False)
             for field, value in zip(selection.fields, msgspec.structs.astuple(built), strict=True)

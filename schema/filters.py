@@ -114,7 +114,10 @@ def tests_of(fields: Iterable[BuiltIn]) -> Any:
     }
     statuses: dict[BuiltIn, type] = {Field.STATUS: StatusFilter, StepField.STATUS: StepStatusFilter}
     types = {field: statuses.get(field, by_type[field.type]) for field in fields}
-    members = {field.column: option(f"Tests of its `{field.label}`.") for field in types}
+    members = {
+        field.column: option(f"Tests of its `{field.graphql_name}`.", name=field.graphql_name)
+        for field in types
+    }
     members["__annotations__"] = {field.column: tests | None for field, tests in types.items()}
     return strawberry.input(type("FieldTests", (), members))
 

@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import graphql
 import msgspec
-from graphql import FieldNode, GraphQLError, OperationType
+from graphql import GraphQLError, GraphQLSchema, OperationType
 from graphql.execution.values import VariableValues, get_variable_values
 
-from ..core.access import Grant, Permission
+from ..core.access import Grant
 from . import bounds
+from .authorisation import authorise
 from .context import Context
 from .documents import SCHEMA, Document, document_cache
 from .errors import MOST_ERRORS, InvalidOperation, Json, formatted
@@ -39,17 +40,8 @@ class Operation:
         return self.document.definition.operation
 
     def authorise(self, grant: Grant) -> list[str]:
-        """Checks every namespace that the operation names, and returns them."""
-        permission = Permission.ADMIN if self.kind is OperationType.MUTATION else Permission.READ
-        named: list[str | None] = []
-        for node in self.document.root_fields:
-            if root_field := self.document.root.fields.get(node.name.value):
-                grant.require(permission)
-                if "namespace" in root_field.args:
-                    named += _namespaces_in(node, self.variables)
-        # Explicit names come first, so that a missing name never hides a forbidden one.
-        named.sort(key=lambda name: name is None)
-        return [grant.scope(name, permission).namespace for name in named]
+        """Checks every namespace and pattern that the operation names, and returns them."""
+        return authorise(self.document, self.variables, grant)
 
     def arguments(self) -> tuple[str, dict[str, Any]]:
         """Returns the Python name and arguments of a subscription's one root field."""
@@ -69,7 +61,7 @@ class Operation:
             keys, introspection, plan = self.document.split_introspection(self.coerced)
         except GraphQLError as error:  # a directive was given null
             raise InvalidOperation([error]) from None
-        described = graphql.execute_sync(SCHEMA, introspection, variable_values=self.variables)  # pyright: ignore[reportUnknownMemberType]
+        described = graphql.execute_sync(self.document.schema, introspection, variable_values=self.variables)  # pyright: ignore[reportUnknownMemberType]
         planned = msgspec.to_builtins(await executor.run(plan, None))
         found = None if planned is None or described.data is None else planned | described.data
         data = found and {key: found[key] for key in keys}
@@ -90,33 +82,30 @@ class Operation:
             raise InvalidOperation([error]) from None
 
 
-async def prepare_async(query: str, operation_name: str | None, variables: Json | None) -> Operation:
+async def prepare_async(
+    query: str, operation_name: str | None, variables: Json | None, schema: GraphQLSchema = SCHEMA
+) -> Operation:
     """A large operation takes up to half a second, which other requests should not have to wait for."""
     if len(query) <= _LONGEST_SMALL and bounds.json_size(variables, depth=-1) <= _MOST_SMALL_VALUES:
-        return prepare(query, operation_name, variables)
+        return prepare(query, operation_name, variables, schema)
     return await asyncio.get_running_loop().run_in_executor(
-        _for_large_operations, lambda: _with_variables(Document(query, operation_name), variables)
+        _for_large_operations, lambda: _with_variables(Document(query, operation_name, schema), variables)
     )
 
 
-def prepare(query: str, operation_name: str | None, variables: Json | None) -> Operation:
-    return _with_variables(_cached_document(query, operation_name), variables)
+def prepare(
+    query: str, operation_name: str | None, variables: Json | None, schema: GraphQLSchema = SCHEMA
+) -> Operation:
+    return _with_variables(_cached_document(query, operation_name, schema), variables)
 
 
 def _with_variables(document: Document, variables: Json | None) -> Operation:
     values = document.values(variables or {})
     sizes = bounds.variable_sizes(values)
-    coerced = get_variable_values(SCHEMA, document.definition.variable_definitions or (), values, MOST_ERRORS)
+    coerced = get_variable_values(
+        document.schema, document.definition.variable_definitions or (), values, MOST_ERRORS
+    )
     if isinstance(coerced, list):
         raise InvalidOperation(coerced)
     document.check_cost(values, sizes)
     return Operation(document, values, coerced)
-
-
-def _namespaces_in(node: FieldNode, variables: Json) -> list[str | None]:
-    """None stands for the token's own default."""
-    one, several = (bounds.argument_value(node, name, variables) for name in ("namespace", "namespaces"))
-    # GraphQL takes a single value for a list of one.
-    given = [one, *(cast(list[object], several) if isinstance(several, list) else [several])]
-    names: list[str | None] = [name for name in given if isinstance(name, str)]
-    return names if names or isinstance(several, list) else [None]

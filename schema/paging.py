@@ -1,6 +1,7 @@
 """Declares the fields that every connection has. A connection's source object is a `Listed`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
 import msgspec
@@ -45,6 +46,8 @@ class Listed(msgspec.Struct, Generic[Node], frozen=True):
 @strawberry.type(description="Where a page stands in its list.")
 class PageInfo:
     has_next_page: bool = member("Whether more items follow.")
+    has_previous_page: bool = member("Whether more items come before.")
+    start_cursor: str | None = member("The previous page's `before`. Null on an empty or incomplete page.")
     end_cursor: str | None = member("The next page's `after`. Null on an empty or incomplete page.")
 
 
@@ -82,7 +85,10 @@ class QueryConnection(Connection):
             # The counts may lack only those shards that the answer's own freshness says are missing.
             if any((name, backend) not in reported for backend in counted.missing_shards):
                 counted.require_complete()
-            reports += found
+            # A namespace that lacks the definition has not read its raw values under the others' type.
+            reports += (
+                each if each.definition else replace(each, stale_count=each.value_count) for each in found
+            )
         return [report for report in merge_reports(reports) if report.stale_count or report.unparseable_count]
 
 

@@ -14,11 +14,14 @@ from graphql import (
     GraphQLEnumType,
     GraphQLField,
     GraphQLFloat,
+    GraphQLID,
+    GraphQLInterfaceType,
     GraphQLList,
     GraphQLNonNull,
     GraphQLObjectType,
     GraphQLSchema,
     GraphQLString,
+    GraphQLUnionType,
     OperationDefinitionNode,
     get_named_type,
 )
@@ -56,7 +59,7 @@ class PlannedField:
     items_are_required: bool
     get: Resolver | Callable[[Any], Any]
     serialise: Callable[[Any], Any] | None  # None for a leaf that is already JSON, and for an object
-    selection: "Selection | None"
+    selection: "Selection | Variants | None"
     names_beneath: frozenset[str]  # the fields selected on each of a connection's nodes
 
 
@@ -64,6 +67,24 @@ class PlannedField:
 class Selection:
     fields: Sequence[PlannedField]
     build: type[msgspec.Struct]  # its members are the fields, under their response keys
+
+
+@dataclass(frozen=True, slots=True)
+class Variants:
+    """The selection on an interface or a union: one for each of its object types."""
+
+    by_type: Sequence[tuple[GraphQLObjectType, Selection]]
+
+    @property
+    def fields(self) -> Sequence[PlannedField]:
+        """Those of the widest variant, for estimates."""
+        return max((selection.fields for _, selection in self.by_type), key=len)
+
+    def for_source(self, source: object) -> Selection:
+        return next(selection for type, selection in self.by_type if cast(Any, type).is_type_of(source, None))
+
+    def for_built(self, built: object) -> Selection:
+        return next(selection for _, selection in self.by_type if selection.build is built.__class__)
 
 
 class Planner:
@@ -99,10 +120,18 @@ class Planner:
         unwrapped = nullable_of(field.type)
         item: object = getattr(unwrapped, "of_type", None)
         get = _resolver(field, nodes[0]) if definition.base_resolver else attrgetter(definition.python_name)
+
+        def beneath(type: GraphQLObjectType) -> Selection:
+            fields = collect_subfields(*self._shared, self._operation, type, grouped[key])
+            return self._selection(type, fields.grouped_field_set)
+
         selection = None
-        if isinstance(named, GraphQLObjectType):
-            beneath = collect_subfields(*self._shared, self._operation, named, grouped[key])
-            selection = self._selection(named, beneath.grouped_field_set)
+        if isinstance(named, GraphQLInterfaceType | GraphQLUnionType):
+            selection = Variants(
+                [(type, beneath(type)) for type in self._shared[0].get_possible_types(named)]
+            )
+        elif isinstance(named, GraphQLObjectType):
+            selection = beneath(named)
             if isinstance(get, Resolver) and "freshness" in named.fields:
                 get = replace(get, function=with_completeness_check(get.function, set(_paths(selection))))
         return PlannedField(
@@ -133,7 +162,7 @@ def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
     )
 
 
-def _paths(selection: Selection) -> Iterator[str]:
+def _paths(selection: Selection | Variants) -> Iterator[str]:
     for field in selection.fields:
         yield field.name
         if field.selection:
@@ -142,10 +171,12 @@ def _paths(selection: Selection) -> Iterator[str]:
 
 def _serialiser(type: Any) -> Callable[[Any], Any] | None:
     if isinstance(type, GraphQLEnumType):
-        return {member: member.name for member in definition_of(type).wrapped_cls}.__getitem__
+        return {
+            definition_of(type).wrapped_cls(each.value): each.name for each in definition_of(type).values
+        }.__getitem__
     if type is GraphQLFloat:
         return _float
-    return None if type in (GraphQLString, GraphQLBoolean) else type.coerce_output_value
+    return None if type in (GraphQLString, GraphQLID, GraphQLBoolean) else type.coerce_output_value
 
 
 def _float(value: object) -> object:
@@ -153,7 +184,7 @@ def _float(value: object) -> object:
     return value if type(value) is float and isfinite(value) else GraphQLFloat.coerce_output_value(value)
 
 
-def _node_fields(selection: Selection | None) -> frozenset[str]:
+def _node_fields(selection: Selection | Variants | None) -> frozenset[str]:
     names: set[str] = set()
     for field in selection.fields if selection else ():
         if field.selection and field.name in ("nodes", "node"):

@@ -11,6 +11,7 @@ _ATTRIBUTES = ("packed_attributes", "registry_epoch", "key")  # the key, for the
 _NEEDS: dict[str, tuple[str, ...]] = {
     "__typename": (),
     "is_terminal": (),
+    "global_id": ("key",),
     "children": ("key",),
     "events": ("key",),
     "steps": ("key",),

@@ -28,10 +28,24 @@ from .aggregates import (
 from .attributes import AttributeChange, AttributeDefinition, Registered, UnregisteredAttribute
 from .comparison import ComparisonQueries
 from .context import Info
-from .describe import After, AttributeKey, First, NamespaceName, NamespaceNames, Text, argument, given, member
+from .describe import (
+    After,
+    AttributeKey,
+    Before,
+    First,
+    Last,
+    NamespaceName,
+    NamespaceNames,
+    Text,
+    argument,
+    given,
+    member,
+)
 from .enums import AttributeType, Direction
 from .executions import EventConnection, Execution, ExecutionConnection, Workflow, WorkflowConnection
 from .filters import EventsDirection, EventsWhere, OrderBy, StepOrder, StepsWhere, Where
+from .global_ids import Kind, decode, given_to_lookup
+from .nodes import Found, Node, look_up
 from .paging import Listed
 from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
 from .reads import reads_of
@@ -55,14 +69,29 @@ class Query(ComparisonQueries):
         names = await info.context.store.namespaces(info.context.grant, info.context.request_budget)
         return [Namespace(name=name) for name in names]
 
+    @strawberry.field(
+        description="The object with this global id. Null if there is none, or the token does not grant it.",
+        graphql_type=Node | None,
+    )
+    async def node(self, info: Info, id: Annotated[strawberry.ID, argument("A global id.")]) -> Found | None:
+        return (await look_up(info.context, [decode(id)]))[0]
+
+    @strawberry.field(description="What `node` gives for each id, in order.", graphql_type=list[Node | None])
+    async def nodes(
+        self, info: Info, ids: Annotated[list[strawberry.ID], argument("Up to 10,000 global ids.")]
+    ) -> list[Found | None]:
+        return await look_up(info.context, list(map(decode, ids)))
+
     @strawberry.field(description="One workflow, or null.", graphql_type=Workflow | None)
     async def workflow(
         self,
         info: Info,
         *,
         namespace: NamespaceName = None,
-        id: Annotated[str, argument("The workflow's id.")],
+        id: Annotated[str, argument("Its `workflowId`, or its global `id`, which needs no `namespace`.")],
     ) -> model.Workflow | None:
+        if found := given_to_lookup(Kind.WORKFLOW, id, namespace):
+            namespace, id = found.namespace, found.name
         page = await info.context.reader(namespace).page(
             ListQuery(EXECUTIONS, equals(Field.WORKFLOW_ID, id), first=1)
         )
@@ -84,9 +113,11 @@ class Query(ComparisonQueries):
         info: Info,
         *,
         namespace: NamespaceName = None,
-        id: Annotated[str, argument("The execution's id.")],
+        id: Annotated[str, argument("Its `executionId`, or its global `id`, which needs no `namespace`.")],
         workflow_id: Annotated[str | None, argument("Needed when two workflows share that id.")] = None,
     ) -> model.Execution | None:
+        if found := given_to_lookup(Kind.EXECUTION, id, namespace, workflow_id):
+            return await info.context.execution(found.namespace, found.key)
         of_workflow = [] if workflow_id is None else [equals(Field.WORKFLOW_ID, workflow_id)]
         query = ListQuery(EXECUTIONS, all_of(equals(Field.ID, id), *of_workflow), first=1)
         page = await info.context.reader(namespace).page(query)
@@ -108,9 +139,13 @@ class Query(ComparisonQueries):
         order_by: OrderBy = None,
         first: First = 50,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Execution]:
         reader = info.context.merged_reader(namespace, namespaces)
-        asked = translate.execution_query(where, order_by, first, after, query, reads_of(info))
+        asked = translate.paged(
+            translate.execution_query(where, order_by, first, after, query, reads_of(info)), last, before
+        )
         page = await reader.page(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
 
@@ -161,9 +196,13 @@ class Query(ComparisonQueries):
         ] = None,
         first: First = 50,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Step]:
         reader = info.context.merged_reader(namespace, namespaces)
-        asked = translate.step_query(where, order_by, given(first, 50), after, query)
+        asked = translate.paged(
+            translate.step_query(where, order_by, given(first, 50), after, query), last, before
+        )
         page = await reader.page(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
 
@@ -209,8 +248,10 @@ class Query(ComparisonQueries):
         direction: EventsDirection = Direction.ASC,
         first: First = 100,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[model.Event]:
-        query = translate.event_query(where, direction, first, after)
+        query = translate.paged(translate.event_query(where, direction, first, after), last, before)
         return Listed(await info.context.reader(namespace).page(query))
 
     @strawberry.field(

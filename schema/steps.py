@@ -10,12 +10,16 @@ from .context import Info
 from .describe import member
 from .enums import StepStatus
 from .executions import Execution
+from .global_ids import GlobalId, Kind
+from .nodes import GLOBAL_ID, Node
 from .paging import CURSOR, EDGES, NODES, CountedConnection
 from .scalars import DateTime, Long
 
 
 @strawberry.type(description="One unit of work in an execution, with all of its attempts.")
-class Step:
+class Step(Node):
+    MODEL = model.Step
+
     step_id: str = member("Unique within its execution.")
     name: str = member("What it does, such as an activity's type or a task's id.")
     kind: str | None = member("Such as activity, child, timer or task. Null where the source does not tell.")
@@ -33,6 +37,11 @@ class Step:
         "Later pages count to the same instant as the first."
     )
     error_type: str | None = member("The class of its latest failed attempt's error, and never the text.")
+
+    @strawberry.field(name="id", description=GLOBAL_ID, graphql_type=strawberry.ID)
+    @staticmethod
+    def global_id(step: Parent[model.Step]) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return GlobalId(Kind.STEP, step.namespace, step.execution_key, step.step_id).encode()
 
     @strawberry.field(description="The execution that it belongs to.", graphql_type=Execution | None)
     @staticmethod

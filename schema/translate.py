@@ -1,13 +1,14 @@
 """Turns GraphQL inputs into the query tree. The checker, not this, decides what is valid."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from enum import Enum
 from typing import Any, TypeVar, cast
 
 from strawberry import UNSET
 
 from ..core import query as tree
-from ..core.entities import EVENTS, EXECUTIONS, STEPS
+from ..core.entities import EVENTS, EXECUTIONS, STEPS, Row
 from ..core.errors import InvalidQuery
 from ..core.fields import EventField, Field, StepField
 from ..core.model import Event, Execution, Step
@@ -64,6 +65,10 @@ def step_query(
 ) -> tree.ListQuery[Step]:
     orders = tuple(tree.Order(order.field, order.direction is Direction.DESC) for order in order_by or ())
     return tree.ListQuery(STEPS, step_filter(where), orders, first, after, query_text(text))
+
+
+def paged(query: tree.ListQuery[Row], last: int | None, before: str | None) -> tree.ListQuery[Row]:
+    return query if last is None and before is None else replace(query, last=last, before=before)
 
 
 def query_text(text: str | None) -> tree.QueryText | None:

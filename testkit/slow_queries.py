@@ -13,7 +13,7 @@ from testkit.gateways import running_gateway, settings_for, wait_until
 
 # Well short of the default deadline, so that only a real cancellation can meet it.
 STOPS_WITHIN_SECONDS = 15
-SLOW = '(where: {taskQueue: {eq: "make this slow"}}) { nodes { id } }'
+SLOW = '(where: {taskQueue: {eq: "make this slow"}}) { nodes { id: executionId } }'
 SLOW_QUERIES = {
     "root": f"{{ executions{SLOW} }}",
     "nested": f"{{ executions {{ nodes {{ children{SLOW} }} }} }}",

@@ -10,7 +10,7 @@ _READERS = {
     **dict.fromkeys(("scheduledAt", "startedAt", "closedAt"), instant),
 }
 _DOCUMENT = f"""query ($after: String) {{ executions(first: 50, after: $after) {{
-  nodes {{ id workflowId steps(first: 1000) {{ nodes {{ {" ".join(_READERS)} }} }} }}
+  nodes {{ id: executionId workflowId steps(first: 1000) {{ nodes {{ {" ".join(_READERS)} }} }} }}
   pageInfo {{ hasNextPage endCursor }}
 }} }}"""
 

@@ -5,13 +5,11 @@ import inspect
 import graphql
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 
-from runglass.schema.documents import SCHEMA
-
 
 async def run_unplanned(operation, context, root_value=None):
     name = operation.document.definition.name
     result = graphql.execute(
-        SCHEMA,
+        operation.document.schema,
         operation.document.syntax,
         root_value=root_value,
         context_value=context,

@@ -10,7 +10,7 @@ from testkit.gateways import event
 CHANGES = """
 subscription ($where: Filter, $query: String, $after: String) {
   executionChanges(where: $where, query: $query, after: $after) {
-    cursor matches node { id workflowId status }
+    cursor matches node { id: executionId workflowId status }
   }
 }"""
 EVENTS = """

@@ -121,7 +121,8 @@ async def _has_work(transaction: Transaction, shard: StoredShard, key: str, slot
 
 async def note_stale_values(transaction: Transaction, shard: StoredShard, keys: Iterable[str]) -> None:
     """Marks this shard's part of an answer as short, if it needs values that are not yet reprojected."""
-    unfinished = [key for key in keys if shard.registry.definitions[key].reprojecting]
+    own = shard.registry.definitions
+    unfinished = [key for key in keys if key in own and own[key].reprojecting]
     for report in await key_reports(transaction, shard, unfinished):
         if report.stale_count:
             shard.problem = (

@@ -12,7 +12,7 @@ from ...core.model import Event, Execution
 from ...core.query import EVERYTHING, Filter, Flag, leaves
 from ..connections.transaction import Row, Transaction
 from ..plan.compiler import Compiler, Condition
-from ..plan.lists import plan_lookup
+from ..plan.lists import plan_lookups
 from ..plan.storage import STORAGE, Storage
 from ..sharding.stored_shard import StoredShard
 from ..tables import events, executions, past_executions
@@ -112,7 +112,8 @@ async def _rows_after(
 async def _by_keys(
     transaction: Transaction, shard: StoredShard, keys: Collection[bytes]
 ) -> Sequence[Execution]:
-    rows = await transaction.fetch(plan_lookup(shard, list(keys))) if keys else ()
+    statements = plan_lookups(shard, EXECUTIONS, [(key,) for key in keys])
+    rows = [row for statement in statements for row in await transaction.fetch(statement)]
     return STORAGE[EXECUTIONS].from_rows(shard, rows)
 
 

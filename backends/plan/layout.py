@@ -26,9 +26,9 @@ class Listing(msgspec.Struct, frozen=True):
     orders: tuple[Order, ...]
     members: tuple[str, ...]
     relation: Relation | None  # set for a nested list
-    driving: int | None = (
-        None  # the part of the filter whose index drives the scan; None lets the database pick
-    )
+    is_backward: bool = False  # if so, `orders` are the reverse of the list's own
+    # The part of the filter whose index drives the scan. None lets the database pick.
+    driving: int | None = None
     by_execution: bool = False  # whether it reads the rows of one of the executions that the filter names
 
 
@@ -48,7 +48,9 @@ class Layout:
         by, descending = entity.default_order(listing.relation)
         is_default = listing.orders == (Order(by, descending),)
         # An unfiltered scan reads no more rows than it returns.
-        is_in_order = is_default or listing.orders == (Order(by, descending=True),)
+        is_in_order = is_default or listing.orders == (
+            Order(by, not descending if listing.is_backward else True),
+        )
         self.is_unfiltered = is_in_order and not (parts or self._storage.distinct)
         # If an index serves every part, finding nothing is quick.
         tests = [part for part in parts if isinstance(part, Compare) and part.subject is not by]

@@ -1,6 +1,7 @@
 """Plans lists and counts. Each pass makes one choice, or returns the probe that will make it."""
 
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from ...core.fields import Field
 from ...core.identity import execution_key
 from ...core.paging import Paging
 from ...core.query import Age, Compare, Filter, Flag, Order, Related, all_of, conjuncts, id_tests
+from ..connections.bulk import in_lists
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject, slot_list
 from ..sharding.stored_shard import StoredShard
 from ..tables import NO_START, executions
@@ -26,6 +28,7 @@ from .storage import STORAGE, members_to_read
 _SORTED_PER_STATEMENT = 256
 _MOST_CANDIDATES = 8
 _MOST_RUNS_SOUGHT = 32
+_MOST_ALTERNATIVES = 100  # SQLite refuses an expression that is 1,000 deep
 
 
 def plan_list(
@@ -35,7 +38,7 @@ def plan_list(
     values: list[Any] = []
     members = members_to_read(STORAGE[query.entity], query.reads)
     shape, orders = shape_of(query.where, values), tuple([_shape(order, values) for order in query.orders])
-    listing = Listing(query.entity, shape, orders, members, query.relation)
+    listing = Listing(query.entity, shape, orders, members, query.relation, paging.is_backward)
     pages = Pages(target, query, paging, listing, values)
     if query.relation:
         return _rank_or_seek_each(pages, owners)
@@ -68,10 +71,21 @@ def plan_count(
     return target.cached(("count", entity, shape, relation, len(owners)), values, compile), values
 
 
-def plan_lookup(shard: StoredShard, keys: Sequence[bytes]) -> Select:
-    """Selects the executions that have these keys."""
-    wanted = shard.owns(executions) & executions.c.execution_key.in_(keys)
-    return sa.select(*STORAGE[EXECUTIONS].columns.values()).where(wanted)
+def plan_lookups(
+    shard: StoredShard, entity: Entity[object], keys: Iterable[tuple[Any, ...]]
+) -> Iterator[Select]:
+    """Selects the rows that have these keys. Each row starts with its key."""
+    storage, others = STORAGE[entity], defaultdict[bytes, list[Any]](list)
+    for execution, *rest in keys:
+        others[execution] += rest
+    table, (of_execution, *within) = storage.table, storage.table.c[entity.key]
+    rows = sa.select(*(each.label(None) for each in (of_execution, *within)), *storage.columns.values())
+    if not within:
+        yield from (rows.where(shard.owns_executions(table, some)) for some in in_lists(list(others)))
+        return
+    each = [shard.owns(table) & (of_execution == key) & within[0].in_(rest) for key, rest in others.items()]
+    for start in range(0, len(each), _MOST_ALTERNATIVES):
+        yield rows.where(sa.or_(*each[start : start + _MOST_ALTERNATIVES]))
 
 
 def _shape(order: Order, values: list[Any]) -> Order:

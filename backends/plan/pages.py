@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...core.check import CheckedList
 from ...core.entities import Relation
 from ...core.paging import Paging, fingerprint
+from ...core.query import reversed_orders
 from ..connections.statements import Compiled, Slot, parameter, slot_list
 from ..tables import namespaces
 from .compiler import Expression
@@ -114,12 +115,13 @@ class Pages(msgspec.Struct, frozen=True):
 
         def compile() -> Scan:
             layout = Layout(target, listing)
+            own_orders = reversed_orders(listing.orders) if listing.is_backward else listing.orders
             may_search_long = target.is_single_statement and not layout.can_seek
             return Scan(
                 Compiled(target.dialect, statement(layout), layout.has_one_plan),
                 [key.rule for key in layout.sort],
                 partial(STORAGE[listing.entity].build, members=listing.members),
-                target.identity(used, listing.entity.name, listing.shape, listing.orders),
+                target.identity(used, listing.entity.name, listing.shape, own_orders),
                 sorted(used),
                 layout.is_unfiltered,
                 target.cached("validation", (), validation) if may_search_long else None,

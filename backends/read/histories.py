@@ -80,4 +80,4 @@ def _grouped(wanted: Sequence[Held], member: str) -> list[list[Held]]:
 def _page(held: Held, writes: list[AttributeWrite], has_more: bool, paging: Paging) -> Page[AttributeWrite]:
     writes, has_more = writes[: paging.first], has_more or len(writes) > paging.first
     positions = [(write.sequence,) for write in writes]
-    return Page(writes, has_more, positions, _BY_SEQUENCE, fingerprint(*held), paging.now)
+    return paging.finish(Page(writes, has_more, positions, _BY_SEQUENCE, fingerprint(*held), paging.now))

@@ -14,7 +14,7 @@ from ...core.aggregates.reduce import reduce_groups
 from ...core.aggregates.tree import AggregateQuery, Group
 from ...core.attributes import Registry
 from ...core.check import Checker, check_list
-from ...core.entities import EXECUTIONS, Relation, Row
+from ...core.entities import EXECUTIONS, STEPS, Entity, Relation, Row
 from ...core.errors import InvalidQuery
 from ...core.fields import Field
 from ...core.freshness import MISSING_STEPS
@@ -28,7 +28,7 @@ from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
 from ..connections.transaction import Transaction
 from ..plan.aggregates import AggregatePlan, plan_buckets
-from ..plan.lists import plan_count, plan_list, plan_lookup
+from ..plan.lists import plan_count, plan_list, plan_lookups
 from ..plan.plans import Target
 from ..plan.scans import Scanned, scanned_by_aggregate, scanned_by_count, scanned_by_list
 from ..plan.storage import STORAGE
@@ -37,6 +37,7 @@ from ..sharding.backend import ShardWork
 from ..sharding.cluster import Answers, Cluster, get_stored
 from ..sharding.stored_shard import StoredShard
 from .grouping import read_groups
+from .merging import MergedRegistry
 from .pages import read_pages
 
 Result = TypeVar("Result")
@@ -57,6 +58,7 @@ class Reader:
         self._replica = replica
         self._names = tuple(names)
         self._budget = request_budget
+        self._merged: MergedRegistry | None = None
 
     async def page(self, query: ListQuery[Row]) -> Page[Row]:
         return (await self.pages(None, (), query))[0]
@@ -65,24 +67,27 @@ class Reader:
         self, relation: Relation | None, owners: Owners, query: ListQuery[Row]
     ) -> list[Page[Row]]:
         """Returns a page for each owner, or with no relation, one page of the whole namespace."""
-        paging = Paging.of(query.first, query.after)
+        paging = query.paging()
 
         async def work(transaction: Transaction, shard: StoredShard) -> list[Page[Row]]:
-            checked = check_list(shard.registry, query, paging.now, relation)
+            checked = check_list(self._as_queried(shard).registry, query, paging.now, relation)
             await _note_gaps(transaction, shard, checked.used, checked.needs_steps)
 
             async def read(snapshot: Snapshot) -> list[Page[Row]]:
                 plan = plan_list(self._target(snapshot, shard), checked, paging, owners)
                 return await read_pages(snapshot, shard, plan, paging)
 
-            return await self._run(transaction, shard, read, lambda: scanned_by_list(shard, checked))
+            return await self._run(
+                transaction, shard, read, lambda: scanned_by_list(self._as_queried(shard), checked)
+            )
 
         single_statement = relation is None and STORAGE[query.entity].single_statement
         answers = await self._read(work, _hashes(query.where, relation, owners), single_statement)
         _require_agreement(pages[0].query for pages in answers.results)
-        return [
+        merged = (
             merge_pages(each, paging.first, answers.freshness) for each in zip(*answers.results, strict=True)
-        ]
+        )
+        return list(map(paging.finish, merged))
 
     async def count(self, query: ListQuery[object], now: int | None = None) -> int:
         """Give the `now` of the page that the count goes with."""
@@ -95,7 +100,7 @@ class Reader:
         now = instants.now() if now is None else now
 
         async def work(transaction: Transaction, shard: StoredShard) -> Counter[object]:
-            checker = Checker(shard.registry, query.entity)
+            checker = Checker(self._as_queried(shard).registry, query.entity)
             where, _ = checker.selection(query.where, query.text, now)
             await _note_gaps(transaction, shard, checker.used, checker.needs_steps)
 
@@ -115,13 +120,24 @@ class Reader:
         return [sum(each[owner] for each in counts) for owner in (owners if relation else [None])]
 
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
-        async def work(transaction: Transaction, shard: StoredShard) -> Sequence[Execution]:
-            rows = await transaction.scan(plan_lookup(shard, keys), unfiltered=True)
-            self._budget.meter.add_rows(len(rows))
-            return STORAGE[EXECUTIONS].from_rows(shard, rows)
+        return await self.rows_by_key(EXECUTIONS, [(key,) for key in keys])
 
-        answers = await self._read(work, map(workflow_hash, keys))
-        found = {execution.key: execution for result in answers.complete() for execution in result}
+    async def rows_by_key(self, entity: Entity[Row], keys: Sequence[tuple[Any, ...]]) -> list[Row | None]:
+        """Each key has a value for each column of the entity's."""
+
+        async def work(transaction: Transaction, shard: StoredShard) -> dict[tuple[Any, ...], Row]:
+            await _note_gaps(transaction, shard, (), entity is STEPS)
+            rows = [
+                row
+                for each in plan_lookups(shard, entity, keys)
+                for row in await transaction.scan(each, unfiltered=True)
+            ]
+            self._budget.meter.add_rows(len(rows))
+            own_keys = (tuple(row[: len(entity.key)]) for row in rows)
+            return dict(zip(own_keys, STORAGE[entity].from_rows(shard, rows), strict=True))
+
+        answers = await self._read(work, (workflow_hash(key[0]) for key in keys))
+        found = {key: row for result in answers.complete() for key, row in result.items()}
         return [found.get(key) for key in keys]
 
     async def aggregate(self, query: AggregateQuery) -> Page[Group]:
@@ -144,7 +160,7 @@ class Reader:
         async def work(
             transaction: Transaction, shard: StoredShard
         ) -> tuple[bytes, CheckedAggregate, list[str], dict[Keys, PartialGroup]]:
-            checker = Checker(shard.registry, query.entity)
+            checker = Checker(self._as_queried(shard).registry, query.entity)
             checked, used = check_aggregate(checker, query, paging.now), sorted(checker.used)
             await _note_gaps(transaction, shard, used, checker.needs_steps)
             grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
@@ -171,12 +187,17 @@ class Reader:
             partials = [result[3] for result in answers.results]
             try:
                 page = reduce_groups(checked, partials, paging, identity, meter)
-                return replace(page, attributes_used=used, freshness=answers.freshness)
+                return paging.finish(replace(page, attributes_used=used, freshness=answers.freshness))
             except WindowTooNarrow:
                 spread = 64 * max(spread, 1)
 
     def _target(self, snapshot: Snapshot, shard: StoredShard) -> Target:
-        return Target(snapshot.sql, shard, self._names, snapshot.mode is Mode.SINGLE_STATEMENT)
+        return Target(
+            snapshot.sql, self._as_queried(shard), self._names, snapshot.mode is Mode.SINGLE_STATEMENT
+        )
+
+    def _as_queried(self, shard: StoredShard) -> StoredShard:
+        return self._merged.lend_to(shard) if self._merged else shard
 
     async def _run(
         self,
@@ -200,6 +221,10 @@ class Reader:
     ) -> Answers[Result]:
         """With `hashes`, only the shards that own one of them are asked."""
         shards = [shard for name in self._names for shard in self._cluster.shards(name)]
+        if len(self._names) > 1 and self._merged is None:
+            self._merged = MergedRegistry.of(
+                (await self._cluster.read(shards, get_stored, self._budget)).results
+            )
         if hashes is not None and len(shards) > 1:
             wanted = set(hashes)
             shards = [shard for shard in shards if any(map(shard.owns, wanted))] or shards
@@ -217,8 +242,7 @@ async def _note_gaps(
 def _require_agreement(identities: Iterable[bytes]) -> None:
     if len(set(identities)) > 1:
         raise InvalidQuery(
-            "The namespaces give different types to an attribute that the query uses. Register it alike in "
-            "all of them, or ask each on its own.",
+            "An attribute that the query uses has just changed its type in some namespace. Try again.",
             field="namespaces",
         )
 

@@ -72,12 +72,13 @@ class StoredShard(msgspec.Struct):
     commit: Commit = NO_COMMIT
     writer: Writer = msgspec.field(default_factory=Writer)
     step_backlog: int = 0  # at most this many executions have events that their steps do not reflect yet
+    borrowed_types: frozenset[tuple[str, AttributeType]] = frozenset()  # see `read/merging.py`
     problem: str | None = None  # set by a read whose part of the answer is short
 
     @property
     def cache_key(self) -> Hashable:
         """Keys what is compiled for this shard. Ids and epochs would not do: they repeat after a restore."""
-        return self.name, self.id, self.registry_token, self.state
+        return self.name, self.id, self.registry_token, self.state, self.borrowed_types
 
     @property
     def has_all_steps(self) -> bool:

@@ -14,6 +14,7 @@ POOL = (
     *(f"integer_{number}" for number in range(6)),
     *(f"double_{number}" for number in range(3)),
 )
+EMPTY_SLOT = 2**62  # a slot of the side table that no attribute is ever given
 _PREFIXES: dict[type, str] = {str: "text", int: "integer", float: "double"}
 _TYPES: dict[str, Any] = {"text": sa.Text, "integer": sa.BigInteger, "double": sa.Double}
 _STORED_AS = {type: _PREFIXES[stored_class] for type, stored_class in STORED_CLASS.items()}
@@ -35,6 +36,8 @@ def wide_name(definition: Definition) -> str:
 def wide_column(table: sa.FromClause, definition: Definition, suffix: str = "") -> sa.ColumnElement[Any]:
     is_list = definition.type is AttributeType.KEYWORD_LIST
     type = sa.ARRAY(sa.Text) if is_list else _TYPES[_STORED_AS[definition.type]]
+    if definition.slot == EMPTY_SLOT:
+        return sa.literal_column("CAST(NULL AS TEXT[])", type) if is_list else sa.cast(sa.null(), type)
     return sa.literal_column(f"{table.description}.{wide_name(definition)}{suffix}", type)
 
 

@@ -108,7 +108,7 @@ def _resolve_in_executions(name: Token, registry: Registry) -> Field | Flag | Ke
         if label not in _NOT_IN_TEMPORAL:
             advice = f"Write {label[0].lower()}{label[1:]} for the field, or `{label}` for the attribute."
             raise mistake(name, f"{label} is both a field and an attribute that Temporal defines. {advice}")
-    if definition:
+    if registry.find(label):
         return Key(label)
     # Temporal's UI puts backticks round its own field names too.
     if built_in := (_TEMPORAL_NAMES if in_backticks else _ALIASES).get(label):

@@ -128,7 +128,7 @@ class Terms:
                 name, Registry() if names.is_always_built_in(name) else self._registry, entity
             )
         if isinstance(subject, BuiltIn):
-            return {"executionField" if of_execution else "field": subject.name}, kind_of(subject)
+            return {"executionField" if of_execution else "field": subject.enum_name}, kind_of(subject)
         if not isinstance(subject, Key):
             raise Mistake(f"{token} is a test, not a value. Count its matches with 'count where {token}'.")
         definition = self._registry.definitions.get(subject.label)

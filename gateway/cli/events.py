@@ -12,7 +12,7 @@ from .client import PAGE_FIELDS, Client, Json, connected, namespace_option, next
 from .failures import Failure, Mistake
 from .output import Column, Output, View, listing, member_column
 
-EVENT_FIELDS = "id sequence type at nodeName nodeStatus attributeWrites { key raw }"
+EVENT_FIELDS = "id: eventId sequence type at nodeName nodeStatus attributeWrites { key raw }"
 
 _EVENT_PAGE = f"{{ nodes {{ {EVENT_FIELDS} }} {PAGE_FIELDS} }}"
 _MORE_EVENTS = f"""query (
@@ -84,7 +84,7 @@ def events(client: Client, output: Output, id: str | None, workflow_id: str | No
 
 def find_execution(client: Client, id: str | None, workflow_id: str | None, fields: str) -> Json:
     """Returns the execution's ids, and the further `fields`."""
-    selection = f"{{ id workflowId {fields} }}"
+    selection = f"{{ id: executionId workflowId {fields} }}"
     if id is not None:
         document = f"""query ($namespace: String, $id: String!, $workflowId: String) {{
           execution(namespace: $namespace, id: $id, workflowId: $workflowId) {selection}

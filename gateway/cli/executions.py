@@ -33,7 +33,9 @@ _CHOICES = {name: FIELD_COLUMNS[field] for name, field in _BY_NAME.items()} | {
     "Age": FIELD_COLUMNS[Field.AGE_MS],
     "Url": _URL,
 }
-EXECUTION_FIELDS = " ".join(column.name for column in EXECUTION_COLUMNS)
+EXECUTION_FIELDS = " ".join(
+    "id: executionId" if each.name == "id" else each.name for each in EXECUTION_COLUMNS
+)
 
 _DEFAULT_FIELDS = (Field.WORKFLOW_ID, Field.WORKFLOW_TYPE, Field.STATUS, Field.STARTED_AT, Field.DURATION_MS)
 _MOST_OPEN_STEPS = 20

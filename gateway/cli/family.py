@@ -26,7 +26,7 @@ _CHILDREN = f"""query (
 ) {{
   page: executions(namespace: $namespace, where: $where, first: $first, after: $after) {{
     nodes {{
-      id workflowId
+      id: executionId workflowId
       children({_OLDEST_FIRST}, first: $each, after: $afterChild) {{
         nodes {{ {EXECUTION_FIELDS} }} {PAGE_FIELDS}
       }}
@@ -109,8 +109,8 @@ class Family:
         parents = {_chain_of(run): parent for parent, run in level}
         for batch in _batches(parents, MAX_PAGE_SIZE):
             where = _among(batch)
-            ids = where.pop("id")
-            where["or"] = [{"firstExecutionId": ids}, {"id": ids}]
+            ids = where.pop("executionId")
+            where["or"] = [{"firstExecutionId": ids}, {"executionId": ids}]
             for run in self._client.nodes(_CHAINS, {"where": where}, None):
                 if _chain_of(run) in parents:
                     yield parents[_chain_of(run)], run
@@ -150,7 +150,7 @@ def _rank(run: Json) -> tuple[float, int, int, _RunKey]:
 def _among(keys: Sequence[_RunKey]) -> Json:
     """This also matches one key's workflow with another's id, so the caller checks what comes back."""
     workflow_ids, ids = (sorted(set(each)) for each in zip(*keys, strict=True))
-    return {"workflowId": {"in": workflow_ids}, "id": {"in": ids}}
+    return {"workflowId": {"in": workflow_ids}, "executionId": {"in": ids}}
 
 
 def _batches(keys: Iterable[_RunKey], most: int) -> Iterator[list[_RunKey]]:

@@ -18,12 +18,12 @@ LOG_VIEW = EVENT_VIEW._replace(table=[RUN_COLUMN._replace(is_optional=True), *EV
 _RUNS = f"""query ($namespace: String, $runs: Filter, $where: EventFilter, $first: Int, $after: String) {{
   page: executions(
     namespace: $namespace, where: $runs, first: $first, after: $after,
-    orderBy: [{{field: STARTED_AT}}, {{field: RUN_NUMBER}}, {{field: ID}}]
-  ) {{ nodes {{ id workflowId historyComplete {FIRST_EVENTS} }} {PAGE_FIELDS} }}
+    orderBy: [{{field: STARTED_AT}}, {{field: RUN_NUMBER}}, {{field: EXECUTION_ID}}]
+  ) {{ nodes {{ id: executionId workflowId historyComplete {FIRST_EVENTS} }} {PAGE_FIELDS} }}
 }}"""
 _EVENTS = f"""subscription ($namespace: String, $where: EventFilter, $after: String) {{
   change: events(namespace: $namespace, where: $where, after: $after) {{
-    cursor node {{ {EVENT_FIELDS} execution {{ executionId: id workflowId }} }}
+    cursor node {{ {EVENT_FIELDS} execution {{ executionId workflowId }} }}
   }}
 }}"""
 _RUNS_A_PAGE = 25

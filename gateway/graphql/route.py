@@ -5,21 +5,23 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from graphql import OperationType
+from graphql import GraphQLSchema, OperationType
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from ...core.access import Grant
 from ...core.errors import BadRequest, Forbidden, InvalidQuery, RunglassError
-from ...schema.context import Context
+from ...schema.documents import SCHEMA
 from ...schema.errors import Json, refusal
 from ...schema.operations import Operation, prepare_async
+from ...schema.subgraph import subgraph_schema
 from ..http.bodies import UnsupportedMediaType, json_response, read_body
 from ..http.errors import error_headers
 from ..operations.request_records import note_errors
 from ..quotas.admission import BudgetChoice, NotAdmitted
 from ..quotas.policy import BudgetOverrides
 from ..services import Services, services_of
+from .admission import admit
 from .event_streams import EVENT_STREAM, EventStream, single_event
 from .subscriptions import Subscription, subscribe
 
@@ -48,10 +50,10 @@ class Parameters(msgspec.Struct, rename="camel"):
     variables: dict[str, Any] | None = None
     extensions: dict[str, Any] | None = None
 
-    async def operation(self, services: Services, grant: Grant) -> Operation:
+    async def operation(self, services: Services, grant: Grant, schema: GraphQLSchema = SCHEMA) -> Operation:
         reference = (self.extensions or {}).get("persistedQuery")
         query = services.persisted_queries.text_of(grant, self.query, reference)
-        return await prepare_async(query, self.operation_name, self.variables)
+        return await prepare_async(query, self.operation_name, self.variables, schema)
 
     def budget(self) -> BudgetChoice | None:
         if not self.extensions:
@@ -62,14 +64,18 @@ class Parameters(msgspec.Struct, rename="camel"):
             raise InvalidQuery(f"extensions.budget is not valid. {error}.", field="budget") from None
 
 
-async def graphql_endpoint(request: Request) -> Response:
+async def subgraph_endpoint(request: Request) -> Response:
+    return await graphql_endpoint(request, subgraph_schema())
+
+
+async def graphql_endpoint(request: Request, schema: GraphQLSchema = SCHEMA) -> Response:
     accept = request.headers.get("accept") or _JSON
     if request.method == "GET" and "text/html" in accept and "query" not in request.query_params:
         return RedirectResponse("graphiql")
     accepted = _negotiate(accept[:_LONGEST_HEADER_READ])
     media_type = next(iter(accepted), _JSON)
     try:
-        answer, status, headers = await _answer(request, accepted), 200, {}
+        answer, status, headers = await _answer(request, accepted, schema), 200, {}
     except RunglassError as error:
         answer, status, headers = refusal(error), error.status, error_headers(error)
         if isinstance(error, NotAdmitted):
@@ -90,21 +96,22 @@ async def graphql_endpoint(request: Request) -> Response:
     return json_response(answer, status, headers, f"{media_type}; charset=utf-8")
 
 
-async def _answer(request: Request, accepted: list[str]) -> Json | Subscription:
+async def _answer(request: Request, accepted: list[str], schema: GraphQLSchema) -> Json | Subscription:
     services = services_of(request)
     grant = await services.authenticate(request)
     if not accepted:
         raise NotAcceptable(f"Accept {_GRAPHQL_JSON} or {_JSON}.")
     parameters = await _parameters(request)
-    operation = await parameters.operation(services, grant)
+    operation = await parameters.operation(services, grant, schema)
     if operation.kind is OperationType.SUBSCRIPTION:
         if EVENT_STREAM not in accepted:
             raise InvalidQuery(f"Send a subscription over a WebSocket, or with 'Accept: {EVENT_STREAM}'.")
         return await subscribe(services, grant, operation, parameters.budget())
     if request.method != "POST" and operation.kind is OperationType.MUTATION:
         raise MethodNotAllowed("Send a mutation with POST.")
-    with services.quotas.admit(operation.authorise(grant), parameters.budget()) as request_budget:
-        return await operation.run(Context(services.store, grant, request_budget))
+    context = await admit(services, grant, operation, parameters.budget())
+    with context.request_budget:
+        return await operation.run(context)
 
 
 async def _parameters(request: Request) -> Parameters:

@@ -18,6 +18,7 @@ from ...schema.operations import Operation
 from ..http.errors import public_error
 from ..services import services_of
 from ..settings import setting_name
+from .admission import admit
 from .origins import Origin, origin_of
 from .route import MAX_BODY_BYTES, Parameters
 from .subscriptions import CLOSE_SECONDS, TOKEN_EXPIRED, Subscription, subscribe, until_expiry
@@ -169,8 +170,8 @@ class _Connection:
         else:
             # The permit is held until the answer is sent, so that unread answers cannot pile up.
             held = ExitStack()
-            admitted = services.quotas.admit(operation.authorise(grant), parameters.budget())
-            context = Context(services.store, grant, held.enter_context(admitted))
+            context = await admit(services, grant, operation, parameters.budget())
+            held.enter_context(context.request_budget)
             self._start(id, self._answer(id, operation, context), held.close)
 
     def _start(self, id: str, work: Coroutine[Any, Any, None], release: Callable[[], None]) -> None:

@@ -16,7 +16,7 @@ MEMBERS = {Field.CURRENT_NODE: "node_name", Field.ATTEMPT: "run_attempt"}
 
 
 def test_every_field_has_its_line_in_the_graphql_type():
-    assert {field.label for field in Field} - SCHEMA.get_type("Execution").fields.keys() == set()
+    assert {field.graphql_name for field in Field} - SCHEMA.get_type("Execution").fields.keys() == set()
 
 
 @pytest.mark.parametrize("field", RECORD_FIELDS, ids=lambda field: field.label)

@@ -80,7 +80,7 @@ def test_a_record_at_every_size_limit_is_stored_whole(tenant):
 
     tenant.ingest(event(name, event_type=name, attributes=attributes, **names))
 
-    stored = executions(tenant, "id businessKey attributes { key }")[name]
+    stored = executions(tenant, "id: executionId businessKey attributes { key }")[name]
     assert (stored["id"], stored["businessKey"], len(stored["attributes"])) == (name, name, len(attributes))
     assert having(tenant, key, text={"eq": value}) == having(tenant, "Tags", containsAny=[value]) == {name}
     assert having(tenant, key, text={"eq": value[:-1]}) == set()

@@ -33,9 +33,9 @@ FOR_ANY_TENANT = {"/api/cluster/info", "/api/namespaces", "query namespaces"}
 ROOT_FIELDS = {
     "query namespaces": "{ name }",
     "query workflow": f'(NS, id: "{WORKFLOW}") {{ id }}',
-    "query workflows": "(NS) { nodes { id } }",
+    "query workflows": "(NS) { nodes { id: executionId } }",
     "query execution": f'(NS, id: "{RUN}") {{ id }}',
-    "query executions": "(NS) { nodes { id } }",
+    "query executions": "(NS) { nodes { id: executionId } }",
     "query aggregate": "(NS, measures: [{op: COUNT}]) { __typename }",
     "query steps": "(NS) { nodes { name } }",
     "query aggregateSteps": "(NS, measures: [{op: COUNT}]) { __typename }",

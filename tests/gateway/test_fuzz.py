@@ -37,7 +37,7 @@ REGISTRY = Registry(
 )
 EVERYTHING_STORED = """query ($id: String!, $zone: String, $bucket: TimeBucket) {
   executions(where: {workflowId: {eq: $id}}, first: 5) { nodes {
-    startedAt closedAt durationMs runNumber parent { id } events(first: 3) { nodes { id at } }
+    startedAt closedAt durationMs runNumber parent { id: executionId } events(first: 3) { nodes { id: eventId at } }
     attributes { raw state value { text number instant list } } } }
   aggregate(
     where: {workflowId: {eq: $id}}
@@ -48,12 +48,12 @@ EVERYTHING_STORED = """query ($id: String!, $zone: String, $bucket: TimeBucket) 
 }"""
 ARGUMENTS = [
     "workflow(id: $text) { executions { totalCount } }",
-    "execution(id: $text, workflowId: $text) { id }",
+    "execution(id: $text, workflowId: $text) { id: executionId }",
     "executions { nodes { attribute(key: $text) { raw } attributes(keys: [$text]) { raw } } }",
-    "executions(where: {id: {startsWith: $text, ignoreCase: true}}) { totalCount }",
+    "executions(where: {executionId: {startsWith: $text, ignoreCase: true}}) { totalCount }",
     "executions(where: {attribute: {key: $text, exists: true}}) { degraded { key } }",
     "executions(orderBy: {attribute: $text}) { totalCount }",
-    "events(where: {workflowId: $text, type: {endsWith: $text}}) { nodes { id } }",
+    "events(where: {workflowId: $text, type: {endsWith: $text}}) { nodes { id: eventId } }",
     "attributeJournal(key: $text) { key }",
     *(f'previewAttribute(key: "{key}", op: EQ, value: $text) {{ truncated }}' for key in odd_inputs.KEYS),
 ]
@@ -151,7 +151,7 @@ def test_bytes_that_we_did_not_issue_are_no_cursor(text):
 
 @fuzzed(odd_inputs.queries(is_full=True))
 def test_the_full_dialect(stocked, outcomes, text):
-    document = "query ($text: String) { executions(query: $text) { totalCount nodes { id } } }"
+    document = "query ($text: String) { executions(query: $text) { totalCount nodes { id: executionId } } }"
 
     outcomes[outcome_of(graphql(stocked, document, text=text))] += 1
 

@@ -6,7 +6,7 @@ from testkit.cursors import LISTS
 from testkit.gateways import event
 from testkit.subscribers import subscribed
 
-FAMILY = "{ id parent { workflowType } children { totalCount nodes { workflowType } } }"
+FAMILY = "{ id: executionId parent { workflowType } children { totalCount nodes { workflowType } } }"
 
 
 def stocked(gateway):
@@ -44,14 +44,14 @@ def test_parents_and_children_are_sought_only_in_their_own_namespace(gateway):
 
     assert other.query(f"{{ executions {{ nodes {FAMILY} }} }}")["executions"]["nodes"] == [orphan]
     other.token = gateway.token(owner.namespace, other.namespace)  # nor does a token for both link them
-    arguments = f'namespaces: ["{owner.namespace}", "{other.namespace}"], orderBy: {{field: ID}}'
+    arguments = f'namespaces: ["{owner.namespace}", "{other.namespace}"], orderBy: {{field: EXECUTION_ID}}'
     both = other.query(f"{{ executions({arguments}) {{ nodes {FAMILY} }} }}")
     assert both["executions"]["nodes"] == [orphan, orphan | {"id": "parent"}]
 
 
 def test_a_remembered_token_plan_statement_or_registry_serves_only_its_own_tenant(gateway):
     """The same key is registered under two types, and so in two columns, at the same epoch."""
-    document = """{ executions(query: "Code = 7") { totalCount nodes { namespace id attribute(key: "Code") {
+    document = """{ executions(query: "Code = 7") { totalCount nodes { namespace id: executionId attribute(key: "Code") {
         value { type } } } } }"""
     numbers, words = gateway.tenant(), gateway.tenant()
     for tenant, type in ((numbers, "int"), (words, "keyword")):

@@ -16,7 +16,7 @@ RUNS = {
 
 
 def by_graphql(tenant, filter):
-    document = "query ($where: Filter) { executions(where: $where) { nodes { id } } }"
+    document = "query ($where: Filter) { executions(where: $where) { nodes { id: executionId } } }"
     return [node["id"] for node in tenant.query(document, where=filter)["executions"]["nodes"]]
 
 

@@ -20,13 +20,13 @@ pytestmark = pytest.mark.slow
 START = 1_700_000_000_000
 EVERYTHING = """{
   executions(first: 1000) { totalCount nodes {
-    id workflowId workflowType status taskQueue businessKey buildId runNumber startedAt closedAt durationMs
+    id: executionId workflowId workflowType status taskQueue businessKey buildId runNumber startedAt closedAt durationMs
     lastEventType lastEventAt currentNode eventCount historyComplete parentWorkflowId parentExecutionId
     attributes { key raw state } children { totalCount }
   } }
-  tagged: executions(first: 1000, query: "Tags = 'tag-1' AND Total > 5") { nodes { id } }
+  tagged: executions(first: 1000, query: "Tags = 'tag-1' AND Total > 5") { nodes { id: executionId } }
   events(first: 1000) { nodes {
-    id sequence type at nodeName nodeStatus attributeWrites { key raw } execution { id }
+    id: eventId sequence type at nodeName nodeStatus attributeWrites { key raw } execution { id: executionId }
   } }
   attributeDefinitions { key type version valueCount staleCount unparseableCount }
   attributeJournal { key type version actor at }

@@ -67,7 +67,7 @@ def test_a_field_takes_its_declaration_its_migration_and_its_graphql_line(tmp_pa
     (versions / "next.py").write_text(helpers + MIGRATION.text.replace("NEWEST", newest))
     document = """{
       a: executions(where: {ownerTeam: {eq: "pay", ignoreCase: true}}) { nodes { ownerTeam } }
-      b: executions(query: "OwnerTeam IS NOT NULL ORDER BY OwnerTeam DESC") { nodes { id } }
+      b: executions(query: "OwnerTeam IS NOT NULL ORDER BY OwnerTeam DESC") { nodes { id: executionId } }
       aggregate(groupBy: [{field: OWNER_TEAM}], measures: [{op: COUNT}]) { nodes { keys { text } } }
     }"""
 

@@ -68,7 +68,7 @@ def test_installed_outside_the_checkout_it_does_the_main_job(wheel, environment,
             with httpx2.Client(
                 headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
             ) as http:
-                answer = http.post(url, json={"query": "{ executions { nodes { id } } }"}).json()
+                answer = http.post(url, json={"query": "{ executions { nodes { id: executionId } } }"}).json()
                 explorer = http.get(url.replace("/graphql", "/graphiql"))
         finally:
             server.terminate()

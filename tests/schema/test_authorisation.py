@@ -46,12 +46,12 @@ def test_a_missing_or_bad_token_gets_a_bearer_challenge(sqlite_gateway, path, he
     "document",
     [
         '{ executions(namespace: "OTHER") { totalCount } }',
-        '{ own: executions { totalCount } __typename: workflow(namespace: "OTHER", id: "theirs") { id } }',
+        '{ own: executions { totalCount } __typename: workflow(namespace: "OTHER", id: "theirs") { id: workflowId } }',
         "{ ...A } fragment A on Query { ...B } "
         'fragment B on Query { events(namespace: "OTHER") { __typename } }',
         '{ ... on Query { ... { attributeDefinitions(namespace: "OTHER") { key } } } }',
-        "query ($other: String) { workflows(namespace: $other) { nodes { id } } }",
-        'query ($unset: String = "OTHER") { execution(namespace: $unset, id: "theirs") { id } }',
+        "query ($other: String) { workflows(namespace: $other) { nodes { id: workflowId } } }",
+        'query ($unset: String = "OTHER") { execution(namespace: $unset, id: "theirs") { id: executionId } }',
         'query ($other: String = "OWN") { attributeJournal(namespace: $other) { key } }',
         '{ unregisteredAttributes(namespace: "OTHER") @skip(if: true) { key } }',
         'mutation { registerAttribute(namespace: "OTHER", key: "a", type: INT) { version } }',

@@ -63,7 +63,7 @@ def definitions(count):
         (lambda n: "{" + "__typename " * n + "}", bounds.MAX_REPEATS, "times"),
         (
             lambda n: (
-                f"{{ executions(first: 1000) {{ nodes {{ events(first: {n}) {{ nodes {{ id }} }} }} }} }}"
+                f"{{ executions(first: 1000) {{ nodes {{ events(first: {n}) {{ nodes {{ id: eventId }} }} }} }} }}"
             ),
             bounds.MAX_OBJECTS // 1_000 - 1,
             "lower `first`",
@@ -123,7 +123,7 @@ def test_a_variable_counts_each_time_that_it_is_used(sqlite_tenant):
 @pytest.mark.parametrize(("declaration", "variables"), [("Int", {"n": 1000}), ("Int = 1000", {})])
 def test_page_sizes_in_variables_and_fragments_count_towards_the_cost(sqlite_tenant, declaration, variables):
     document = f"""query ($n: {declaration}) {{ executions(first: $n) {{ edges {{ node {{ ...F }} }} }} }}
-        fragment F on Execution {{ children(first: $n) {{ nodes {{ id }} }} }}"""
+        fragment F on Execution {{ children(first: $n) {{ nodes {{ id: executionId }} }} }}"""
 
     sqlite_tenant.query(document, n=10)
     assert "lower `first`" in sqlite_tenant.error(document, **variables)["message"]
@@ -218,7 +218,7 @@ def test_a_nested_filter_is_translated_once_for_all_parents(sqlite_tenant, monke
 
     sqlite_tenant.query(
         """{ executions { nodes {
-            children(where: {id: {eq: "a"}}) { totalCount } events(where: {type: {eq: "a"}}) { nodes { id } }
+            children(where: {executionId: {eq: "a"}}) { totalCount } events(where: {type: {eq: "a"}}) { nodes { id: eventId } }
         } } }"""
     )
 

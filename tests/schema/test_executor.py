@@ -5,7 +5,7 @@ from random import Random
 import msgspec
 import pytest
 from anyio.from_thread import start_blocking_portal
-from graphql import get_named_type, is_object_type
+from graphql import get_named_type, is_abstract_type, is_composite_type
 
 from runglass.backends.connections.request_budget import RequestBudget
 from runglass.backends.store import Store, open_store
@@ -20,15 +20,23 @@ from runglass.gateway.settings.deployment import cluster_of
 from runglass.schema import operations
 from runglass.schema.context import Context
 from runglass.schema.documents import SCHEMA
+from runglass.schema.subgraph import subgraph_schema
 from testkit import stores
 from testkit.gateways import event
 from testkit.stock_executor import run_unplanned
 
-VARIABLES = ["$yes: Boolean!", "$no: Boolean = false", "$few: Int", "$where: Filter", '$key: String = "Size"']
+VARIABLES = [
+    "$yes: Boolean!",
+    "$no: Boolean = false",
+    "$few: Int",
+    "$where: Filter",
+    "$ids: [ID!]!",
+    '$key: String = "Size"',
+]
 A_PARENT = equals(Field.WORKFLOW_ID, "parent-1")
 # Left out: these differ from one run to the next, as cursors hold the time of their first page.
-CHANGING = {"cursor", "endCursor", "changesCursor"}
-EXECUTIONS = ["first: 3", "first: $few", "first: 2, where: $where", "first: 2, orderBy: {field: ID}"]
+CHANGING = {"cursor", "startCursor", "endCursor", "changesCursor"}
+EXECUTIONS = ["first: 3", "first: $few", "last: 2, where: $where", "first: 2, orderBy: {field: EXECUTION_ID}"]
 # The last of each list is refused, so that errors and null propagation are compared too.
 ARGUMENTS = {
     "executions": [*EXECUTIONS, 'first: 1, where: {attribute: {key: "Size", text: {eq: "x"}}}'],
@@ -39,6 +47,7 @@ ARGUMENTS = {
     "execution": ['id: "child-0-1"', 'id: "absent"', 'id: "\\u0000"'],
     "attribute": ["key: $key", 'key: "Tags"', 'key: "Loose"', 'key: "absent"'],
     "attributes": ['keys: ["Size", "Tags", "Due"]', "keys: [$key]"],
+    "nodes": ["ids: $ids"],
     "history": ["first: 2", "first: 9999"],
     "aggregate": [
         "groupBy: [{field: STATUS}, {attribute: $key}], measures: [{op: COUNT}, {op: MAX, field: CLOSED_AT}]",
@@ -68,13 +77,30 @@ class Documents:
         return f"{kind} ({', '.join(used)}) {rest}" if used else f"{kind} {rest}"
 
     def _selection(self, type, depth):
+        if is_abstract_type(type):
+            chosen = self._random.sample(SCHEMA.get_possible_types(type), 3)
+            return "id __typename " + " ".join(
+                f"... on {each.name} {{ {self._variant(each, depth)} }}" for each in chosen
+            )
         names = [name for name in type.fields if self._can_select(type, name, depth)]
         return " ".join(self._item(type, name, depth) for name in self._random.choices([*names, None], k=3))
+
+    def _variant(self, type, depth):
+        """Two types' fields of one name may differ in type, so each gets an alias."""
+        self._aliases += 1
+        names = [
+            name for name in type.fields if name not in ARGUMENTS and self._can_select(type, name, depth)
+        ]
+        name = self._random.choice(names)
+        inner = get_named_type(type.fields[name].type)
+        return f"v{self._aliases}: {name}" + (
+            f" {{ {self._selection(inner, depth + 2)} }}" if is_composite_type(inner) else ""
+        )
 
     def _can_select(self, type, name, depth):
         field = type.fields[name]
         needs_arguments = any(str(argument.type).endswith("!") for argument in field.args.values())
-        is_too_deep = depth > 4 and is_object_type(get_named_type(field.type))
+        is_too_deep = depth > 4 and is_composite_type(get_named_type(field.type))
         return name not in CHANGING and not is_too_deep and (name in ARGUMENTS or not needs_arguments)
 
     def _item(self, type, name, depth):
@@ -86,7 +112,7 @@ class Documents:
             self._aliases += 1
             item = f"a{self._aliases}: {name}({choose(ARGUMENTS[name])})"
         item += directive
-        if field and is_object_type(inner := get_named_type(field.type)):
+        if field and is_composite_type(inner := get_named_type(field.type)):
             item += f" {{ {self._selection(inner, depth + 1)} }}"
         wrapping = choose(["", "", "", "inline", "named"])
         if wrapping == "named":
@@ -112,6 +138,12 @@ def both_answers(sqlite_gateway):
     with stores.opened(sqlite_gateway.settings, tenant.namespace) as store:
         # Too large for an Int, so that completing the field fails.
         store.project(stores.snapshot("child-0-1", 5, pending_attempt=2**40))
+    tenant.ingest(event("parent-0", 3, node_name="pay", node_status="started"))
+    listed = tenant.query(
+        "{ executions { nodes { id } } workflows { nodes { id } } events { nodes { id } } steps { nodes { id } } }"
+    )
+    ids = ["absent", *(node["id"] for page in listed.values() for node in page["nodes"])]
+    Random(7).shuffle(ids)
     grant = Grant("tester", frozenset([tenant.namespace]), frozenset(Permission))
 
     async def answer(store, operation, run):
@@ -127,8 +159,8 @@ def both_answers(sqlite_gateway):
         portal.wrap_async_context_manager(open_store(cluster_of(sqlite_gateway.settings))) as store,
     ):
 
-        def both_answers(document, variables=None):
-            operation = operations.prepare(document, None, variables)
+        def both_answers(document, variables=None, schema=SCHEMA):
+            operation = operations.prepare(document, None, {"ids": ids, **(variables or {})}, schema)
             runs = (operations.Operation.run, run_unplanned)
             return [portal.call(answer, store, operation, run) for run in runs]
 
@@ -153,10 +185,35 @@ def test_random_operations_get_the_same_answer_from_both_executors(both_answers,
 
 
 def test_a_leaf_that_cannot_be_serialised_spoils_only_itself(both_answers):
-    planned, stock = both_answers("{ executions { nodes { id pendingAttempt } } }")
+    planned, stock = both_answers("{ executions { nodes { id: executionId pendingAttempt } } }")
 
     assert planned == stock
     assert [error["path"][-1] for error in planned[1]] == ["pendingAttempt"]
+
+
+def test_a_failure_beneath_an_interface_has_the_same_path(both_answers):
+    planned, stock = both_answers(
+        """query ($ids: [ID!]!) { nodes(ids: $ids) {
+            ... on Node { id } ... on Execution { pendingAttempt } ... on Step { name execution { id } } } }"""
+    )
+
+    assert planned == stock
+    assert [error["path"][-1] for error in planned[1]] == ["pendingAttempt"]
+
+
+def test_a_union_is_completed_alike(both_answers):
+    nodes = both_answers("query ($ids: [ID!]!) { nodes(ids: $ids) { __typename id } }")[0][0]["nodes"]
+    named = [node | {"__typename": f"Runglass{node['__typename']}"} for node in nodes if node]
+
+    planned, stock = both_answers(
+        """query ($named: [_Any!]!) { _entities(representations: $named) {
+            __typename ... on RunglassNode { id } ... on RunglassExecution { pendingAttempt } } }""",
+        {"named": named},
+        subgraph_schema(),
+    )
+
+    assert planned == stock
+    assert [each["id"] for each in planned[0]["_entities"]] == [each["id"] for each in named]
 
 
 def test_the_failure_of_a_required_field_takes_its_parent_with_it(both_answers, monkeypatch):

@@ -29,7 +29,7 @@ def test_a_missing_shard_costs_only_the_counts_and_the_changes_cursor(two_shards
         tenant.ingest(*(event(id, attributes={"Total": 1}) for id in IDS))
         two_shards.write(down, lambda each, stored: each.execute(stored.update(state="moved")))
 
-        page = f'executions(where: {{workflowId: {{eq: "{elsewhere}"}}}}) {{ changesCursor nodes {{ id }} }}'
+        page = f'executions(where: {{workflowId: {{eq: "{elsewhere}"}}}}) {{ changesCursor nodes {{ id: executionId }} }}'
         assert tenant.query(f"{{ attributeDefinitions {{ key type }} {page} }}") == {
             "attributeDefinitions": [{"key": "Total", "type": "INT"}],
             "executions": {"changesCursor": None, "nodes": [{"id": elsewhere}]},
@@ -73,7 +73,7 @@ def test_the_side_rows_of_an_unregistered_attribute_are_swept_and_no_others(tmp_
             assert having(tenant, key, containsAny=[key]) == set(IDS)
 
 
-HISTORIES = """query ($first: Int, $keys: [String!], $after: String) { executions { nodes { id
+HISTORIES = """query ($first: Int, $keys: [String!], $after: String) { executions { nodes { id: executionId
   attributes(keys: $keys) {
     key history(first: $first, after: $after) { nodes { raw } pageInfo { hasNextPage endCursor } }
   }

@@ -76,7 +76,9 @@ def test_a_query_is_stopped_at_its_budget_of_steps_or_of_time(sqlite_tenant):
 def test_a_page_is_not_refused_for_the_size_of_its_namespace(loaded, arguments):
     budget = {"max_rows": 20, "max_groups": 1, "max_state_bytes": 1, "max_vm_steps": 2_000}
 
-    answer = with_budget(loaded, budget, f"{{ executions(first: 5 {arguments}) {{ nodes {{ id }} }} }}")
+    answer = with_budget(
+        loaded, budget, f"{{ executions(first: 5 {arguments}) {{ nodes {{ id: executionId }} }} }}"
+    )
 
     assert len(answer["data"]["executions"]["nodes"]) == 5
 

@@ -26,7 +26,7 @@ IDS = [f"w{number:02}" for number in range(12)]
 ON_MAIN = [id for id in IDS if hash_of_workflow(id) < 0]
 ON_EAST = [id for id in IDS if hash_of_workflow(id) >= 0]
 PAGE = """{ executions(first: 2) {
-  edges { cursor node { id } } pageInfo { endCursor } freshness { complete missingShards }
+  edges { cursor node { id: executionId } } pageInfo { endCursor } freshness { complete missingShards }
 } }"""
 COUNT = "{ executions { totalCount } }"
 IN_TRANSACTION = {
@@ -108,8 +108,10 @@ def test_an_outage_is_named_loses_nothing_acknowledged_and_leaks_nothing(deploym
         assert page["freshness"] == {"complete": False, "missingShards": ["east"]}
         assert ([edge["cursor"] for edge in page["edges"]], page["pageInfo"]["endCursor"]) == (["", ""], None)
         assert tenant.error(COUNT)["missingShards"] == ["east"]
-        assert tenant.error(f'{{ execution(id: "{ON_EAST[0]}") {{ id }} }}')["missingShards"] == ["east"]
-        assert tenant.query(f'{{ workflow(id: "{ON_MAIN[0]}") {{ id }} }}')["workflow"]
+        assert tenant.error(f'{{ execution(id: "{ON_EAST[0]}") {{ id: executionId }} }}')[
+            "missingShards"
+        ] == ["east"]
+        assert tenant.query(f'{{ workflow(id: "{ON_MAIN[0]}") {{ id: workflowId }} }}')["workflow"]
         saved = tenant.error('mutation { registerAttribute(key: "Total", type: DOUBLE) { version } }')
         assert "The registry is saved" in saved["message"]
         neighbour.ingest(event("unharmed", 2))
@@ -195,7 +197,9 @@ def test_a_gateway_starts_without_a_dead_backend_and_uses_it_once_it_returns(
     own_server.process.stop()
 
     with deployment.serving() as tenant:
-        page = tenant.query("{ executions { nodes { id } freshness { complete } } }")["executions"]
+        page = tenant.query("{ executions { nodes { id: executionId } freshness { complete } } }")[
+            "executions"
+        ]
         assert sorted(node["id"] for node in page["nodes"]) == ON_MAIN
         assert not is_whole(tenant)
 

@@ -53,7 +53,7 @@ def test_earlier_states_are_judged_by_their_own_events_and_lists(tenant):
     tenant.ingest(run("tagged", attributes={"Tags": ["vip"]}), run("other", attributes={"Tags": ["x"]}))
     tenant.ingest(run("quiet"), run("noisy"), run("noisy", 2, "signal"))
     vip = {"attribute": {"key": "Tags", "containsAny": ["vip"]}}
-    unsignalled = {"not": {"hasEvent": {"type": {"eq": "signal"}}}, "id": {"in": ["quiet", "noisy"]}}
+    unsignalled = {"not": {"hasEvent": {"type": {"eq": "signal"}}}, "executionId": {"in": ["quiet", "noisy"]}}
 
     with subscribed(tenant, where=vip) as tags, subscribed(tenant, where=unsignalled) as signals:
         tenant.ingest(run("other", 2, attributes={"Note": "n"}), run("tagged", 2, attributes={"Tags": []}))
@@ -117,7 +117,7 @@ def test_reconnecting_between_gateways_under_concurrent_writers_loses_and_repeat
 def test_a_live_list_that_keeps_reconnecting_ends_equal_to_the_query(sqlite_tenant, monkeypatch, seed):
     monkeypatch.setattr(feed_batches, "BATCH_SIZE", 3)
     tenant, chance = sqlite_tenant, random.Random(seed)
-    where = {"or": [{"isLatest": seed != 0, **RUNNING}, {"id": {"startsWith": "last"}}]}
+    where = {"or": [{"isLatest": seed != 0, **RUNNING}, {"executionId": {"startsWith": "last"}}]}
     after, listed = changes_cursor(tenant), set()
     sequences = chance.sample(range(1_000), 1_000)
 
@@ -137,7 +137,7 @@ def test_a_live_list_that_keeps_reconnecting_ends_equal_to_the_query(sqlite_tena
                 (listed.add if change["matches"] else listed.discard)(id)
                 if id == f"last-{turn}":
                     page = tenant.query(
-                        "query ($w: Filter) { executions(where: $w) { nodes { id } } }", w=where
+                        "query ($w: Filter) { executions(where: $w) { nodes { id: executionId } } }", w=where
                     )
                     assert listed == {node["id"] for node in page["executions"]["nodes"]}
                     break

@@ -22,13 +22,13 @@ from testkit.subscribers import changes_cursor, subscribed
 
 EVERYTHING = """{
   executions(first: 1000) {
-    totalCount nodes { workflowId id status startedAt closedAt eventCount attributes { key raw state } }
+    totalCount nodes { workflowId id: executionId status startedAt closedAt eventCount attributes { key raw state } }
   }
   steps(first: 1000) {
-    nodes { stepId name status startedAt execution { id } }
+    nodes { stepId name status startedAt execution { id: executionId } }
   }
-  tagged: executions(first: 1000, query: "Tags = 'tag-1' AND Total > 5") { nodes { id } }
-  events(first: 1000) { nodes { id sequence type at execution { id } } }
+  tagged: executions(first: 1000, query: "Tags = 'tag-1' AND Total > 5") { nodes { id: executionId } }
+  events(first: 1000) { nodes { id: eventId sequence type at execution { id: executionId } } }
   attributeDefinitions { key type version }
   attributeJournal { key type version actor at }
   unregisteredAttributes { key valueCount suggestedType }
@@ -313,7 +313,7 @@ def test_minted_ids_go_on_rising_after_a_move(deployment):
 
     with deployment.place("west").serving() as tenant:
         tenant.ingest(event("late"))
-        newest = tenant.query("{ events(direction: DESC, first: 1) { nodes { id } } }")
+        newest = tenant.query("{ events(direction: DESC, first: 1) { nodes { id: eventId } } }")
     assert newest["events"]["nodes"] == [{"id": str(2**60 + 1)}]
 
 

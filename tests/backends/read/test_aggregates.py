@@ -260,7 +260,7 @@ def test_the_top_groups_by_count_keep_their_ties_in_order(tenant, direction):
     )
     query = {
         "groupBy": [{"field": "WORKFLOW_TYPE"}],
-        "measures": [COUNT, {"op": "COUNT_DISTINCT", "field": "ID"}],
+        "measures": [COUNT, {"op": "COUNT_DISTINCT", "field": "EXECUTION_ID"}],
         "orderBy": [{"measure": 0, "direction": direction}],
     }
     expected = sorted(sizes.items(), key=lambda each: each[1], reverse=direction == "DESC")

@@ -190,7 +190,7 @@ def test_the_full_dialect_selects_the_models_executions(loaded):
     tenant, executions = loaded
     random = Random(SEED)
     document = """query ($query: String) {
-        executions(query: $query, first: 1000) { nodes { workflowId id } }
+        executions(query: $query, first: 1000) { nodes { workflowId id: executionId } }
         aggregate(query: $query, measures: [{op: COUNT}]) { nodes { values { number } } }
     }"""
 

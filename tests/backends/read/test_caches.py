@@ -24,7 +24,7 @@ def test_a_registry_change_by_another_process_shows_in_the_next_page(tenant):
 
     where = {"attribute": {"key": "Amount", "int": {"gt": 1}}}
     refusal = tenant.error(
-        "query ($where: Filter) { executions(where: $where) { nodes { id } } }", where=where
+        "query ($where: Filter) { executions(where: $where) { nodes { id: executionId } } }", where=where
     )
     assert "keyword" in refusal["message"]
     assert having(tenant, "Age", int={"eq": 3}) == {"run"}
@@ -87,7 +87,9 @@ def test_a_query_cannot_be_stored_under_the_hash_of_another(sqlite_tenant):
 
 
 def test_a_search_that_finds_nothing_is_as_fresh_as_any_other(tenant):
-    document = '{ executions(where: {id: {contains: "absent"}}) { freshness { shards { position } } } }'
+    document = (
+        '{ executions(where: {executionId: {contains: "absent"}}) { freshness { shards { position } } } }'
+    )
     for count in range(1, 4):
         tenant.ingest(event(f"run-{count}"))
 

@@ -16,7 +16,7 @@ def test_an_executions_events_page_by_sequence_in_either_direction(tenant):
 
 
 def test_minted_ids_rise_with_arrival_and_survive_a_repeat(tenant):
-    document = "{ events { nodes { id sequence } } }"
+    document = "{ events { nodes { id: eventId sequence } } }"
     tenant.ingest(event("run", 3), event("run", 1))
     tenant.ingest(event("run", 2))
     before = tenant.query(document)
@@ -31,7 +31,7 @@ def test_events_that_share_an_id_are_each_listed_once(tenant):
     written = [(workflow_id, sequence) for workflow_id in "abc" for sequence in (1, 2)]
     tenant.ingest(*(event(*each, event_id=7) for each in written))
 
-    pages = pages_of(tenant, "events", "sequence execution { id }", first=1)
+    pages = pages_of(tenant, "events", "sequence execution { id: executionId }", first=1)
 
     assert sorted((node["execution"]["id"], int(node["sequence"])) for (node,) in pages) == written
 

@@ -17,7 +17,7 @@ def test_events_become_an_execution_with_typed_attributes(tenant):
     assert tenant.workflow_ids({"attribute": {"key": "Total", "double": {"gt": 1}}}) == ["order-1"]
     assert tenant.query(
         """{ executions { totalCount nodes {
-            workflowId status durationMs parent { id } children { nodes { id } } events { nodes { type } }
+            workflowId status durationMs parent { id: executionId } children { nodes { id: executionId } } events { nodes { type } }
         } } }"""
     )["executions"] == {
         "totalCount": "2",
@@ -83,17 +83,17 @@ def test_a_run_that_opens_again_has_no_close(tenant):
 def test_an_id_that_two_workflows_share_needs_the_workflow_id(tenant):
     tenant.ingest(event("a", execution_id="r1"), event("b", execution_id="r1"))
 
-    refusal = tenant.error('{ execution(id: "r1") { id } }')
+    refusal = tenant.error('{ execution(id: "r1") { id: executionId } }')
     assert (refusal["code"], refusal["field"]) == ("INVALID_QUERY", "workflowId")
     assert tenant.query(
         """{ found: execution(id: "r1", workflowId: "b") { workflowId }
-             otherCase: execution(id: "R1") { id } padded: workflow(id: "a ") { id } }"""
+             otherCase: execution(id: "R1") { id: executionId } padded: workflow(id: "a ") { id: workflowId } }"""
     ) == {"found": {"workflowId": "b"}, "otherCase": None, "padded": None}
 
 
 def test_a_namespace_that_was_never_written_to_is_empty(tenant):
     assert tenant.query(
-        "{ namespaces { name } executions { totalCount } events { nodes { id } } attributeJournal { key } }"
+        "{ namespaces { name } executions { totalCount } events { nodes { id: eventId } } attributeJournal { key } }"
     ) == {
         "namespaces": [],
         "executions": {"totalCount": "0"},
@@ -109,9 +109,9 @@ def test_two_namespaces_with_the_same_ids_never_mix(gateway):
     ours.ingest(event("step", at=at(1), parent_workflow_id="job", parent_execution_id="later"))
     everything = """{
         namespaces { name } attributeDefinitions { key type valueCount } unregisteredAttributes { key }
-        attributeJournal { key } events { nodes { type } } workflows { nodes { id latestExecution { id } } }
+        attributeJournal { key } events { nodes { type } } workflows { nodes { id: workflowId latestExecution { id: executionId } } }
         executions { totalCount nodes {
-            id eventCount parent { id } children { totalCount nodes { id } } events { nodes { type } }
+            id: executionId eventCount parent { id: executionId } children { totalCount nodes { id: executionId } } events { nodes { type } }
             workflow { executions { totalCount } } attributes { raw history { nodes { raw } } }
         } }
     }"""

@@ -10,9 +10,9 @@ from testkit.stores import statements_on_runs
 SORTABLE = [f"Text{number}" for number in range(limits.MAX_ORDERS)]
 LONGEST = "v" * (limits.MAX_VALUE_BYTES - 1)
 PLACES = {
-    "root": "executions(where: $where, orderBy: $orderBy) { totalCount nodes { id } }",
+    "root": "executions(where: $where, orderBy: $orderBy) { totalCount nodes { id: executionId } }",
     "children": """executions(where: {isRoot: true}) { nodes {
-        children(where: $where, orderBy: $orderBy) { totalCount nodes { id } } } }""",
+        children(where: $where, orderBy: $orderBy) { totalCount nodes { id: executionId } } } }""",
 }
 
 
@@ -48,7 +48,11 @@ def names(count):
 def nested(leaf, levels):
     """The deepest part comes last, where a parser has the most to remember."""
     for level in range(levels):
-        leaf = {"and": [{"isRoot": False}, leaf]} if level % 2 else {"or": [{"id": {"eq": "none"}}, leaf]}
+        leaf = (
+            {"and": [{"isRoot": False}, leaf]}
+            if level % 2
+            else {"or": [{"executionId": {"eq": "none"}}, leaf]}
+        )
     return leaf
 
 
@@ -59,15 +63,15 @@ def tagged(*members):
 def lists_of(values):
     whole, rest = divmod(values, limits.MAX_LIST_VALUES)
     lists = [names(limits.MAX_LIST_VALUES)] * whole + [names(rest)] * bool(rest)
-    return {"or": [{"id": {"in": each, "ignoreCase": True}} for each in lists]}
+    return {"or": [{"executionId": {"in": each, "ignoreCase": True}} for each in lists]}
 
 
 # Each makes a filter that only "hit" matches, from how far past the limit it should be.
 AT_THE_LIMIT = {
-    "depth": lambda past: nested({"id": {"startsWith": "hit"}}, limits.MAX_FILTER_DEPTH + past),
+    "depth": lambda past: nested({"executionId": {"startsWith": "hit"}}, limits.MAX_FILTER_DEPTH + past),
     "depth to a list": lambda past: nested({"not": tagged("miss")}, limits.MAX_FILTER_DEPTH + past),
     "depth to a sibling": lambda past: nested(
-        {"isLatest": True, "id": {"eq": "hit"}}, limits.MAX_FILTER_DEPTH - 1 + past
+        {"isLatest": True, "executionId": {"eq": "hit"}}, limits.MAX_FILTER_DEPTH - 1 + past
     ),
     "depth to an event": lambda past: nested(
         {"hasEvent": {"type": {"endsWith": "HIT", "ignoreCase": True}}}, limits.MAX_FILTER_DEPTH - 1 + past
@@ -77,7 +81,7 @@ AT_THE_LIMIT = {
         limits.MAX_FILTER_DEPTH - 4 + past,
     ),
     "conditions": lambda past: {
-        "or": [{"id": {"startsWith": name}} for name in names(limits.MAX_FILTER_CONDITIONS + past)]
+        "or": [{"executionId": {"startsWith": name}} for name in names(limits.MAX_FILTER_CONDITIONS + past)]
     },
     "conditions on a list": lambda past: {"and": [tagged("hit")] * (limits.MAX_FILTER_CONDITIONS + past)},
     "conditions on events": lambda past: {
@@ -105,12 +109,17 @@ def test_the_most_orders_over_the_longest_values_work_and_one_more_is_refused(fa
         order_by = [{"attribute": key, "direction": direction} for key in SORTABLE]
         assert found(family, place, where={"isRoot": False}, orderBy=order_by) == wanted
 
-    assert family.error(document_for(place), orderBy=[*order_by, {"field": "ID"}])["field"] == "orderBy"
+    assert (
+        family.error(document_for(place), orderBy=[*order_by, {"field": "EXECUTION_ID"}])["field"]
+        == "orderBy"
+    )
 
 
 def test_the_longest_cursor_is_accepted(family):
     order_by = [{"attribute": key, "direction": "DESC"} for key in SORTABLE]
-    pages = pages_of(family, "executions", "id", where={"isRoot": False}, orderBy=order_by, first=1)
+    pages = pages_of(
+        family, "executions", "id: executionId", where={"isRoot": False}, orderBy=order_by, first=1
+    )
 
     assert list(pages) == [[{"id": "miss"}], [{"id": "hit"}]]
 
@@ -156,7 +165,7 @@ def test_an_attribute_may_have_the_name_of_a_field(tenant):
         ({"where": {"workflowId": {"eq": None}}}, "workflowId"),
         ({"orderBy": [{"attribute": "Tags"}]}, "Tags"),
         ({"orderBy": [{"attribute": "Loose"}]}, "Loose"),
-        ({"orderBy": [{"attribute": "Amount", "field": "ID"}]}, "orderBy"),
+        ({"orderBy": [{"attribute": "Amount", "field": "EXECUTION_ID"}]}, "orderBy"),
     ],
 )
 def test_a_test_that_does_not_suit_its_subject_is_an_error_and_not_an_empty_answer(family, variables, field):

@@ -56,7 +56,7 @@ def asking(field):
 @pytest.mark.parametrize(
     "field",
     [
-        "executions(where: {isLatest: true}) { nodes { id } }",
+        "executions(where: {isLatest: true}) { nodes { id: executionId } }",
         "executions(where: {isLatest: false}, first: 1) { totalCount }",
         "aggregate(where: {isLatest: true}, groupBy: {field: STATUS}, measures: {op: COUNT}) { __typename }",
     ],
@@ -74,7 +74,7 @@ def test_innodb_fetches_no_batch_of_siblings_for_each_run(url, tenants):
         pytest.skip("only InnoDB prefetches rows")
     before = pages_read()
     page = tenants[3_000].query(
-        '{ executions(where: {isLatest: true, workflowId: {eq: "flow"}}) { nodes { id } } }'
+        '{ executions(where: {isLatest: true, workflowId: {eq: "flow"}}) { nodes { id: executionId } } }'
     )
 
     assert page["executions"]["nodes"] == [{"id": "r2999"}]
@@ -87,9 +87,9 @@ def test_nor_does_it_when_the_runs_have_no_start(url, own_gateway):
         tenant.ingest(*(run(f"r{n}", run_number=n) for n in range(size // 3)))
 
     def latest(tenant, size):
-        nodes = tenant.query("{ executions(where: {isLatest: true}) { nodes { id } } }")["executions"][
-            "nodes"
-        ]
+        nodes = tenant.query("{ executions(where: {isLatest: true}) { nodes { id: executionId } } }")[
+            "executions"
+        ]["nodes"]
         assert nodes == [{"id": f"r{size // 3 - 1}"}]
 
     assert growth(url, tenants, latest) < 30
@@ -102,10 +102,10 @@ ROOTS = 'executions(where: {workflowId: {in: ["long", "short"]}})'
     "field",
     [
         f"{ROOTS} {{ nodes {{ events(first: 10) {{ nodes {{ sequence }} }} }} }}",
-        f"{ROOTS} {{ nodes {{ children(first: 10) {{ nodes {{ id }} }} }} }}",
+        f"{ROOTS} {{ nodes {{ children(first: 10) {{ nodes {{ id: executionId }} }} }} }}",
         f'{ROOTS} {{ nodes {{ attribute(key: "Step") {{ history(first: 10) {{ nodes {{ raw }} }} }} }} }}',
-        'execution(id: "r7") { workflow { latestExecution { id } } }',
-        'executions(where: {id: {in: ["r7", "short"]}}) { nodes { workflow { latestExecution { id } } } }',
+        'execution(id: "r7") { workflow { latestExecution { id: executionId } } }',
+        'executions(where: {executionId: {in: ["r7", "short"]}}) { nodes { workflow { latestExecution { id: executionId } } } }',
         'events(where: {workflowId: "long"}, first: 10) { nodes { sequence } }',
         'events(where: {executionId: "long"}, first: 10) { nodes { sequence } }',
     ],
@@ -115,9 +115,9 @@ def test_a_page_of_a_long_list_does_not_read_all_of_it(url, tenants, field):
 
 
 def test_long_nested_lists_have_the_right_pages_and_cursors(tenants):
-    document = """query ($ids: [String!], $after: String) { executions(where: {id: {in: $ids}}) { nodes { id
+    document = """query ($ids: [String!], $after: String) { executions(where: {executionId: {in: $ids}}) { nodes { id: executionId
         children(first: 2, after: $after) {
-            nodes { id workflow { latestExecution { id } } } pageInfo { endCursor }
+            nodes { id: executionId workflow { latestExecution { id: executionId } } } pageInfo { endCursor }
         }
     } } }"""
     tenant = tenants[3_000]

@@ -23,10 +23,10 @@ def families(gateway):
 @pytest.mark.of_stores
 def test_the_number_of_statements_does_not_grow_with_the_page(families):
     document = """query ($first: Int) { executions(where: {isRoot: true}, first: $first) { nodes {
-        eventCount workflow { latestExecution { id } executions(first: 2) { totalCount } }
-        events(first: 2) { nodes { execution { id } } }
+        eventCount workflow { latestExecution { id: executionId } executions(first: 2) { totalCount } }
+        events(first: 2) { nodes { execution { id: executionId } } }
         children(first: 2) { totalCount nodes {
-            parent { id } attribute(key: "Step") { history(first: 2) { nodes { raw } } }
+            parent { id: executionId } attribute(key: "Step") { history(first: 2) { nodes { raw } } }
         } }
     } } }"""
 
@@ -41,9 +41,9 @@ def test_the_number_of_statements_does_not_grow_with_the_page(families):
 def test_each_parent_gets_its_own_page_under_each_alias(families):
     nodes = families.query(
         """{ executions(where: {isRoot: true}, first: 5) { nodes {
-            id
-            newest: children(first: 2) { nodes { id parent { id } } pageInfo { hasNextPage } }
-            oldest: children(first: 1, orderBy: {field: STARTED_AT}) { totalCount nodes { id } }
+            id: executionId
+            newest: children(first: 2) { nodes { id: executionId parent { id: executionId } } pageInfo { hasNextPage } }
+            oldest: children(first: 1, orderBy: {field: STARTED_AT}) { totalCount nodes { id: executionId } }
         } } }"""
     )["executions"]["nodes"]
 
@@ -61,8 +61,8 @@ def test_each_parent_gets_its_own_page_under_each_alias(families):
 
 
 def test_a_nested_cursor_goes_on_under_its_own_parent_only(families):
-    document = """query ($ids: [String!], $after: String) { executions(where: {id: {in: $ids}}) { nodes {
-        children(first: 2, after: $after) { nodes { id } pageInfo { endCursor } }
+    document = """query ($ids: [String!], $after: String) { executions(where: {executionId: {in: $ids}}) { nodes {
+        children(first: 2, after: $after) { nodes { id: executionId } pageInfo { endCursor } }
     } } }"""
     of_p1, _ = families.query(document, ids=["p0", "p1"])["executions"]["nodes"]
     after = of_p1["children"]["pageInfo"]["endCursor"]
@@ -75,7 +75,7 @@ def test_a_nested_cursor_goes_on_under_its_own_parent_only(families):
 
 
 def test_a_child_finds_a_parent_that_arrives_later(tenant):
-    document = '{ execution(id: "child") { parentWorkflowId parent { id } } }'
+    document = '{ execution(id: "child") { parentWorkflowId parent { id: executionId } } }'
     tenant.ingest(event("child", parent_workflow_id="job", parent_execution_id="r2"))
     tenant.ingest(event("job", execution_id="r1"))
     assert tenant.query(document)["execution"] == {"parentWorkflowId": "job", "parent": None}

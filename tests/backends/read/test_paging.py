@@ -7,7 +7,7 @@ from testkit.stores import statements_on_runs
 
 PAGE = """query ($where: Filter, $orderBy: [Order!], $first: Int = 2, $after: String) {
     executions(where: $where, orderBy: $orderBy, first: $first, after: $after) {
-        edges { cursor node { id } } pageInfo { hasNextPage endCursor }
+        edges { cursor node { id: executionId } } pageInfo { hasNextPage endCursor }
     }
 }"""
 BY_RANK = [{"attribute": "Rank"}]
@@ -66,9 +66,13 @@ def test_a_cursor_is_bound_to_its_namespace_list_filter_and_order(four, tenant):
     assert_refused(fill(tenant), after=after)
     assert_refused(four, after=after, where={"isRoot": True})
     assert_refused(four, after=after, orderBy=[{"field": "STARTED_AT"}])
-    assert_refused(four, after=cursor(four, where={"id": {"ne": "x"}}), where={"id": {"ne": "y"}})
+    assert_refused(
+        four, after=cursor(four, where={"executionId": {"ne": "x"}}), where={"executionId": {"ne": "y"}}
+    )
     for field in ("events", "workflows"):
-        assert_refused(four, f"query ($c: String) {{ {field}(after: $c) {{ nodes {{ id }} }} }}", c=after)
+        assert_refused(
+            four, f"query ($c: String) {{ {field}(after: $c) {{ nodes {{ id: executionId }} }} }}", c=after
+        )
 
 
 def test_a_cursor_ends_only_when_an_attribute_that_it_uses_changes_type(tenant):
@@ -93,7 +97,7 @@ def test_a_damaged_cursor_is_refused(four):
 
 
 def test_runs_that_close_or_start_during_paging_cause_no_repeat_or_gap(tenant):
-    pages = pages_of(fill(tenant), "executions", "id", first=2)
+    pages = pages_of(fill(tenant), "executions", "id: executionId", first=2)
     seen = next(pages)
 
     tenant.ingest(*(event(name, 2, at=99, status="completed") for name in "ad"), event("new", at=100))
@@ -108,7 +112,7 @@ def test_rows_are_counted_only_when_the_total_is_selected(four):
             four.query(f"{{ executions {{ {selection} }} }}")
         return any("count(" in statement.lower() for statement in statements)
 
-    assert not counts("nodes { eventCount children { nodes { id } } } pageInfo { hasNextPage }")
+    assert not counts("nodes { eventCount children { nodes { id: executionId } } } pageInfo { hasNextPage }")
     assert counts("totalCount")
     assert counts("nodes { children { totalCount } }")
 
@@ -119,8 +123,8 @@ def test_equal_starts_are_ordered_by_a_second_key_across_pages(tenant, direction
     tenant.ingest(*(event(id, at=at) for at, id in runs))
     document = f"""query ($after: String) {{
         executions(first: 3, after: $after,
-            orderBy: [{{field: STARTED_AT, direction: {direction}}}, {{field: ID}}]) {{
-            nodes {{ id }} pageInfo {{ hasNextPage endCursor }} }} }}"""
+            orderBy: [{{field: STARTED_AT, direction: {direction}}}, {{field: EXECUTION_ID}}]) {{
+            nodes {{ id: executionId }} pageInfo {{ hasNextPage endCursor }} }} }}"""
 
     listed, page = [], {"hasNextPage": True, "endCursor": None}
     while page["hasNextPage"]:

@@ -12,7 +12,7 @@ SEEDS = (1, 2)
 ARGUMENTS = "$where: Filter, $orderBy: [Order!], $first: Int"
 PAGE = f"""query ({ARGUMENTS}, $after: String) {{
     executions(where: $where, orderBy: $orderBy, first: $first, after: $after) {{
-        totalCount nodes {{ workflowId id }} pageInfo {{ hasNextPage endCursor }}
+        totalCount nodes {{ workflowId id: executionId }} pageInfo {{ hasNextPage endCursor }}
     }}
 }}"""
 
@@ -111,8 +111,8 @@ def test_each_test_and_its_negation_match_what_the_model_matches(loaded, seed):
     tenant, expected = loaded
     random = Random(seed)
     document = """query ($where: Filter!) {
-        matching: executions(where: $where, first: 1000) { nodes { workflowId id } }
-        others: executions(where: {not: $where}, first: 1000) { nodes { workflowId id } }
+        matching: executions(where: $where, first: 1000) { nodes { workflowId id: executionId } }
+        others: executions(where: {not: $where}, first: 1000) { nodes { workflowId id: executionId } }
     }"""
 
     for subject in strategies.SUBJECTS:
@@ -139,7 +139,7 @@ def test_nested_filters_with_several_orders_page_as_in_the_model(loaded, seed):
 def test_children_and_a_workflows_runs_are_the_models(loaded, seed):
     tenant, expected = loaded
     random = Random(seed)
-    related = "(where: $where, orderBy: $orderBy, first: $first) { totalCount nodes { workflowId id } }"
+    related = "(where: $where, orderBy: $orderBy, first: $first) { totalCount nodes { workflowId id: executionId } }"
     document = f"""query ({ARGUMENTS}) {{ executions(first: 100) {{ nodes {{
         children{related} workflow {{ executions{related} }}
     }} }} }}"""
@@ -162,7 +162,7 @@ def test_children_and_a_workflows_runs_are_the_models(loaded, seed):
 
 def test_workflows_and_their_latest_executions_are_the_models(loaded):
     tenant, expected = loaded
-    pages = pages_of(tenant, "workflows", "id latestExecution { id }", first=11)
+    pages = pages_of(tenant, "workflows", "id: workflowId latestExecution { id: executionId }", first=11)
 
     assert [(node["id"], node["latestExecution"]["id"]) for page in pages for node in page] == sorted(
         execution.identity for execution in expected.latest.values()

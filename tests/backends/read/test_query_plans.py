@@ -31,14 +31,14 @@ def crowded(sqlite_gateway):
 
 
 def listed(query):
-    return f'executions(first: 5, query: "{query}") {{ nodes {{ id }} }}'
+    return f'executions(first: 5, query: "{query}") {{ nodes {{ id: executionId }} }}'
 
 
 @pytest.mark.parametrize(
     "field",
     [
-        'execution(id: "run-7") { id }',
-        'execution(id: "run-7", workflowId: "flow-7") { id }',
+        'execution(id: "run-7") { id: executionId }',
+        'execution(id: "run-7", workflowId: "flow-7") { id: executionId }',
         'events(where: {workflowId: "flow-2999"}) { nodes { type } }',
         'events(where: {executionId: "run-2999"}) { nodes { type } }',
         listed("WorkflowId IN ('flow-1', 'flow-2')"),

@@ -56,7 +56,7 @@ def work(server):
         steps(f"query: \"ClosedAt < '{EARLY}'\"", "totalCount"),
         steps("query: \"Name = common AND Execution.Id = 'run-1'\""),
         steps("query: \"Execution.BusinessKey = 'key-1'\""),
-        'executions(first: 5, where: {not: {hasStep: {name: {eq: "absent"}}}}) { nodes { id } }',
+        'executions(first: 5, where: {not: {hasStep: {name: {eq: "absent"}}}}) { nodes { id: executionId } }',
         "executions(first: 5) { nodes { steps(where: {status: {eq: COMPLETED}}) { totalCount } } }",
         'execution(id: "run-9") { steps(orderBy: {field: STARTED_AT}) { nodes { name } } }',
         f"aggregateSteps(query: \"ClosedAt < '{EARLY}'\", groupBy: {{executionField: WORKFLOW_TYPE}},"
@@ -73,7 +73,7 @@ def test_a_selective_question_costs_less_than_a_walk(work, field):
     "field",
     [
         steps("query: \"Execution.WorkflowType = 'type-1'\""),
-        "executions(first: 5, where: {hasStep: {status: {eq: COMPLETED}}}) { nodes { id } }",
+        "executions(first: 5, where: {hasStep: {status: {eq: COMPLETED}}}) { nodes { id: executionId } }",
     ],
 )
 def test_a_page_stops_early_when_most_related_rows_match(work, server, field):

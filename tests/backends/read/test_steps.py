@@ -141,7 +141,7 @@ def test_until_the_backfill_ends_no_answer_that_needs_steps_passes_for_complete(
         "steps { nodes { name } degraded { staleCount } }",
         "aggregateSteps(measures: {op: COUNT}) { nodes { values { text } } }",
         "aggregate(measures: {op: COUNT, where: {hasStep: {}}}) { nodes { values { text } } }",
-        "executions(where: {not: {hasStep: {}}}) { nodes { id } }",
+        "executions(where: {not: {hasStep: {}}}) { nodes { id: executionId } }",
         'executions(query: "HAS STEP (Name = a)") { totalCount }',
         "executions { nodes { steps { nodes { name } } } }",
     ]
@@ -169,7 +169,7 @@ def test_until_the_backfill_ends_no_answer_that_needs_steps_passes_for_complete(
 @pytest.mark.parametrize("never", [{"or": []}, {"name": {"in": []}}, {"not": {"execution": {}}}])
 def test_a_filter_that_no_step_can_pass(tenant, never):
     tenant.ingest(step("run", 1, "a"))
-    beside = {"id": {"eq": "other"}}
+    beside = {"executionId": {"eq": "other"}}
 
     assert tenant.workflow_ids({"or": [beside, {"hasStep": never}]}) == []
     assert tenant.workflow_ids({"or": [beside, {"not": {"hasStep": never}}]}) == ["run"]
@@ -181,7 +181,11 @@ def deepest(levels, hops):
     for hop in range(hops, 0, -1):
         where = {"hasStep" if hop % 2 else "execution": where}
     for level in range(levels):
-        where = {"and": [{"isRoot": True}, where]} if level % 2 else {"or": [{"id": {"eq": "none"}}, where]}
+        where = (
+            {"and": [{"isRoot": True}, where]}
+            if level % 2
+            else {"or": [{"executionId": {"eq": "none"}}, where]}
+        )
     return where
 
 
@@ -215,7 +219,7 @@ def test_budgets_and_the_limits_on_documents_bound_steps(sqlite_tenant):
     "dimension",
     [
         {},
-        {"field": "NAME", "executionField": "ID"},
+        {"field": "NAME", "executionField": "EXECUTION_ID"},
         {"attribute": "Unknown"},
         {"field": "AGE_MS", "bucket": "HOUR"},
     ],
@@ -236,7 +240,9 @@ def test_a_run_is_retried_only_if_the_next_one_has_a_higher_attempt(tenant):
         event("other", at=NOON + 1, run_attempt=9),
     )
 
-    found = tenant.query('{ executions(query: "IsRetried ORDER BY Id") { nodes { id } } }')["executions"]
+    found = tenant.query('{ executions(query: "IsRetried ORDER BY Id") { nodes { id: executionId } } }')[
+        "executions"
+    ]
 
     assert [node["id"] for node in found["nodes"]] == ["0", "2", "3", "6"]
     with subscribed(tenant, where={"isRetried": False}) as socket:

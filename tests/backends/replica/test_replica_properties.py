@@ -16,7 +16,7 @@ from testkit.replicas import answered, from_replica, keep_up_quickly
 KEYS = ("EarlyInt", "LateKeyword", "EarlyKeyword_List")
 SCANS = """query ($key: String) {
   executions(first: 1000, orderBy: {field: EVENT_COUNT}) {
-    totalCount nodes { workflowId id status closedAt errorType attributes { key raw state } }
+    totalCount nodes { workflowId id: executionId status closedAt errorType attributes { key raw state } }
   }
   steps(first: 1000, orderBy: {field: NAME}) { totalCount nodes { stepId name status attempt durationMs } }
   aggregate(groupBy: {attribute: $key}, measures: [{op: COUNT}, {op: COUNT, query: "IsLatest"}]) {

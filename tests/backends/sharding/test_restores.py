@@ -25,7 +25,7 @@ READS = (
     "{ executions { nodes { workflowId attributes { key raw } } } }",
     "{ executions { totalCount } }",
     "{ aggregate(groupBy: [{field: WORKFLOW_ID}], measures: [{op: COUNT}]) { nodes { keys { text } } } }",
-    "{ events { nodes { type } } workflows { nodes { id } } unregisteredAttributes { key } }",
+    "{ events { nodes { type } } workflows { nodes { id: workflowId } } unregisteredAttributes { key } }",
 )
 
 
@@ -86,7 +86,7 @@ def test_an_attribute_that_is_lost_is_not_confused_with_the_one_that_gets_its_co
 
     assert (
         "nor a registered attribute"
-        in tenant.error("{ executions(query: \"A = 'two'\") { nodes { id } } }")["message"]
+        in tenant.error("{ executions(query: \"A = 'two'\") { nodes { id: executionId } } }")["message"]
     )
     tenant.ingest(event("new", attributes={"A": "one", "B": "two"}))
     assert having(tenant, "B", text={"eq": "two"}) == {"old", "new"}

@@ -89,7 +89,10 @@ def test_an_empty_store_in_a_shards_place_is_a_missing_shard(deployment):
     with deployment.serving() as tenant:
         page = tenant.query(PAGE)["executions"]
         assert post(tenant, event(ON_SECOND[0], 2)).status_code == 503
-        assert tenant.error(f'{{ workflow(id: "{ON_SECOND[0]}") {{ id }} }}')["code"] == "UNAVAILABLE"
+        assert (
+            tenant.error(f'{{ workflow(id: "{ON_SECOND[0]}") {{ id: workflowId }} }}')["code"]
+            == "UNAVAILABLE"
+        )
     assert sorted(node["workflowId"] for node in page["nodes"]) == ON_FIRST
     assert (page["freshness"]["complete"], page["freshness"]["missingShards"]) == (False, ["east"])
     assert "holds none of" in page["freshness"]["shards"][1]["problem"]
@@ -99,11 +102,14 @@ def test_an_empty_store_in_a_shards_place_is_a_missing_shard(deployment):
     ("field", "page"),
     [
         ("executions { %s }", "edges { cursor }"),
-        ("workflows { %s }", "nodes { id }"),
+        ("workflows { %s }", "nodes { id: executionId }"),
         ("events { %s }", "pageInfo { hasNextPage }"),
         ("aggregate(measures: [{op: COUNT}]) { %s }", "nodes { values { number } }"),
         ('previewAttribute(key: "workflow", op: EXISTS) { %s }', "truncated"),
-        (f'workflow(id: "{ON_FIRST[0]}") {{ latestExecution {{ children {{ %s }} }} }}', "nodes { id }"),
+        (
+            f'workflow(id: "{ON_FIRST[0]}") {{ latestExecution {{ children {{ %s }} }} }}',
+            "nodes { id: executionId }",
+        ),
     ],
 )
 def test_a_partial_page_is_given_only_to_those_who_ask_whether_it_is_whole(deployment, field, page):
@@ -202,7 +208,7 @@ def test_a_registry_change_that_failed_half_way_is_never_half_answered_and_conve
 def test_a_merged_answer_keeps_equal_ids_apart_across_page_boundaries(deployment):
     listing = """query ($after: String) {
       executions(namespaces: ["orders", "clicks"], first: 5, after: $after) {
-        totalCount nodes { namespace id attributes { raw } } pageInfo { hasNextPage endCursor }
+        totalCount nodes { namespace id: executionId attributes { raw } } pageInfo { hasNextPage endCursor }
       }
     }"""
     for name in (ORDERS, "clicks", "private"):

@@ -45,7 +45,7 @@ def some_attributes(chance):
 
 
 def matching(tenant, query):
-    document = "query ($query: String) { executions(query: $query) { nodes { id } } }"
+    document = "query ($query: String) { executions(query: $query) { nodes { id: executionId } } }"
     return {node["id"] for node in tenant.query(document, query=query)["executions"]["nodes"]}
 
 
@@ -95,7 +95,7 @@ def test_changes_one_at_a_time_leave_what_one_batch_does(gateway):
     for record in records[10:]:
         stepwise.ingest(record)
     document = """{
-        executions { nodes { id attributes { key raw state sequence } } }
+        executions { nodes { id: executionId attributes { key raw state sequence } } }
         attributeDefinitions { key valueCount staleCount unparseableCount }
         unregisteredAttributes { key valueCount }
     }"""

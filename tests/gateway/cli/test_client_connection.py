@@ -32,7 +32,7 @@ def test_with_no_options_the_local_gateways_only_namespace_is_used_past_any_prox
         gateway.tenant("one").ingest(event("first"))
         assert "first" in run(local, "executions").stdout
         assert run(local, "logs", "first").exit_code == 0
-        assert "first" in run(local, "graphql", "{ workflows { nodes { id } } }").stdout
+        assert "first" in run(local, "graphql", "{ workflows { nodes { id: workflowId } } }").stdout
 
         gateway.tenant("two").ingest(event("second"))
         assert "--namespace: one, two." in run(local, "executions").stderr

@@ -43,7 +43,7 @@ def test_a_first_run_needs_no_settings_and_stops_cleanly(environment, workers, s
     with serving(environment, "--workers", workers) as (process, url):
         response = httpx2.post(
             url,
-            json={"query": "{ executions { nodes { id } } }"},
+            json={"query": "{ executions { nodes { id: executionId } } }"},
             headers={"Authorization": f"Bearer {token}"},
             timeout=60,
             trust_env=False,

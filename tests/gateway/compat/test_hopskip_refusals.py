@@ -216,7 +216,7 @@ def test_an_answer_without_a_shard_names_it_and_has_no_cursor(tmp_path):
         groups = ask(tenant, breakdowns=["status", "workflow"], calculations=[COUNT], limit=1).json()
         listing = tenant.request("GET", "/api/workflows?limit=1").json()
         document = """query ($where: Filter) { executions(where: $where, orderBy: {attribute: "size"}) {
-          degraded { unparseableCount } freshness { complete } nodes { id } } }"""
+          degraded { unparseableCount } freshness { complete } nodes { id: executionId } } }"""
         partial = tenant.query(document)["executions"]
         # A page from one sound shard is complete, so counts that lack the other must not pass with it.
         on_main = {"workflowId": {"eq": partial["nodes"][0]["id"]}}

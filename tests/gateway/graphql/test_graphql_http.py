@@ -36,7 +36,7 @@ def test_a_stock_client_learns_the_schema_and_queries(sqlite_tenant):
         trust_env=False,
     )
     request = gql.GraphQLRequest(
-        "query ($status: Status) { executions(where: {status: {eq: $status}}) { nodes { id } } }",
+        "query ($status: Status) { executions(where: {status: {eq: $status}}) { nodes { id: executionId } } }",
         variable_values={"status": "FAILED"},
     )
 
@@ -61,7 +61,7 @@ def test_a_stock_client_learns_the_schema_and_queries(sqlite_tenant):
         b'{"query": "type A { a: Int }"}',
         b'{"query": "fragment F on Query { __typename }"}',
         b'{"query": "subscription { nothing }"}',
-        b'{"query": "{ workflow(id: \\"\\\\ud800\\") { id } }"}',
+        b'{"query": "{ workflow(id: \\"\\\\ud800\\") { id: workflowId } }"}',
         b'{"query": "query A { __typename } query B { __typename }"}',
         b'{"query": "{ __typename }", "operationName": "Other"}',
         b'{"query": "{ __typename }", "variables": {"a": NaN}}',

@@ -134,7 +134,7 @@ def test_only_the_gateways_own_pages_and_listed_origins_may_open_a_socket(tmp_pa
         ("subscription { __typename }", "INVALID_QUERY"),
         (
             "subscription { executionChanges { node { children(first: 1000) "
-            "{ nodes { children(first: 1000) { nodes { id } } } } } } }",
+            "{ nodes { children(first: 1000) { nodes { id: executionId } } } } } } }",
             "INVALID_QUERY",
         ),
     ],

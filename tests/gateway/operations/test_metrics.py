@@ -72,7 +72,7 @@ def test_graphql_errors_inside_a_200_are_refusals(watched):
 
     def ask():
         tenant.graphql('{ executions(namespace: "theirs") { totalCount } }')
-        tenant.graphql('{ executions(after: "nonsense") { nodes { id } } }')
+        tenant.graphql('{ executions(after: "nonsense") { nodes { id: executionId } } }')
         tenant.workflow_ids()
 
     grown = growth(watched, ask)

@@ -325,7 +325,7 @@ def test_the_package_embedded_in_laravel_is_followed(server, follow):
             child.id: ("COMPLETED", "parent"),
             scheduled.id: ("PENDING", "scheduled"),
         }
-        found = following.tenant.query('{ executions(query: "Total > 3.5") { nodes { id } } }')
+        found = following.tenant.query('{ executions(query: "Total > 3.5") { nodes { id: executionId } } }')
         assert found["executions"]["nodes"] == [{"id": child.id}]
         assert '"prod"' in follow(engine.reader_url, source_namespace="prod").step().warning
         assert follow(engine.reader_url, source_namespace="Production").step().total == 1

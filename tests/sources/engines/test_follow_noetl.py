@@ -50,7 +50,9 @@ def test_an_execution_is_copied_without_its_payloads(noetl, following, caplog):
     following.once()
 
     fields = "workflowId workflowType catalogId status startedAt closedAt currentNode historyComplete"
-    copied = following.runs(f"{fields} parent {{ id }} events {{ nodes {{ id type nodeName nodeStatus }} }}")
+    copied = following.runs(
+        f"{fields} parent {{ id: executionId }} events {{ nodes {{ id: eventId type nodeName nodeStatus }} }}"
+    )
     assert [tuple(each.values()) for each in copied[str(BIG)].pop("events")["nodes"]] == [
         ("3", "playbook.completed", "playbook", "COMPLETED"),
         ("4", "ctx.updated", None, None),

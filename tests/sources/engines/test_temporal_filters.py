@@ -20,7 +20,7 @@ from testkit.temporal_workflows import PLANTED, Scripted
 __all__ = ["configure", "new_namespace"]  # fixtures
 
 RUNS = """query ($query: String, $where: Filter) {
-    executions(query: $query, where: $where, first: 100) { nodes { id workflowId } } }"""
+    executions(query: $query, where: $where, first: 100) { nodes { id: executionId workflowId } } }"""
 
 # A name in braces stands for a value that is known only once the runs exist.
 AGREED = """
@@ -310,7 +310,9 @@ def test_the_followers_list_of_closed_runs_has_no_open_one(shop):
 
 
 def test_duration_counts_from_when_a_run_was_due(shop, copy):
-    answer = copy.query("{ executions { nodes { id dueAt durationMs } } }")["executions"]["nodes"]
+    answer = copy.query("{ executions { nodes { id: executionId dueAt durationMs } } }")["executions"][
+        "nodes"
+    ]
     stored = {run["id"]: run for run in answer}
 
     for run in listed(shop):

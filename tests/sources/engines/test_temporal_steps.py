@@ -29,7 +29,7 @@ __all__ = ["new_namespace"]  # a fixture
 
 BRIEF = ("name", "kind", "status", "attempt", "errorType")
 RUNS = f"""{{ executions(first: 100) {{ nodes {{
-    id workflowId status attempt firstExecutionId errorType url historyComplete eventCount
+    id: executionId workflowId status attempt firstExecutionId errorType url historyComplete eventCount
     steps {{ nodes {{ {" ".join(BRIEF)} stepId scheduledAt startedAt closedAt waitMs durationMs }} }}
 }} }} }}"""
 FOLLOW_ONCE = """
