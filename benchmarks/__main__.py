@@ -18,29 +18,26 @@ import psutil
 from testkit.figures import Skipped, merge_result
 from testkit.servers import HOW_TO_GET, KINDS, is_installed
 
-from .dashboard import dashboard
 from .databases import Bench, kept_server
 from .dataset import Dataset
 from .isolation import isolation
-from .loading import ingest, load
 from .report import NAMES, RESULTS, table
 from .scaling import scaling
 from .scans import scans
 from .subscriptions import subscriptions
 from .temporal import temporal
 from .throughput import throughput
+from .writes import writes
 
 # The parts that write much come last, so that the server is not still flushing while reads are timed.
 PARTS = {
-    "load": (load, KINDS),
     "scans": (scans, KINDS),
     "scaling": (scaling, KINDS),
-    "dashboard": (dashboard, KINDS),
     "throughput": (throughput, ("postgresql",)),
     "temporal": (temporal, ("sqlite",)),
-    "isolation": (isolation, ("postgresql",)),
+    "isolation": (isolation, ("sqlite", "postgresql")),
     "subscriptions": (subscriptions, KINDS),
-    "ingest": (ingest, KINDS),
+    "writes": (writes, KINDS),
 }
 _LIBRARIES = ("runglass", "strawberry-graphql", "graphql-core", "SQLAlchemy", "uvicorn", "asyncpg")
 
@@ -56,18 +53,12 @@ def _arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=PARTS, default=[*PARTS], metavar="PART", help=", ".join(PARTS))
     add("--databases", nargs="+", choices=KINDS, default=KINDS, metavar="KIND", help=", ".join(KINDS))
     add("--scale", type=float, default=1.0, help="1, the default, is 1,000,000 runs; the least is 0.001")
-    add("--workspace", type=Path, metavar="DIR", help="keep the loaded data here, for runs without `load`")
+    add("--workspace", type=Path, metavar="DIR", help="keep the loaded data here, for later runs")
     add("--results", type=Path, default=RESULTS, metavar="FILE", help="default: benchmarks/results.json")
-    add(
-        "--bare-seconds",
-        type=float,
-        default=30,
-        metavar="N",
-        help="the time limit of the bare inserts",
-    )
+    add("--large-files", action="store_true", help="in `writes`, also load a file of the large set's size")
     arguments = parser.parse_args()
-    if not (arguments.scale >= 0.001 and arguments.bare_seconds > 0):
-        parser.error("--scale is at least 0.001, and --bare-seconds is above 0")
+    if arguments.scale < 0.001:
+        parser.error("--scale is at least 0.001")
     return arguments
 
 
@@ -110,7 +101,7 @@ def main() -> None:
                 print(f"\nSkipped {kind}: {HOW_TO_GET[kind].partition(' or set')[0].rstrip(',')}.")
             elif parts:
                 with kept_server(kind, workspace) as server:
-                    bench = Bench(kind, server, workspace, dataset, arguments.bare_seconds)
+                    bench = Bench(kind, server, workspace, dataset, arguments.large_files)
                     succeeded += [_run(part, bench, arguments.results) for part in parts]
     sys.exit(0 if all(succeeded) else 1)
 

@@ -1,23 +1,26 @@
 """Database servers whose data stays in the workspace, so that it is loaded once and measured often."""
 
+import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from testkit import servers
+from runglass.backends.replica.folder import Status, published
+from testkit import first_release, servers
 from testkit.drivers import connect
-from testkit.figures import Skipped
+from testkit.figures import check_equal
+from testkit.gateways import wait_until
 
-from .dataset import Dataset, write_events
-from .gateways import runglass
+from .dataset import NAMESPACE, Dataset
+from .gateways import Release
+from .realistic import ATTRIBUTE_TYPES
 
-TABLES = ("executions", "events", "attribute_values")
-# Caches that hold the large set, and logs that do not force a checkpoint every few seconds of loading.
+# Large caches, and logs that do not force a checkpoint every few seconds of loading.
 _OPTIONS = {
     "postgresql": {"shared_buffers": "4GB", "max_wal_size": "8GB"},
     "mariadb": {"innodb_buffer_pool_size": "6G", "innodb_log_file_size": "2G"},
@@ -33,27 +36,59 @@ class Bench:
     server: Any
     workspace: Path
     dataset: Dataset
-    bare_seconds: float
+    has_large_files: bool
 
     def seconds(self, full: float) -> float:
         """A smaller data set only tests the harness, so it is timed more briefly too."""
         return full * min(1, max(0.05, self.dataset.scale))
 
-    def events(self, size: str) -> Path:
-        return write_events(self.workspace / f"{size}.jsonl", self.dataset.runs(size))
+    def file(self, name: str, lines: Callable[[], Iterable[bytes]]) -> Path:
+        """Keeps a file that is already there."""
+        if not (path := self.workspace / name).exists():
+            with path.with_suffix(".unfinished").open("wb") as file:
+                file.writelines(lines())
+            path.with_suffix(".unfinished").rename(path)
+        return path
+
+    def first_release(self) -> Release:
+        if not (folder := self.workspace / "first-release").exists():
+            first_release.unpack(folder)
+        return Release(folder)
+
+    def replica_variables(self, name: str, fresh: bool = False) -> dict[str, str]:
+        folder = self.workspace / f"{self.kind}-{name}"
+        if fresh:
+            shutil.rmtree(folder, ignore_errors=True)
+        least = {"RUNGLASS_REPLICA_MIN_RECORDS": "1"} if self.dataset.scale < 1 else {}
+        return {"RUNGLASS_REPLICA": "true", "RUNGLASS_REPLICA_FOLDER": str(folder)} | least
+
+    def replica_statuses(self, name: str) -> list[Status]:
+        return published(self.workspace / f"{self.kind}-{name}")
+
+    def await_replica(self, name: str) -> None:
+        wait_until(
+            lambda: any(each.has_steps and each.state == "ready" for each in self.replica_statuses(name)),
+            1_200,
+        )
 
     def url(self, name: str) -> str:
         if self.kind == "sqlite":
             return f"sqlite:///{self.workspace / name}.db"
         return urlsplit(self.server.url)._replace(path=f"/{name}").geturl()
 
-    def loaded(self, size: str) -> str:
-        if not self.load_record(size).exists():
-            raise Skipped(f"run the part `load` on {self.kind} first, with the same --workspace and --scale")
-        return self.url(size)
-
-    def load_record(self, size: str) -> Path:
-        return self.workspace / f"{self.kind}-{size}.json"
+    def loaded(self, size: str, release: Release | None = None) -> str:
+        """Loads a set with `runglass ingest`, unless the workspace holds it already."""
+        name, release = size + "_first" * bool(release), release or Release()
+        if not (done := self.workspace / f"{self.kind}-{name}.loaded").exists():
+            environment = release.environment(self.create(name, release))
+            command = [*release.command, "ingest", "-", "--namespace", NAMESPACE]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as ingest:
+                ingest.stdin.writelines(line for run in self.dataset.runs(size) for line in run.lines())
+            check_equal("The exit status of the ingest", ingest.returncode, 0)
+            self.settle(name)
+            done.touch()
+        release.run(self.url(name), ["migrate"])
+        return self.url(name)
 
     def drop(self, name: str) -> None:
         if self.kind == "sqlite":
@@ -62,12 +97,13 @@ class Bench:
         else:
             self.server.query(f"DROP DATABASE IF EXISTS {name}")
 
-    def create(self, name: str) -> str:
-        """An empty database with our tables, in place of any of that name."""
+    def create(self, name: str, release: Release | None = None) -> str:
+        """A database with our tables and the attributes registered, in place of any of that name."""
         self.drop(name)
         if self.kind != "sqlite":
             self.server.query(f"CREATE DATABASE {name}")
-        runglass(self.url(name), "migrate")
+        registering = (["attributes", "register", NAMESPACE, *each] for each in ATTRIBUTE_TYPES.items())
+        (release or Release()).run(self.url(name), ["migrate"], *registering)
         return self.url(name)
 
     def settle(self, name: str) -> None:
@@ -77,7 +113,7 @@ class Bench:
                 driver.fetch("VACUUM ANALYZE")
                 driver.fetch("CHECKPOINT")
             elif self.kind != "sqlite":
-                driver.fetch(f"ANALYZE TABLE {', '.join(TABLES)}")
+                driver.fetch("ANALYZE TABLE executions, events, attribute_values, steps")
 
     def disk_bytes(self, name: str) -> int:
         if self.kind == "postgresql":

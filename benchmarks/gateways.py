@@ -1,6 +1,5 @@
 """Runs Runglass in a subprocess, as its users do, and provides the clients that call it."""
 
-import os
 import secrets
 import subprocess
 import sys
@@ -8,12 +7,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import orjson
-from click.testing import CliRunner
 
-from runglass.gateway.cli import main
+from runglass.gateway.auth import mint_token
+from runglass.gateway.settings import AuthSettings
 from testkit.figures import WrongAnswer
 from testkit.gateways import request_body
 from testkit.servers import free_port
@@ -23,24 +23,29 @@ from .programs import HERE, clean_environment, find, serving
 
 Json = dict[str, Any]
 
-RUNGLASS = (sys.executable, "-c", "from runglass.gateway.cli import main; main()")
 _SECRET = secrets.token_hex(32)
 _IDLE_SECONDS = 2  # well before any of the servers hangs up
 
 
-def settings_for(url: str) -> dict[str, str]:
-    """The parts that measure a store have the replica off."""
-    own = {"RUNGLASS_DATABASE_URL": url, "RUNGLASS_JWT_SECRET": _SECRET, "RUNGLASS_REPLICA": "false"}
-    return clean_environment() | own
+class Release(NamedTuple):
+    folder: Path | None = None  # where an earlier release is unpacked
+    command: tuple[str, ...] = (sys.executable, "-c", "from runglass.gateway.cli import main; main()")
 
+    def environment(self, url: str) -> dict[str, str]:
+        own = {"RUNGLASS_DATABASE_URL": url, "RUNGLASS_JWT_SECRET": _SECRET}
+        # A part that wants the replica gives it a folder.
+        own |= {"PYTHONPATH": str(self.folder)} if self.folder else {"RUNGLASS_REPLICA": "false"}
+        return clean_environment() | own
 
-def runglass(url: str, *arguments: str) -> str:
-    """For setting up only: it runs in this process, which saves a start for each command."""
-    environment = dict.fromkeys(os.environ) | settings_for(url)
-    result = CliRunner().invoke(main, arguments, env=environment, catch_exceptions=False)
-    if result.exit_code:
-        raise RuntimeError(result.output)
-    return result.stdout.strip()
+    def run(self, url: str, *commands: Sequence[str]) -> None:
+        """Runs commands that set something up, all in one process."""
+        program = (
+            f"from runglass.gateway.cli import main\nfor each in {commands!r}: main(each, "
+            f"standalone_mode=False)"
+        )
+        subprocess.run(
+            [sys.executable, "-c", program], env=self.environment(url), check=True, stdout=subprocess.DEVNULL
+        )
 
 
 class Client:
@@ -87,18 +92,47 @@ def rate_of(wrk: subprocess.Popen[bytes]) -> float:
     return float(rate)
 
 
-def token_for(url: str, namespace: str) -> str:
-    return runglass(url, "token", f"--namespace={namespace}", "--scope=read", "--scope=ingest")
+class Stream:
+    """Posts a file of events with wrk, each time from where it last stopped."""
+
+    def __init__(self, client: Client, file: Path) -> None:
+        self._client, self._file, self._sent = client, file, 0
+
+    def start(self, lines: int, producers: int, seconds: int) -> subprocess.Popen[bytes]:
+        command = [find("wrk"), "-t1", f"-c{producers}", f"-d{seconds}s", "--timeout=120s"]
+        command += ["-s", str(HERE / "stream.lua"), "-H", f"Authorization: {self._client.authorization}"]
+        command += [f"http://127.0.0.1:{self._client.port}/ingest/{NAMESPACE}", "--", str(self._file)]
+        return subprocess.Popen([*command, str(lines), str(self._sent)], stdout=subprocess.PIPE)
+
+    def finish(self, wrk: subprocess.Popen[bytes]) -> float:
+        """Returns the events stored a second."""
+        rate, sent, failures = wrk.communicate()[0].split()[-3:]
+        if int(failures):
+            raise WrongAnswer(f"{int(failures)} ingests failed")
+        self._sent += int(sent)
+        return float(rate)
+
+    def rate(self, lines: int, producers: int, seconds: int) -> float:
+        return self.finish(self.start(lines, producers, seconds))
+
+
+def token_for(namespace: str) -> str:
+    granted = {"namespaces": [namespace], "permissions": ["read", "ingest"]}
+    return mint_token(AuthSettings(secret=_SECRET), **granted, subject="benchmark", ttl_seconds=86_400)
 
 
 @contextmanager
 def gateway(
-    url: str, launcher: Sequence[str] = RUNGLASS, variables: Mapping[str, str] | None = None
+    url: str, release: Release | None = None, variables: Mapping[str, str] | None = None
 ) -> Iterator[Client]:
-    port = free_port()
+    port, release = free_port(), release or Release()
     with (
-        serving([*launcher, "serve", "--port", str(port)], port, settings_for(url) | dict(variables or {})),
-        closing(Client(port, token_for(url, NAMESPACE))) as client,
+        serving(
+            [*release.command, "serve", "--port", str(port)],
+            port,
+            release.environment(url) | dict(variables or {}),
+        ),
+        closing(Client(port, token_for(NAMESPACE))) as client,
     ):
         client.query("{ namespaces { name } }", {})  # the port opens before the application has started
         yield client

@@ -1,8 +1,9 @@
-"""One tenant's small pages, alone and while another keeps its whole quota busy with heavy aggregates."""
+"""One tenant's small requests, alone and while another floods the gateway with aggregates or ingests."""
 
 import time
 from contextlib import closing
-from itertools import cycle
+from itertools import cycle, islice
+from random import Random
 
 import orjson
 
@@ -10,10 +11,11 @@ from testkit.figures import Figure, Measured, Spread, check_equal, milliseconds,
 from testkit.gateways import request_body
 
 from .databases import Bench
-from .dataset import TYPES
-from .gateways import Client, Json, gateway, rate_of, token_for
+from .gateways import Client, Json, Stream, gateway, rate_of, token_for
 from .programs import find
 from .queries import AGGREGATE, COUNT, P95, PAGE, Condition, ids_of, type_is
+from .realistic import SEED, TYPES
+from .writes import stream_file
 
 _QUIET = "billing"
 _QUOTAS = (4, 64)  # one that suits a small machine, and the default
@@ -27,16 +29,17 @@ _HEAVY = [
 
 def isolation(bench: Bench) -> Measured:
     find("wrk")
-    return Measured([_at_quota(bench, quota) for quota in _QUOTAS])
+    beside_aggregates = [_at_quota(bench, quota) for quota in _QUOTAS if bench.kind == "postgresql"]
+    return Measured([*beside_aggregates, *_beside_ingests(bench)])
 
 
 def _at_quota(bench: Bench, quota: int) -> Figure:
-    url, policy = bench.loaded("large"), bench.workspace / "quotas.json"
+    url, policy = bench.loaded("small"), bench.workspace / "quotas.json"
     policy.write_bytes(orjson.dumps({"default": {"max_concurrent": quota}}))
     runs, conditions = bench.dataset.newest[:2_000], [type_is(name) for name in TYPES]
     with (
         gateway(url, variables={"RUNGLASS_QUOTA_FILE": str(policy)}) as noisy,
-        closing(Client(noisy.port, token_for(url, _QUIET))) as quiet,
+        closing(Client(noisy.port, token_for(_QUIET))) as quiet,
     ):
 
         def page(condition: Condition) -> Json:
@@ -48,13 +51,13 @@ def _at_quota(bench: Bench, quota: int) -> Figure:
                 times.append(milliseconds(page, next(upcoming)))
             return percentile(times, 99)
 
-        quiet.post(f"/ingest/{_QUIET}", b"".join(run.line() for run in runs))
+        quiet.post(f"/ingest/{_QUIET}", b"".join(run.summary() for run in runs))
         for condition in conditions:
             check_equal(condition.text, ids_of(page(condition)), condition.first_of(runs, _PAGE_SIZE))
         for body in _HEAVY:
             groups = noisy.post("/graphql", body)["data"]["aggregate"]["nodes"]
             counted = sum(group["values"][0]["number"] for group in groups)
-            check_equal("Runs in a heavy aggregate", counted, bench.dataset.count("large"))
+            check_equal("Runs in a heavy aggregate", counted, bench.dataset.count("small"))
         rate_of(noisy.start_wrk(_HEAVY, quota, 1))  # opens the pool's connections
         _wait_until_idle(bench)
         alone, beside, completed, seconds = [], [], 0.0, bench.seconds(2.5)
@@ -70,7 +73,46 @@ def _at_quota(bench: Bench, quota: int) -> Figure:
     return Figure(work, "ms", Spread.of(beside), "the same pages alone", Spread.of(alone), ("at most", 3))
 
 
+def _beside_ingests(bench: Bench) -> list[Figure]:
+    url, lines = bench.create("flood"), (line for run in bench.dataset.newest for line in run.lines())
+    with gateway(url) as noisy, closing(Client(noisy.port, token_for(_QUIET))) as quiet:
+        requests = {
+            "small pages": lambda _: quiet.query(PAGE, {"first": _PAGE_SIZE}),
+            "one-event ingests": lambda _: quiet.post(f"/ingest/{_QUIET}", next(lines)),
+        }
+
+        def times(seconds: float) -> dict[str, list[float]]:
+            """The pauses keep the samples from crowding into the moments when the gateway is free."""
+            ends, found = time.monotonic() + seconds, {name: list[float]() for name in requests}
+            while time.monotonic() < ends:
+                for name, request in requests.items():
+                    found[name].append(milliseconds(request, None))
+                    time.sleep(chance.uniform(0, 0.02))
+            return found
+
+        chance, flood = Random(SEED), Stream(noisy, stream_file(bench, 20_000))
+        quiet.post(f"/ingest/{_QUIET}", b"".join(islice(lines, 1_000)))
+        alone = times(bench.seconds(6))
+        wrk = flood.start(lines=100, producers=64, seconds=int(bench.seconds(8)) + 2)
+        time.sleep(0.5)
+        beside, rate = times(bench.seconds(8)), flood.finish(wrk)
+    bench.drop("flood")
+    figures = [
+        Figure(
+            f"p{rank} of {name}, beside 64 producers of 100 events a request",
+            "ms",
+            Spread.of([percentile(beside[name], rank)]),
+            "the same alone",
+            Spread.of([percentile(alone[name], rank)]),
+            ("at most", 3),
+        )
+        for name in requests
+        for rank in (50, 95)
+    ]
+    return [*figures, Figure("The rate that those producers kept", "events/s", Spread.of([rate]))]
+
+
 def _wait_until_idle(bench: Bench) -> None:
     """Hanging up cancels the aggregates, and the gateway's deadline ends any that it does not."""
-    while bench.server.query("SELECT 1 FROM pg_stat_activity WHERE datname = 'large' AND state = 'active'"):
+    while bench.server.query("SELECT 1 FROM pg_stat_activity WHERE datname = 'small' AND state = 'active'"):
         time.sleep(0.1)

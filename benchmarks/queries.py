@@ -1,15 +1,17 @@
 """The queries and filters that several parts share."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
-from .dataset import END, Run
-from .gateways import Client, Json
+from .gateways import Json
+from .realistic import Run
 
 PAGE_SIZE = 50
-FIELDS = "id: executionId workflowId workflowType status taskQueue businessKey startedAt closedAt durationMs eventCount"
+FIELDS = (
+    "id: executionId workflowId workflowType status taskQueue "
+    "businessKey startedAt closedAt durationMs eventCount"
+)
 PAGE = f"""query($where: Filter, $first: Int = {PAGE_SIZE}, $after: String) {{
     executions(where: $where, first: $first, after: $after) {{
         nodes {{ {FIELDS} }} pageInfo {{ endCursor }} }} }}"""
@@ -18,10 +20,6 @@ AGGREGATE = """query($where: Filter, $groupBy: [Dimension!], $measures: [Measure
         nodes { keys { text } values { number } } } }"""
 COUNT = {"op": "COUNT"}
 P95 = {"op": "PERCENTILE", "field": "DURATION_MS", "percentile": 95}
-# Days that start at different hours, all inside the small set.
-DAY_STARTS = [END - timedelta(hours=hours) for hours in range(24, 120, 19)]
-
-Dashboard = dict[tuple[int, str], tuple[int, float | None]]  # (epoch hour, type): (count, p95)
 
 
 class Condition(NamedTuple):
@@ -32,7 +30,7 @@ class Condition(NamedTuple):
     holds: Callable[[Run], bool]
 
     def first_of(self, runs: Sequence[Run], count: int = PAGE_SIZE) -> list[str]:
-        return [run.execution_id for run in islice(filter(self.holds, runs), count)]
+        return [run.id for run in islice(filter(self.holds, runs), count)]
 
 
 ANY = Condition(None, "", lambda _: True)
@@ -53,7 +51,7 @@ def status_is(status: str) -> Condition:
 
 def type_is(name: str) -> Condition:
     text = f"WorkflowType = '{name}'"
-    return Condition({"workflowType": {"eq": name}}, text, lambda run: run.workflow_type == name)
+    return Condition({"workflowType": {"eq": name}}, text, lambda run: run.type == name)
 
 
 def workflow_is(id: str) -> Condition:
@@ -65,25 +63,10 @@ def attribute_is(key: str, value: str | int) -> Condition:
     return Condition(where, f"{key} = {value!r}", lambda run: run.attributes[key] == value)
 
 
-def tagged(tag: str) -> Condition:
-    where = {"attribute": {"key": "Tags", "containsAny": [tag]}}
-    return Condition(where, f"Tags = '{tag}'", lambda run: tag in run.attributes["Tags"])
+def labelled(label: str) -> Condition:
+    where = {"attribute": {"key": "Labels", "containsAny": [label]}}
+    return Condition(where, f"Labels = '{label}'", lambda run: label in run.attributes["Labels"])
 
 
 def ids_of(page: Json) -> list[str]:
     return [node["id"] for node in page["nodes"]]
-
-
-def ask_dashboard(client: Client, start: datetime) -> Json:
-    where = {"startedAt": {"gte": start, "lt": start + timedelta(days=1)}}
-    by = [{"field": "STARTED_AT", "bucket": "HOUR"}, {"field": "WORKFLOW_TYPE"}]
-    return client.query(AGGREGATE, {"where": where, "groupBy": by, "measures": [COUNT, P95]})
-
-
-def read_dashboard(answer: Json) -> Dashboard:
-    groups: Dashboard = {}
-    for node in answer["nodes"]:
-        (hour, type), (count, p95) = node["keys"], node["values"]
-        epoch_hour = int(datetime.fromisoformat(hour["text"]).timestamp()) // 3_600
-        groups[epoch_hour, type["text"]] = count["number"], p95 and p95["number"]
-    return groups

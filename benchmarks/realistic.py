@@ -2,16 +2,15 @@
 
 import random
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import orjson
 
-from .dataset import END, SEED
-
+SEED = 7
 DAYS = 30
-END_MS = int(END.timestamp()) * 1_000
+END_MS = 1_772_323_200_000  # 1 March 2026
 TYPES = [f"orders.flow{number}" for number in range(12)]
 REGIONS = {"eu": 45, "us": 35, "apac": 12, "latam": 6, "africa": 2}
 CHANNELS = {"web": 60, "mobile": 30, "partner": 9, "phone": 1}
@@ -30,14 +29,14 @@ ATTRIBUTE_TYPES = {
     **{f"Unused{number}": "keyword" for number in range(4)},
     "Channel": "keyword",
 }
-_CUSTOMERS = [f"customer-{number}" for number in range(20_000)]
+CUSTOMERS = [f"customer-{number}" for number in range(20_000)]
 
 
 def _zipf(count: int) -> list[float]:
     return list(accumulate(1 / rank for rank in range(1, count + 1)))
 
 
-_BY_CUSTOMER, _BY_TYPE, _BY_LABEL = _zipf(len(_CUSTOMERS)), _zipf(len(TYPES)), _zipf(len(LABELS))
+_BY_CUSTOMER, _BY_TYPE, _BY_LABEL = _zipf(len(CUSTOMERS)), _zipf(len(TYPES)), _zipf(len(LABELS))
 
 
 class Step(NamedTuple):
@@ -66,6 +65,15 @@ class Run(NamedTuple):
         for sequence, event in enumerate(self._events()):
             yield orjson.dumps(ids | event | {"sequence": sequence}, option=orjson.OPT_APPEND_NEWLINE)
 
+    def summary(self) -> bytes:
+        """One event that gives the whole run but its steps."""
+        first, *_, last = self._events()
+        ending = last if self.closed_at else {}
+        ids = {"workflow_id": self.workflow_id, "execution_id": self.id, "sequence": 0}
+        return orjson.dumps(
+            ids | first | ending | {"started_at": self.started_at}, option=orjson.OPT_APPEND_NEWLINE
+        )
+
     def _events(self) -> Iterator[dict[str, Any]]:
         first = {"workflow_type": self.type, "task_queue": "shop", "attributes": self.attributes}
         yield {"event_type": "started", "at": self.started_at, **first}
@@ -84,6 +92,10 @@ def runs(count: int, end_ms: int = END_MS, days: float = DAYS) -> Iterator[Run]:
     rng, gap = random.Random(f"{SEED} {end_ms}"), days * 86_400_000 / count
     for number in range(count):
         yield _run(rng, end_ms - round((count - number) * gap))
+
+
+def in_order_of_time(some: Iterable[Run]) -> list[bytes]:
+    return sorted((line for run in some for line in run.lines()), key=lambda line: orjson.loads(line)["at"])
 
 
 def _pick(rng: random.Random, weights: dict[str, int]) -> str:
@@ -106,7 +118,7 @@ def _run(rng: random.Random, start: int) -> Run:
         steps.append(Step(name, ending, clock, started, None if ending == "running" else closed, error))
         clock = closed
     attributes = {
-        "Customer": rng.choices(_CUSTOMERS, cum_weights=_BY_CUSTOMER)[0],
+        "Customer": rng.choices(CUSTOMERS, cum_weights=_BY_CUSTOMER)[0],
         "Region": _pick(rng, REGIONS),
         "Priority": rng.randrange(1, 11),
         "Amount": round(rng.lognormvariate(4, 1), 2),

@@ -11,11 +11,9 @@ RESULTS = Path(__file__).with_name("results.json")
 _TITLES = {
     "scans": "Scans",
     "throughput": "GraphQL pages",
+    "writes": "Writes",
     "temporal": "Against Temporal",
-    "dashboard": "Against hand-written SQL",
     "scaling": "As the data grows",
-    "load": "Loading",
-    "ingest": "Against the bare driver",
     "isolation": "Beside a busy tenant",
     "subscriptions": "Subscriptions",
 }
@@ -76,12 +74,9 @@ def _draw(results: Results, path: Path) -> bool:
 
     panels: dict[str, list[tuple[str, float, bool]]] = {}
     for measured in results.get("throughput", {}).values():
-        bars = [
-            (each.against, each.theirs.median, False)
-            for each in measured.figures
-            if each.theirs and each.target
-        ]
-        bars.append(("Runglass", measured.figures[0].ours.median, True))
+        plain = [each for each in measured.figures if each.work == measured.figures[0].work]
+        bars = [(each.against, each.theirs.median, False) for each in plain if each.theirs]
+        bars.append(("Runglass", plain[0].ours.median, True))
         panels["GraphQL pages a second, on PostgreSQL"] = sorted(bars, key=lambda bar: -bar[1])
     for measured in results.get("temporal", {}).values():
         bars = [(each.work, each.outcome, True) for each in measured.figures if each.as_speedup]

@@ -7,18 +7,18 @@ from testkit.figures import Contenders, Figure, Measured, Parameter, check_equal
 
 from . import queries
 from .databases import Bench
-from .dataset import RARE_STATUS, TAGS, TYPES
 from .gateways import Client, Json, gateway
-from .queries import ANY, PAGE, PAGE_SIZE, Condition, all_of, ids_of, status_is, tagged, type_is
+from .queries import ANY, PAGE, PAGE_SIZE, Condition, all_of, ids_of, labelled, status_is, type_is
+from .realistic import CUSTOMERS, LABELS, TYPES
 
 _RARE_PAGE_SIZE = 25
 
 
 def scaling(bench: Bench) -> Measured:
     with gateway(bench.loaded("large")) as large, gateway(bench.loaded("small")) as small:
-        figures = [*_pages(bench, large, small), _dashboard(bench, large, small)]
+        figures = list(_pages(bench, large, small))
         figures.append(_deep_page(bench, large, "unfiltered", ANY, 1_000))
-        figures.append(_deep_page(bench, large, "by a tag", tagged(TAGS[0]), 100))
+        figures.append(_deep_page(bench, large, "by a label", labelled(LABELS[0]), 100))
         figures += [_rare_page(bench, large), _whole_count(bench, large)]
     return Measured(figures)
 
@@ -47,28 +47,20 @@ def _against_small(
 
 
 def _pages(bench: Bench, large: Client, small: Client) -> Iterator[Figure]:
-    newest, customers = bench.dataset.newest, bench.dataset.customers
+    newest = bench.dataset.newest
     filters = {
         "unfiltered": [ANY],
-        "by status": [status_is(status) for status in ("completed", "failed", "running", "cancelled")],
+        "by status": [status_is(status) for status in ("completed", "failed", "running")],
         "by type": [type_is(name) for name in TYPES],
         "by workflow id": [queries.workflow_is(run.workflow_id) for run in newest[:: len(newest) // 20]],
-        "by an attribute": [queries.attribute_is("Customer", name) for name in customers[:20]],
-        "by a tag": [tagged(tag) for tag in TAGS],
+        "by an attribute": [queries.attribute_is("Customer", name) for name in CUSTOMERS[:20]],
+        "by a label": [labelled(label) for label in LABELS],
     }
     contenders = {"large": partial(_page, large), "small": partial(_page, small)}
     for name, conditions in filters.items():
         for client in (large, small):
             _check(bench, client, conditions)
         yield _against_small(bench, f"Newest page, {name}", contenders, conditions, 0.75)
-
-
-def _dashboard(bench: Bench, large: Client, small: Client) -> Figure:
-    ask = queries.ask_dashboard
-    for start in queries.DAY_STARTS:
-        check_equal("The dashboard", ask(large, start), ask(small, start))
-    contenders = {"large": partial(ask, large), "small": partial(ask, small)}
-    return _against_small(bench, "A day's dashboard", contenders, queries.DAY_STARTS, 2)
 
 
 def _deep_page(bench: Bench, client: Client, name: str, condition: Condition, full_depth: int) -> Figure:
@@ -90,11 +82,11 @@ def _deep_page(bench: Bench, client: Client, name: str, condition: Condition, fu
 
 
 def _rare_page(bench: Bench, client: Client) -> Figure:
-    pairs = zip(TYPES, TAGS, strict=False)
-    conditions = [all_of(type_is(name), tagged(tag), status_is(RARE_STATUS)) for name, tag in pairs]
+    pairs = zip(TYPES, LABELS, strict=False)
+    conditions = [all_of(type_is(name), labelled(label), status_is("running")) for name, label in pairs]
     _check(bench, client, conditions, _RARE_PAGE_SIZE)
     times = race({"ours": partial(_page, client, first=_RARE_PAGE_SIZE)}, conditions, bench.seconds(1))
-    work = f"Type, tag and a rare status, first {_RARE_PAGE_SIZE}"
+    work = f"Type, label and a rare status, first {_RARE_PAGE_SIZE}"
     return Figure(work, "ms", times["ours"], target=("at most", 1_000))
 
 
@@ -106,4 +98,8 @@ def _whole_count(bench: Bench, client: Client) -> Figure:
         total = sum(group["values"][0]["number"] for group in groups)
         check_equal("Runs counted", total, bench.dataset.count("large"))
 
-    return Figure("Count of all runs by type and status", "ms", race({"ours": count}, [None], 0)["ours"])
+    return Figure(
+        "Count of all runs by type and status, with no replica",
+        "ms",
+        race({"ours": count}, [None], 0)["ours"],
+    )

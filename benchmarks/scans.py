@@ -1,48 +1,41 @@
 """Scans of realistic runs over HTTP, beside bare DuckDB and SQL on PostgreSQL, and the replica's costs."""
 
-import shutil
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 
 import duckdb
 import orjson
 import psutil
 
-from runglass.backends.replica.folder import Status, published
+from runglass.backends.replica.folder import Status
 from testkit.figures import Figure, Measured, Spread, check_equal, milliseconds, percentile, race
+from testkit.gateways import wait_until
 
 from . import realistic
 from .databases import Bench
 from .dataset import NAMESPACE
-from .gateways import RUNGLASS, Client, gateway, runglass, settings_for, token_for
+from .gateways import Client, Release, gateway, token_for
 from .peers import duckdb_peer, postgresql_peer
 from .queries import PAGE
 from .questions import FURTHER, ORDINARY, Question, rows_of
 
+_FOLDER = "replica"
 _EVENTS_A_SECOND, _POSTS_A_SECOND = 1_000, 10
 _IN_2020 = 1_580_000_000_000  # the runs that are ingested meanwhile are purged by their age
 
 
 def scans(bench: Bench) -> Measured:
-    count, folder = bench.dataset.scaled(1_000_000), bench.workspace / "replica"
-    url = _loaded(bench, count)
-    variables = {
-        "RUNGLASS_REPLICA": "true",
-        "RUNGLASS_REPLICA_FOLDER": str(folder),
-        "RUNGLASS_REPLICA_MIN_RECORDS": "1",
-    }
-    shutil.rmtree(folder, ignore_errors=True)
+    count, url = bench.dataset.count("large"), bench.loaded("large")
+    variables = bench.replica_variables(_FOLDER, fresh=True)
     with gateway(url, variables=variables) as client:
-        upkeep = _first_fill(client, folder)
+        upkeep = _first_fill(bench, client)
     began = time.perf_counter()
     with gateway(url, variables=variables) as client:
-        _until(partial(_is_from_replica, client), lambda: time.sleep(0.01))
+        wait_until(partial(_is_from_replica, client))
         upkeep.append(
             _figure("From starting the server to a fast answer", "s", time.perf_counter() - began, 3)
         )
@@ -66,20 +59,6 @@ def _figure(work: str, unit: str, value: float, most: float | None = None) -> Fi
     return Figure(work, unit, Spread.of([value]), target=None if most is None else ("at most", most))
 
 
-def _loaded(bench: Bench, count: int) -> str:
-    if not bench.load_record("realistic").exists():
-        url = bench.create("realistic")
-        for key, type in realistic.ATTRIBUTE_TYPES.items():
-            runglass(url, "attributes", "register", NAMESPACE, key, type)
-        command = [*RUNGLASS, "ingest", "-", "--namespace", NAMESPACE]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, env=settings_for(url)) as ingest:
-            ingest.stdin.writelines(line for run in realistic.runs(count) for line in run.lines())
-        check_equal("The exit status of the ingest", ingest.returncode, 0)
-        bench.settle("realistic")
-        bench.load_record("realistic").touch()
-    return bench.url("realistic")
-
-
 def _until(is_done: Callable[[], bool], meanwhile: Callable[[], object]) -> None:
     give_up_at = time.monotonic() + 1_200
     while not is_done():
@@ -95,9 +74,9 @@ def _is_from_replica(client: Client) -> bool:
     ] == ["replica"]
 
 
-def _first_fill(client: Client, folder: Path) -> list[Figure]:
+def _first_fill(bench: Bench, client: Client) -> list[Figure]:
     def has(reached: Callable[[Status], bool]) -> bool:
-        return any(map(reached, published(folder)))
+        return any(map(reached, bench.replica_statuses(_FOLDER)))
 
     def page(times: list[float]) -> None:
         times.append(milliseconds(partial(client.query, PAGE), {}))
@@ -109,7 +88,7 @@ def _first_fill(client: Client, folder: Path) -> list[Figure]:
     _until(partial(has, lambda status: status.has_steps and status.state == "ready"), partial(page, during))
     steps = time.perf_counter() - began
     _until(lambda: len(after) >= min(len(during), 1_000), partial(page, after))
-    size = sum(path.stat().st_size for path in folder.glob("*/*.duckdb"))
+    size = sum(path.stat().st_size for path in bench.workspace.glob(f"{bench.kind}-{_FOLDER}/*/*.duckdb"))
     busy, idle = (Spread.of([percentile(times, 99)]) for times in (during, after))
     return [
         _figure("First fill of the executions", "s", executions, 30),
@@ -173,7 +152,7 @@ def _ingesting(url: str, port: int) -> Iterator[list[float]]:
     """Sends events in order of time, so that a run changes in several requests. Gives the final rate."""
     end = _IN_2020 + int(time.time()) % 10**9  # this seeds new ids, as the last ones have tombstones
     runs = (run for run in realistic.runs(2_000, end, days=26 / 86_400) if run.closed_at)
-    lines = sorted((line for run in runs for line in run.lines()), key=lambda line: orjson.loads(line)["at"])
+    lines = realistic.in_order_of_time(runs)
     size, is_over, sent = _EVENTS_A_SECOND // _POSTS_A_SECOND, threading.Event(), list[int]()
     rate: list[float] = []
 
@@ -182,7 +161,7 @@ def _ingesting(url: str, port: int) -> Iterator[list[float]]:
             batch = lines[len(sent) * size :][:size]
             sent.append(sender.post(f"/ingest/{NAMESPACE}", b"".join(batch))["stored"])
 
-    with closing(Client(port, token_for(url, NAMESPACE))) as sender:
+    with closing(Client(port, token_for(NAMESPACE))) as sender:
         thread, began = threading.Thread(target=send), time.monotonic()
         thread.start()
         try:
@@ -192,4 +171,4 @@ def _ingesting(url: str, port: int) -> Iterator[list[float]]:
             thread.join()
             rate.append(sum(sent) / (time.monotonic() - began))
             sender.post(f"/ingest/{NAMESPACE}", b"".join(lines[len(sent) * size :]))
-            runglass(url, "purge", NAMESPACE, "--older-than", "2000d", "--yes")
+            Release().run(url, ["purge", NAMESPACE, "--older-than", "2000d", "--yes"])

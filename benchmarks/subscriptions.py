@@ -15,10 +15,14 @@ from websockets.asyncio.client import ClientConnection, connect
 from testkit.figures import ROUNDS, Figure, Measured, Spread, check_equal, percentile
 
 from .databases import Bench
-from .dataset import NAMESPACE, SEED, Run
+from .dataset import NAMESPACE
 from .gateways import Client, gateway
+from .realistic import SEED, Run
 
-_CHANGES = "subscription { executionChanges { cursor node { id: executionId workflowId workflowType status startedAt } } }"
+_CHANGES = (
+    "subscription { executionChanges { cursor node { "
+    "id: executionId workflowId workflowType status startedAt } } }"
+)
 _TIMEOUT_SECONDS = 30
 
 
@@ -44,7 +48,7 @@ def subscriptions(bench: Bench) -> Measured:
 
 def _write(writer: Client, run: Run) -> float:
     began = time.perf_counter()
-    writer.post(f"/ingest/{NAMESPACE}", run.line())
+    writer.post(f"/ingest/{NAMESPACE}", run.summary())
     return began
 
 
@@ -80,5 +84,5 @@ async def _receipt(socket: ClientConnection, run: Run) -> float:
     message = await socket.recv()
     at = time.perf_counter()
     node = orjson.loads(message)["payload"]["data"]["executionChanges"]["node"]
-    check_equal("A change", node["id"], run.execution_id)
+    check_equal("A change", node["id"], run.id)
     return at

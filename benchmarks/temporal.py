@@ -6,7 +6,6 @@ So each page is checked against the generated runs in that server's own order, a
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
@@ -17,7 +16,7 @@ from temporalio.api.workflowservice import v1 as service
 from testkit.figures import Contenders, Figure, Measured, Spread, check_equal, race
 
 from .databases import Bench
-from .dataset import NAMESPACE, REGIONS
+from .dataset import NAMESPACE
 from .gateways import Client, Json, gateway
 from .programs import find
 from .queries import (
@@ -32,19 +31,24 @@ from .queries import (
     ids_of,
     status_is,
 )
+from .realistic import CUSTOMERS, REGIONS
 from .temporal_server import Temporal, loaded_temporal
 
 # With the attributes, as Temporal always sends them.
 _PAGE = f"""query($where: Filter) {{ executions(where: $where, first: {PAGE_SIZE}) {{
     nodes {{ {FIELDS} attributes {{ key raw }} }} pageInfo {{ endCursor }} }} }}"""
 _TOTAL = "query($where: Filter) { executions(where: $where, first: 1) { totalCount } }"
-_STILL_OPEN = datetime.max.replace(tzinfo=UTC)
+_STILL_OPEN = 2**63
 
 
 def temporal(bench: Bench) -> Measured:
     find("temporal")
-    url, file, count = bench.loaded("small"), bench.workspace / "temporal.db", bench.dataset.count("small")
-    with loaded_temporal(file, bench.dataset) as theirs, gateway(url) as ours:
+    url, file = bench.loaded("small"), bench.workspace / "temporal.db"
+    with (
+        loaded_temporal(file, bench.dataset) as theirs,
+        gateway(url, variables=bench.replica_variables("small-replica")) as ours,
+    ):
+        bench.await_replica("small-replica")
         lists = list(_lists(bench, ours, theirs))
         counts = [_count_by_status(bench, ours, theirs), _count_of_one(bench, ours, theirs)]
         version = theirs.call("get_system_info", service.GetSystemInfoRequest()).server_version
@@ -53,9 +57,7 @@ def temporal(bench: Bench) -> Measured:
         for side in ("ours", "theirs")
     ]
     mean = Figure("Geometric mean of the lists", "ms", means[0], "Temporal", means[1], ("at least", 2), True)
-    sizes = [Spread.of([size / count]) for size in (bench.disk_bytes("small"), file.stat().st_size)]
-    disk = Figure("Disk for each run", "bytes", sizes[0], "Temporal", sizes[1])
-    return Measured([*lists, mean, *counts, disk], {"Temporal": version})
+    return Measured([*lists, mean, *counts], {"Temporal": version})
 
 
 def _compare(
@@ -83,14 +85,16 @@ def _their_count(theirs: Temporal, query: str) -> Any:
 
 def _lists(bench: Bench, ours: Client, theirs: Temporal) -> Iterator[Figure]:
     newest, failed = bench.dataset.newest, status_is("failed")
-    in_their_order = sorted(newest, key=lambda run: run.closed_at or _STILL_OPEN, reverse=True)
+    in_their_order = sorted(
+        newest, key=lambda run: (run.closed_at or _STILL_OPEN, run.started_at), reverse=True
+    )
     filters = {
         f"Newest {PAGE_SIZE}": [ANY],
         "Failed": [failed],
-        "One customer": [attribute_is("Customer", name) for name in bench.dataset.customers[:20]],
+        "One customer": [attribute_is("Customer", name) for name in CUSTOMERS[:20]],
         "Status and two attributes": [
             all_of(failed, attribute_is("Region", region), attribute_is("Priority", priority))
-            for priority, region in enumerate(REGIONS * 2, start=1)
+            for priority, region in enumerate([*REGIONS] * 2, start=1)
         ],
     }
     contenders = {"ours": partial(_our_page, ours), "theirs": partial(_their_page, theirs)}

@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,12 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from runglass.core.instants import to_datetime
 from testkit.servers import free_port
 
-from .dataset import ATTRIBUTE_TYPES, NAMESPACE, Dataset, Run
+from .dataset import NAMESPACE, Dataset
 from .programs import find, serving
+from .realistic import ATTRIBUTE_TYPES, Run
 
 _LIST_SEPARATOR = "♡"  # how Temporal keeps a keyword list on SQLite
 _RATE_LIMITS = ("frontend.rps", "frontend.namespaceRPS", "frontend.namespaceRPS.visibility")
@@ -90,16 +91,16 @@ def _fill(file: Path, namespace: Any, dataset: Dataset) -> None:
 
 
 def _row(run: Run, namespace_id: str, columns: dict[str, str]) -> dict[str, object]:
-    duration = run.closed_at and (run.closed_at - run.started_at) // timedelta(microseconds=1) * 1_000
-    values = run.attributes | {"Tags": _LIST_SEPARATOR.join(run.attributes["Tags"])}
+    duration = run.closed_at and (run.closed_at - run.started_at) * 1_000_000
+    values = run.attributes | {"Labels": _LIST_SEPARATOR.join(run.attributes["Labels"])}
     attributes = {columns[key]: value for key, value in values.items()}
     return {
         "namespace_id": namespace_id,
-        "run_id": run.execution_id,
+        "run_id": run.id,
         "workflow_id": run.workflow_id,
-        "root_run_id": run.execution_id,
+        "root_run_id": run.id,
         "root_workflow_id": run.workflow_id,
-        "workflow_type_name": run.workflow_type,
+        "workflow_type_name": run.type,
         "task_queue": "shop",
         "status": _status_number(run.status),
         "start_time": _time(run.started_at),
@@ -113,6 +114,7 @@ def _row(run: Run, namespace_id: str, columns: dict[str, str]) -> dict[str, obje
     }
 
 
-def _time(moment: datetime) -> str:
+def _time(milliseconds: int) -> str:
     """As Go writes it, without trailing zeros."""
+    moment = to_datetime(milliseconds * 1_000)
     return f"{moment:%Y-%m-%d %H:%M:%S}{f'.{moment:%f}'.rstrip('0').rstrip('.')}+00:00"

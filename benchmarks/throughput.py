@@ -1,4 +1,4 @@
-"""Requests a second for one page on PostgreSQL, from four servers of one process each."""
+"""Requests a second for pages of the small set on PostgreSQL, from servers of one process each."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,30 +9,60 @@ import orjson
 
 from runglass.core.instants import format_instant
 from testkit.drivers import connect
-from testkit.figures import ROUNDS, Figure, Measured, Skipped, Spread, check_equal
+from testkit.figures import Figure, Measured, Skipped, Spread, check_equal
 from testkit.gateways import request_body
 from testkit.servers import free_port
 
 from .databases import Bench
-from .dataset import NAMESPACE, TYPES
+from .dataset import NAMESPACE
 from .gateways import Client, Json, gateway, rate_of
 from .programs import HERE, find, output_of, serving
 from .queries import FIELDS, PAGE_SIZE, ids_of, type_is
+from .realistic import TYPES
 
 CONNECTIONS = 8
-_POSTGRAPHILE, _STOCK, _BASELINE = "PostGraphile", "the stock executor", "hand-written asyncpg and orjson"
-_TARGETS = {_POSTGRAPHILE: 1.2, _STOCK: 5, _BASELINE: 0.4}
-_OUR_PAGE = f"""query($type: String!) {{
-    executions(where: {{workflowType: {{eq: $type}}}}, first: {PAGE_SIZE}) {{ nodes {{ {FIELDS} }} }} }}"""
-# The page above gets a statement, and so a kept plan, for each type. This one is planned on each request.
-_PLANNED = "planned each time"
-_FILTERED_PAGE = _OUR_PAGE.replace("where: {", 'where: {taskQueue: {eq: "shop"}, ')
-_THEIR_PAGE = f"""query($namespace: Int!, $type: String!) {{
-    executions: allExecutions(condition: {{namespaceId: $namespace, workflowType: $type}},
-        orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: {PAGE_SIZE}
-    ) {{ nodes {{ {FIELDS.replace("executionId", "rowId")} }} }} }}"""
-_THEIRS_FILTERED = "PostGraphile, with that filter"
-_THEIR_FILTERED_PAGE = _THEIR_PAGE.replace("condition: {", 'condition: {taskQueue: "shop", ')
+_ROUNDS = 3
+_POSTGRAPHILE, _FIRST, _BASELINE = "PostGraphile", "release 0.1.0", "hand-written asyncpg and orjson"
+_OURS = """query($type: String!) { executions(where: {workflowType: {eq: $type} TESTS}, first: SIZE) {
+    nodes { FIELDS } } }"""
+_THEIRS = """query($namespace: Int!, $type: String!) { executions: allExecutions(
+    condition: {namespaceId: $namespace, workflowType: $type TESTS},
+    orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: SIZE) { nodes { FIELDS } } }"""
+_EVENTS = "{ nodes { sequence type nodeName } }"
+
+
+class _Shape(NamedTuple):
+    """Each pair is ours and then PostGraphile's, which names the pool's columns."""
+
+    work: str
+    tests: tuple[str, str] = ("", "")
+    fields: tuple[str, str] = ("", "")
+
+    def bodies(self, side: int, **variables: object) -> list[bytes]:
+        fields = f"{FIELDS.replace('executionId', 'rowId') if side else FIELDS} {self.fields[side]}"
+        document = (_OURS, _THEIRS)[side].replace("TESTS", self.tests[side]).replace("FIELDS", fields)
+        document = document.replace("SIZE", str(PAGE_SIZE))
+        return [request_body(document, {**variables, "type": name}) for name in TYPES]
+
+
+_PLAIN = _Shape(f"A page of {PAGE_SIZE} rows and 10 fields")
+_SHAPES = (
+    _PLAIN,
+    _Shape("The same, also filtered by task queue", ('taskQueue: {eq: "shop"}', 'taskQueue: "shop"')),
+    _Shape("The same, also filtered by status", ("status: {eq: FAILED}", 'status: "FAILED"')),
+    _Shape(
+        "The same, also filtered by an attribute",
+        ('attribute: {key: "Region", text: {eq: "eu"}}', 'text1: "eu"'),
+    ),
+    _Shape(
+        "The same, with two attributes",
+        fields=('attributes(keys: ["Customer", "Region"]) { key raw }', "text0 text1"),
+    ),
+    _Shape(
+        "The same, with 10 events of each run",
+        fields=(f"events(first: 10) {_EVENTS}", f"events(first: 10, orderBy: SEQUENCE_ASC) {_EVENTS}"),
+    ),
+)
 
 
 class _Server(NamedTuple):
@@ -48,24 +78,55 @@ class _Server(NamedTuple):
 
 def throughput(bench: Bench) -> Measured:
     find("wrk")
-    url, versions = bench.loaded("large"), _node_versions()
+    versions, first_release = _node_versions(), bench.first_release()
+    url, first_url = bench.loaded("small"), bench.loaded("small", first_release)
+    with connect(url) as driver:
+        namespace = driver.fetch("SELECT id FROM namespaces WHERE name = ?", NAMESPACE)[0][0]
+    production = {"DATABASE_URL": url, "NODE_ENV": "production", "GRAPHILE_ENV": "production"}
+    uvicorn = [sys.executable, "-m", "uvicorn", "benchmarks.baseline:app", "--log-level=warning"]
+    uvicorn += ["--http=httptools", "--no-access-log", "--no-server-header", "--no-proxy-headers"]
+    figures: list[Figure] = []
     with ExitStack() as stack:
-        servers = _start(stack, url)
-        _check(bench, servers)
-        for server in servers.values():  # pools fill, and Node compiles what is hot
-            server.rate(bench.seconds(3))
-        rates: dict[str, list[float]] = {name: [] for name in servers}
-        for _ in range(min(ROUNDS, bench.dataset.scaled(10 * ROUNDS))):
-            for name, server in servers.items():
-                rates[name].append(server.rate(bench.seconds(2)))
-    work, ours = f"A page of {PAGE_SIZE} rows and 10 fields", Spread.of(rates["ours"])
-    figures = [
-        Figure(work, "requests/s", ours, name, Spread.of(rates[name]), ("at least", target))
-        for name, target in _TARGETS.items()
+        ours = stack.enter_context(gateway(url, variables=bench.replica_variables("small-replica")))
+        first = stack.enter_context(gateway(first_url, first_release))
+        node = stack.enter_context(
+            _other_server([find("node"), str(HERE / "postgraphile.mjs")], "PORT", production)
+        )
+        baseline = stack.enter_context(_other_server(uvicorn, "UVICORN_PORT", production))
+        bench.await_replica("small-replica")
+        for shape in _SHAPES:
+            own, theirs = shape.bodies(0), shape.bodies(1, namespace=namespace)
+            others = {_POSTGRAPHILE: (_Server(node, theirs), 1.6 if shape is _PLAIN else 1.3)}
+            if shape is _PLAIN:
+                others[_BASELINE] = _Server(baseline, theirs), 0.4
+            if shape.tests[0]:
+                others[_FIRST] = _Server(first, [body.replace(b"id: executionId", b"id") for body in own]), 2
+            figures += _compare(bench, shape, _Server(ours, own), others)
+    return Measured(figures, versions)
+
+
+def _compare(
+    bench: Bench, shape: _Shape, ours: _Server, others: Mapping[str, tuple[_Server, float]]
+) -> list[Figure]:
+    servers = {"ours": ours} | {name: server for name, (server, _) in others.items()}
+    _check(bench, shape, servers)
+    for server in servers.values():  # pools fill, and Node compiles what is hot
+        server.rate(bench.seconds(3 if shape is _PLAIN else 1))
+    rates: dict[str, list[float]] = {name: [] for name in servers}
+    for _ in range(_ROUNDS):
+        for name, server in servers.items():
+            rates[name].append(server.rate(bench.seconds(2)))
+    return [
+        Figure(
+            shape.work,
+            "requests/s",
+            Spread.of(rates["ours"]),
+            name,
+            Spread.of(rates[name]),
+            ("at least", least),
+        )
+        for name, (_, least) in others.items()
     ]
-    filtered = "The same with a further filter, so planned on each request"
-    ours, theirs = Spread.of(rates[_PLANNED]), Spread.of(rates[_THEIRS_FILTERED])
-    return Measured([*figures, Figure(filtered, "requests/s", ours, _THEIRS_FILTERED, theirs)], versions)
 
 
 def _node_versions() -> dict[str, str]:
@@ -78,31 +139,6 @@ def _node_versions() -> dict[str, str]:
     return {"Node": node, "PostGraphile": orjson.loads(package.read_bytes())["version"]}
 
 
-def _start(stack: ExitStack, url: str) -> dict[str, _Server]:
-    with connect(url) as driver:
-        namespace = driver.fetch("SELECT id FROM namespaces WHERE name = ?", NAMESPACE)[0][0]
-    ours, theirs = _for_each_type(_OUR_PAGE), _for_each_type(_THEIR_PAGE, namespace=namespace)
-    stock = [sys.executable, "-m", "benchmarks.stock_executor"]
-    baseline = [sys.executable, "-m", "uvicorn", "benchmarks.baseline:app", "--log-level=warning"]
-    baseline += ["--http=httptools", "--no-access-log", "--no-server-header", "--no-proxy-headers"]
-    node = [find("node"), str(HERE / "postgraphile.mjs")]
-    production = {"DATABASE_URL": url, "NODE_ENV": "production", "GRAPHILE_ENV": "production"}
-    client = stack.enter_context(gateway(url))
-    postgraphile = stack.enter_context(_other_server(node, "PORT", production))
-    return {
-        "ours": _Server(client, ours),
-        _PLANNED: _Server(client, _for_each_type(_FILTERED_PAGE)),
-        _POSTGRAPHILE: _Server(postgraphile, theirs),
-        _THEIRS_FILTERED: _Server(postgraphile, _for_each_type(_THEIR_FILTERED_PAGE, namespace=namespace)),
-        _STOCK: _Server(stack.enter_context(gateway(url, stock)), ours),
-        _BASELINE: _Server(stack.enter_context(_other_server(baseline, "UVICORN_PORT", production)), theirs),
-    }
-
-
-def _for_each_type(document: str, **variables: object) -> list[bytes]:
-    return [request_body(document, {**variables, "type": name}) for name in TYPES]
-
-
 @contextmanager
 def _other_server(
     command: Sequence[str], port_variable: str, variables: Mapping[str, str]
@@ -112,16 +148,16 @@ def _other_server(
         yield client
 
 
-def _check(bench: Bench, servers: dict[str, _Server]) -> None:
+def _check(bench: Bench, shape: _Shape, servers: dict[str, _Server]) -> None:
     pages = {name: server.pages() for name, server in servers.items()}
-    for name, page in zip(TYPES, pages["ours"], strict=True):
-        expected = type_is(name).first_of(bench.dataset.newest)
-        check_equal(name, ids_of(page)[: len(expected)], expected)
+    for name, page in zip(TYPES, pages["ours"], strict=True) if shape is _PLAIN else ():
+        check_equal(name, ids_of(page), type_is(name).first_of(bench.dataset.newest))
     # PostGraphile gives the columns as they are stored, and is spared the work of writing times.
-    for page in (*pages[_POSTGRAPHILE], *pages[_THEIRS_FILTERED]):
-        for node in page["nodes"]:
-            node["status"] = node["status"].upper()
-            for time in ("startedAt", "closedAt"):
-                node[time] = node[time] and format_instant(int(node[time]))
-    for name in (*_TARGETS, _PLANNED, _THEIRS_FILTERED):
-        check_equal(f"The page from {name}", pages[name], pages["ours"])
+    for node in (node for page in pages[_POSTGRAPHILE] for node in page["nodes"]):
+        for time in ("startedAt", "closedAt"):
+            node[time] = node[time] and format_instant(int(node[time]))
+        if "text0" in node:
+            pairs = ("Customer", node.pop("text0")), ("Region", node.pop("text1"))
+            node["attributes"] = [{"key": key, "raw": raw} for key, raw in pairs]
+    for name in servers:
+        check_equal(f"{shape.work}, from {name}", pages[name], pages["ours"])

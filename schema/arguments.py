@@ -15,6 +15,7 @@ from graphql import (
     GraphQLInputObjectType,
     GraphQLList,
     GraphQLNonNull,
+    GraphQLScalarType,
     ListValueNode,
     ObjectFieldNode,
     ObjectValueNode,
@@ -90,12 +91,16 @@ def _compile(node: ValueNode, type: Any) -> Callable[[Variables], Any]:
     if isinstance(nullable, GraphQLInputObjectType) and isinstance(node, ObjectValueNode):
         members = _compile_members(nullable.fields, node.fields)
         return lambda variables: _instance(nullable, members(variables))
+    if isinstance(node, ObjectValueNode):  # a literal `_Any`, which may hold variables
+        return lambda variables: graphql.value_from_ast_untyped(node, dict(variables))
     constant = graphql.coerce_input_literal(node, type)  # pyright: ignore[reportUnknownMemberType]
     return lambda _: constant
 
 
 def _converted(value: Any, type: Any) -> Any:
     """Replaces the dictionaries in a coerced value with instances of the input classes."""
+    if isinstance(nullable_of(type), GraphQLScalarType):  # federation's `_Any` holds plain JSON
+        return value
     if isinstance(value, list):
         item_type = _inside(nullable_of(type))
         return [_converted(item, item_type) for item in value]  # pyright: ignore[reportUnknownVariableType]

@@ -85,7 +85,8 @@ LISTS = {
     "workflows": _graphql("workflows", "workflows(PAGE) END"),
     "groups": _graphql(
         "aggregate",
-        "aggregate(PAGE, measures: {op: COUNT}, groupBy: [{field: EXECUTION_ID} {field: STARTED_AT, bucket: DAY}]) END",
+        "aggregate(PAGE, measures: {op: COUNT}, groupBy: [{field: EXECUTION_ID} "
+        "{field: STARTED_AT, bucket: DAY}]) END",
     ),
     "changes": _subscription(CHANGES),
     "new events": _subscription(EVENTS),

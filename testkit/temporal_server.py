@@ -180,7 +180,8 @@ async def _described(handle):
 def stored(tenant):
     """Every run by its id, as the API gives it."""
     document = """{ executions(first: 200) { nodes {
-        id: executionId workflowId workflowType taskQueue status startedAt closedAt parentExecutionId pendingAttempt
+        id: executionId workflowId workflowType taskQueue status
+            startedAt closedAt parentExecutionId pendingAttempt
         dueAt rootExecutionId historyComplete
         attributes { key raw } events(first: 200) { nodes { sequence type at } }
     } } }"""

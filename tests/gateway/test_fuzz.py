@@ -37,7 +37,8 @@ REGISTRY = Registry(
 )
 EVERYTHING_STORED = """query ($id: String!, $zone: String, $bucket: TimeBucket) {
   executions(where: {workflowId: {eq: $id}}, first: 5) { nodes {
-    startedAt closedAt durationMs runNumber parent { id: executionId } events(first: 3) { nodes { id: eventId at } }
+    startedAt closedAt durationMs runNumber parent { id: executionId }
+        events(first: 3) { nodes { id: eventId at } }
     attributes { raw state value { text number instant list } } } }
   aggregate(
     where: {workflowId: {eq: $id}}

@@ -51,7 +51,8 @@ def test_parents_and_children_are_sought_only_in_their_own_namespace(gateway):
 
 def test_a_remembered_token_plan_statement_or_registry_serves_only_its_own_tenant(gateway):
     """The same key is registered under two types, and so in two columns, at the same epoch."""
-    document = """{ executions(query: "Code = 7") { totalCount nodes { namespace id: executionId attribute(key: "Code") {
+    document = """{ executions(query: "Code = 7") { totalCount nodes {
+        namespace id: executionId attribute(key: "Code") {
         value { type } } } } }"""
     numbers, words = gateway.tenant(), gateway.tenant()
     for tenant, type in ((numbers, "int"), (words, "keyword")):

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.slow
 START = 1_700_000_000_000
 EVERYTHING = """{
   executions(first: 1000) { totalCount nodes {
-    id: executionId workflowId workflowType status taskQueue businessKey buildId runNumber startedAt closedAt durationMs
+    id: executionId workflowId workflowType status taskQueue businessKey
+        buildId runNumber startedAt closedAt durationMs
     lastEventType lastEventAt currentNode eventCount historyComplete parentWorkflowId parentExecutionId
     attributes { key raw state } children { totalCount }
   } }

@@ -7,19 +7,14 @@ from benchmarks.report import write_report
 from testkit.figures import END, START, Figure, Measured, Spread, merge_result, read_results
 
 
-def lines(dataset, size):
-    return [run.line() for run in dataset.runs(size)]
+def lines(size):
+    return [run.summary() for run in Dataset(0.001).runs(size)]
 
 
-def test_the_seed_decides_the_runs():
-    assert lines(Dataset(0.001), "large") == lines(Dataset(0.001), "large")
-    assert lines(Dataset(0.001), "large") != lines(Dataset(0.001, seed=8), "large")
-
-
-def test_the_small_set_is_the_newest_tenth_of_the_large_one():
-    large = lines(Dataset(0.001), "large")
+def test_the_small_set_is_the_newest_tenth_of_the_seeded_large_one():
+    large = lines("large")
     assert len(set(large)) == 1_000
-    assert lines(Dataset(0.001), "small") == large[-100:]
+    assert lines("small") == large[-100:]
 
 
 def test_the_report_judges_each_figure_and_keeps_the_rest_of_the_page(tmp_path):
@@ -28,7 +23,7 @@ def test_the_report_judges_each_figure_and_keeps_the_rest_of_the_page(tmp_path):
     quicker = Figure("Failed", "ms", ours, "Temporal", theirs, ("at least", 2), as_speedup=True)
     merge_result(results, "temporal", "sqlite", Measured([quicker], {"Temporal": "1.31"}))
     heavy = Figure("Memory", "MB", Spread.of([301]), target=("at most", 300))
-    merge_result(results, "load", "mysql", Measured([heavy], scale=0.5))
+    merge_result(results, "writes", "mysql", Measured([heavy], scale=0.5))
     page.write_text(f"Before\n{START}\nstale\n{END}\nAfter\n")
 
     write_report(read_results(results), page)

@@ -46,7 +46,8 @@ def test_a_missing_or_bad_token_gets_a_bearer_challenge(sqlite_gateway, path, he
     "document",
     [
         '{ executions(namespace: "OTHER") { totalCount } }',
-        '{ own: executions { totalCount } __typename: workflow(namespace: "OTHER", id: "theirs") { id: workflowId } }',
+        '{ own: executions { totalCount } __typename: workflow(namespace: "OTHER", '
+        'id: "theirs") { id: workflowId } }',
         "{ ...A } fragment A on Query { ...B } "
         'fragment B on Query { events(namespace: "OTHER") { __typename } }',
         '{ ... on Query { ... { attributeDefinitions(namespace: "OTHER") { key } } } }',

@@ -63,7 +63,8 @@ def definitions(count):
         (lambda n: "{" + "__typename " * n + "}", bounds.MAX_REPEATS, "times"),
         (
             lambda n: (
-                f"{{ executions(first: 1000) {{ nodes {{ events(first: {n}) {{ nodes {{ id: eventId }} }} }} }} }}"
+                f"{{ executions(first: 1000) {{ nodes {{ events(first: {n}) "
+                f"{{ nodes {{ id: eventId }} }} }} }} }}"
             ),
             bounds.MAX_OBJECTS // 1_000 - 1,
             "lower `first`",
@@ -218,7 +219,8 @@ def test_a_nested_filter_is_translated_once_for_all_parents(sqlite_tenant, monke
 
     sqlite_tenant.query(
         """{ executions { nodes {
-            children(where: {executionId: {eq: "a"}}) { totalCount } events(where: {type: {eq: "a"}}) { nodes { id: eventId } }
+            children(where: {executionId: {eq: "a"}}) { totalCount }
+                events(where: {type: {eq: "a"}}) { nodes { id: eventId } }
         } } }"""
     )
 

@@ -140,7 +140,8 @@ def both_answers(sqlite_gateway):
         store.project(stores.snapshot("child-0-1", 5, pending_attempt=2**40))
     tenant.ingest(event("parent-0", 3, node_name="pay", node_status="started"))
     listed = tenant.query(
-        "{ executions { nodes { id } } workflows { nodes { id } } events { nodes { id } } steps { nodes { id } } }"
+        "{ executions { nodes { id } } workflows { nodes { id } } "
+        "events { nodes { id } } steps { nodes { id } } }"
     )
     ids = ["absent", *(node["id"] for page in listed.values() for node in page["nodes"])]
     Random(7).shuffle(ids)
@@ -194,7 +195,8 @@ def test_a_leaf_that_cannot_be_serialised_spoils_only_itself(both_answers):
 def test_a_failure_beneath_an_interface_has_the_same_path(both_answers):
     planned, stock = both_answers(
         """query ($ids: [ID!]!) { nodes(ids: $ids) {
-            ... on Node { id } ... on Execution { pendingAttempt } ... on Step { name execution { id } } } }"""
+            ... on Node { id } ... on Execution { pendingAttempt }
+                ... on Step { name execution { id } } } }"""
     )
 
     assert planned == stock

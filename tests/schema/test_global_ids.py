@@ -51,7 +51,10 @@ def test_many_ids_take_a_statement_for_each_type(sqlite_tenant):
     )
 
     assert "at most 10,000" in sqlite_tenant.error(NODES, ids=ids[:1] * (MAX_NODES + 1))["message"]
-    nested = "query ($ids: [ID!]!) { nodes(ids: $ids) { ... on Execution { events(first: 1000) { nodes { id } } } } }"
+    nested = (
+        "query ($ids: [ID!]!) { nodes(ids: $ids) { ... on Execution { "
+        "events(first: 1000) { nodes { id } } } } }"
+    )
     assert "could return more than" in sqlite_tenant.error(nested, ids=ids * 100)["message"]
     body = {"query": NODES, "variables": {"ids": ids}, "extensions": {"budget": {"max_rows": 2}}}
     assert (

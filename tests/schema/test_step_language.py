@@ -7,7 +7,7 @@ from testkit.gateways import event
 from testkit.steps import START, step_event
 
 STEPS = "query ($query: String) { steps(query: $query) { nodes { name } } }"
-RUNS = "query ($query: String) { executions(query: $query) { nodes { name: id: executionId } } }"
+RUNS = "query ($query: String) { executions(query: $query) { nodes { name: executionId } } }"
 
 
 @pytest.fixture(scope="module")

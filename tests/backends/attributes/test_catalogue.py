@@ -29,7 +29,10 @@ def test_a_missing_shard_costs_only_the_counts_and_the_changes_cursor(two_shards
         tenant.ingest(*(event(id, attributes={"Total": 1}) for id in IDS))
         two_shards.write(down, lambda each, stored: each.execute(stored.update(state="moved")))
 
-        page = f'executions(where: {{workflowId: {{eq: "{elsewhere}"}}}}) {{ changesCursor nodes {{ id: executionId }} }}'
+        page = (
+            f'executions(where: {{workflowId: {{eq: "{elsewhere}"}}}}) {{ '
+            f"changesCursor nodes {{ id: executionId }} }}"
+        )
         assert tenant.query(f"{{ attributeDefinitions {{ key type }} {page} }}") == {
             "attributeDefinitions": [{"key": "Total", "type": "INT"}],
             "executions": {"changesCursor": None, "nodes": [{"id": elsewhere}]},

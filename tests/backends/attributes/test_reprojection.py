@@ -103,7 +103,8 @@ def test_stale_values_match_nothing_until_their_batch_is_done(tenant, store, typ
         'aggregate(query: "Amount > 0", measures: [{op: COUNT}]) { nodes { values { number } } %s }',
         'aggregate(measures: [{op: SUM, attribute: "Amount"}]) { nodes { values { number } } %s }',
         'aggregate(measures: [{op: RATIO, query: "Amount > 0"}]) { nodes { values { number } } %s }',
-        'workflow(id: "run-1") { executions(orderBy: [{attribute: "Amount"}]) { nodes { id: executionId } %s } }',
+        'workflow(id: "run-1") { executions(orderBy: [{attribute: "Amount"}]) '
+        "{ nodes { id: executionId } %s } }",
     ],
 )
 def test_an_answer_that_needs_stale_values_is_refused_unless_it_shows_that(tenant, store, field):

@@ -22,7 +22,8 @@ from testkit.subscribers import changes_cursor, subscribed
 
 EVERYTHING = """{
   executions(first: 1000) {
-    totalCount nodes { workflowId id: executionId status startedAt closedAt eventCount attributes { key raw state } }
+    totalCount nodes { workflowId id: executionId status startedAt closedAt eventCount attributes {
+        key raw state } }
   }
   steps(first: 1000) {
     nodes { stepId name status startedAt execution { id: executionId } }

@@ -9,7 +9,9 @@ from testkit.gateways import event
 PAGE = "edges { cursor node { id } } pageInfo { hasNextPage hasPreviousPage startCursor endCursor }"
 LISTS = {
     "executions": "executions(SLICE)",
-    "sorted, with nulls": "executions(SLICE, orderBy: [{field: BUSINESS_KEY}, {field: RUN_NUMBER, direction: DESC}])",
+    "sorted, with nulls": (
+        "executions(SLICE, orderBy: [{field: BUSINESS_KEY}, {field: RUN_NUMBER, direction: DESC}])"
+    ),
     "events": "events(SLICE, direction: DESC)",
     "steps": 'steps(SLICE, query: "ORDER BY Name")',
     "nested": 'execution(id: "run-0") { steps(SLICE)',

@@ -17,7 +17,8 @@ def test_events_become_an_execution_with_typed_attributes(tenant):
     assert tenant.workflow_ids({"attribute": {"key": "Total", "double": {"gt": 1}}}) == ["order-1"]
     assert tenant.query(
         """{ executions { totalCount nodes {
-            workflowId status durationMs parent { id: executionId } children { nodes { id: executionId } } events { nodes { type } }
+            workflowId status durationMs parent { id: executionId } children {
+                nodes { id: executionId } } events { nodes { type } }
         } } }"""
     )["executions"] == {
         "totalCount": "2",
@@ -87,13 +88,15 @@ def test_an_id_that_two_workflows_share_needs_the_workflow_id(tenant):
     assert (refusal["code"], refusal["field"]) == ("INVALID_QUERY", "workflowId")
     assert tenant.query(
         """{ found: execution(id: "r1", workflowId: "b") { workflowId }
-             otherCase: execution(id: "R1") { id: executionId } padded: workflow(id: "a ") { id: workflowId } }"""
+             otherCase: execution(id: "R1") { id: executionId }
+                 padded: workflow(id: "a ") { id: workflowId } }"""
     ) == {"found": {"workflowId": "b"}, "otherCase": None, "padded": None}
 
 
 def test_a_namespace_that_was_never_written_to_is_empty(tenant):
     assert tenant.query(
-        "{ namespaces { name } executions { totalCount } events { nodes { id: eventId } } attributeJournal { key } }"
+        "{ namespaces { name } executions { totalCount } events { "
+        "nodes { id: eventId } } attributeJournal { key } }"
     ) == {
         "namespaces": [],
         "executions": {"totalCount": "0"},
@@ -109,9 +112,11 @@ def test_two_namespaces_with_the_same_ids_never_mix(gateway):
     ours.ingest(event("step", at=at(1), parent_workflow_id="job", parent_execution_id="later"))
     everything = """{
         namespaces { name } attributeDefinitions { key type valueCount } unregisteredAttributes { key }
-        attributeJournal { key } events { nodes { type } } workflows { nodes { id: workflowId latestExecution { id: executionId } } }
+        attributeJournal { key } events { nodes { type } } workflows { nodes {
+            id: workflowId latestExecution { id: executionId } } }
         executions { totalCount nodes {
-            id: executionId eventCount parent { id: executionId } children { totalCount nodes { id: executionId } } events { nodes { type } }
+            id: executionId eventCount parent { id: executionId } children {
+                totalCount nodes { id: executionId } } events { nodes { type } }
             workflow { executions { totalCount } } attributes { raw history { nodes { raw } } }
         } }
     }"""

@@ -105,7 +105,8 @@ ROOTS = 'executions(where: {workflowId: {in: ["long", "short"]}})'
         f"{ROOTS} {{ nodes {{ children(first: 10) {{ nodes {{ id: executionId }} }} }} }}",
         f'{ROOTS} {{ nodes {{ attribute(key: "Step") {{ history(first: 10) {{ nodes {{ raw }} }} }} }} }}',
         'execution(id: "r7") { workflow { latestExecution { id: executionId } } }',
-        'executions(where: {executionId: {in: ["r7", "short"]}}) { nodes { workflow { latestExecution { id: executionId } } } }',
+        'executions(where: {executionId: {in: ["r7", "short"]}}) { nodes { '
+        "workflow { latestExecution { id: executionId } } } }",
         'events(where: {workflowId: "long"}, first: 10) { nodes { sequence } }',
         'events(where: {executionId: "long"}, first: 10) { nodes { sequence } }',
     ],
@@ -115,7 +116,8 @@ def test_a_page_of_a_long_list_does_not_read_all_of_it(url, tenants, field):
 
 
 def test_long_nested_lists_have_the_right_pages_and_cursors(tenants):
-    document = """query ($ids: [String!], $after: String) { executions(where: {executionId: {in: $ids}}) { nodes { id: executionId
+    document = """query ($ids: [String!], $after: String) { executions(where:
+        {executionId: {in: $ids}}) { nodes { id: executionId
         children(first: 2, after: $after) {
             nodes { id: executionId workflow { latestExecution { id: executionId } } } pageInfo { endCursor }
         }

@@ -55,7 +55,8 @@ def test_an_attribute_is_missing_where_it_is_not_registered(gateway, family):
     assert found(both, "*", query="Size IS NULL") == ["prod-us"]
     assert found(both, "*", query="ORDER BY Size") == ["prod-us", "prod-eu"]
     groups = both.query("""{ aggregate(namespaces: ["*"], groupBy: {attribute: "Tags"},
-        measures: [{op: COUNT}, {op: SUM, attribute: "Size"}]) { nodes { keys { text } values { text } } } }""")
+        measures: [{op: COUNT}, {op: SUM, attribute: "Size"}]) {
+            nodes { keys { text } values { text } } } }""")
     assert groups["aggregate"]["nodes"] == [
         {"keys": [None], "values": [{"text": "1"}, None]},
         {"keys": [{"text": "a"}], "values": [{"text": "1"}, {"text": "7"}]},

@@ -42,7 +42,8 @@ def test_each_parent_gets_its_own_page_under_each_alias(families):
     nodes = families.query(
         """{ executions(where: {isRoot: true}, first: 5) { nodes {
             id: executionId
-            newest: children(first: 2) { nodes { id: executionId parent { id: executionId } } pageInfo { hasNextPage } }
+            newest: children(first: 2) { nodes { id: executionId parent {
+                id: executionId } } pageInfo { hasNextPage } }
             oldest: children(first: 1, orderBy: {field: STARTED_AT}) { totalCount nodes { id: executionId } }
         } } }"""
     )["executions"]["nodes"]
@@ -61,7 +62,8 @@ def test_each_parent_gets_its_own_page_under_each_alias(families):
 
 
 def test_a_nested_cursor_goes_on_under_its_own_parent_only(families):
-    document = """query ($ids: [String!], $after: String) { executions(where: {executionId: {in: $ids}}) { nodes {
+    document = """query ($ids: [String!], $after: String) {
+        executions(where: {executionId: {in: $ids}}) { nodes {
         children(first: 2, after: $after) { nodes { id: executionId } pageInfo { endCursor } }
     } } }"""
     of_p1, _ = families.query(document, ids=["p0", "p1"])["executions"]["nodes"]

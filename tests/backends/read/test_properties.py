@@ -139,7 +139,10 @@ def test_nested_filters_with_several_orders_page_as_in_the_model(loaded, seed):
 def test_children_and_a_workflows_runs_are_the_models(loaded, seed):
     tenant, expected = loaded
     random = Random(seed)
-    related = "(where: $where, orderBy: $orderBy, first: $first) { totalCount nodes { workflowId id: executionId } }"
+    related = (
+        "(where: $where, orderBy: $orderBy, first: $first) { "
+        "totalCount nodes { workflowId id: executionId } }"
+    )
     document = f"""query ({ARGUMENTS}) {{ executions(first: 100) {{ nodes {{
         children{related} workflow {{ executions{related} }}
     }} }} }}"""

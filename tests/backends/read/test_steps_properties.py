@@ -14,7 +14,8 @@ SEED = 14
 ARGUMENTS = "where: $where, orderBy: $orderBy, first: $first"
 PAGE = f"""query ($where: StepFilter, $orderBy: [StepOrder!], $first: Int, $after: String) {{
     list: steps({ARGUMENTS}, after: $after) {{
-        totalCount nodes {{ stepId execution {{ workflowId id: executionId }} }} pageInfo {{ hasNextPage endCursor }}
+        totalCount nodes {{ stepId execution {{ workflowId id: executionId }}
+            }} pageInfo {{ hasNextPage endCursor }}
     }}
 }}"""
 EXECUTIONS = f"""query ($where: Filter, $orderBy: [Order!], $first: Int, $after: String) {{

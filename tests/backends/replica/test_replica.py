@@ -44,7 +44,8 @@ def files(deployment):
 def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(deployment):
     deployment.load(runs(0, 19), "small")
     page = """query ($query: String, $after: String) {
-        executions(query: $query, first: 7, after: $after) { nodes { id: executionId } pageInfo { endCursor } }
+        executions(query: $query, first: 7, after: $after) { nodes {
+            id: executionId } pageInfo { endCursor } }
     }"""
 
     with deployment.serving() as tenant:

@@ -36,7 +36,8 @@ def test_a_stock_client_learns_the_schema_and_queries(sqlite_tenant):
         trust_env=False,
     )
     request = gql.GraphQLRequest(
-        "query ($status: Status) { executions(where: {status: {eq: $status}}) { nodes { id: executionId } } }",
+        "query ($status: Status) { executions(where: {status: {eq: $status}}) "
+        "{ nodes { id: executionId } } }",
         variable_values={"status": "FAILED"},
     )
 
