@@ -18,7 +18,7 @@ from testkit.model_step_rules import steps_of
 
 OPEN = {"PENDING", "RUNNING", "WAITING"}
 TEXT_FIELDS = (
-    *("id", "workflowId", "workflowType", "taskQueue", "businessKey", "buildId", "catalogId"),
+    *("executionId", "workflowId", "workflowType", "taskQueue", "businessKey", "buildId", "catalogId"),
     *("lastEventType", "currentNode", "parentWorkflowId", "parentExecutionId"),
     *("rootWorkflowId", "rootExecutionId", "firstExecutionId", "errorType"),
 )
@@ -64,7 +64,7 @@ class Execution:
 
     @property
     def identity(self):
-        return self.fields["workflowId"], self.fields["id"]
+        return self.fields["workflowId"], self.fields["executionId"]
 
     @property
     def parent_identity(self):
@@ -80,7 +80,7 @@ class Model:
             histories[identity].setdefault(record["sequence"], record)
         self.types = types
         self.executions = [_fold(*identity, history) for identity, history in histories.items()]
-        by_age = _sorted(self.executions, "startedAt", "runNumber", "id")
+        by_age = _sorted(self.executions, "startedAt", "runNumber", "executionId")
         self.latest = {execution.fields["workflowId"]: execution for execution in by_age}
 
     def select(self, where=None, order_by=None):
@@ -225,7 +225,7 @@ def _fold(workflow_id, execution_id, history):
     has_run = due_at and closed_at and due_at <= closed_at
     own_ids = (None, None) if "parent_workflow_id" in given else (workflow_id, execution_id)
     fields = {
-        "id": execution_id,
+        "executionId": execution_id,
         "workflowId": workflow_id,
         "status": status,
         "workflowType": given.get("workflow_type"),

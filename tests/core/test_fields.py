@@ -28,7 +28,8 @@ def test_a_field_that_a_record_sets_is_kept_shown_and_found(sqlite_tenant, field
     sqlite_tenant.ingest(event("with", 2))
 
     found = sqlite_tenant.query(
-        f"query ($where: Filter) {{ executions(where: $where) {{ nodes {{ id {field.label} }} }} }}",
+        f"query ($where: Filter) {{ executions(where: $where) {{ "
+        f"nodes {{ id: executionId {field.label} }} }} }}",
         where={field.label: {"eq": value}},
     )
 

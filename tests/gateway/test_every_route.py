@@ -8,10 +8,12 @@ from functools import partial
 import pytest
 from starlette.routing import WebSocketRoute
 
+from runglass.core.identity import execution_key
 from runglass.gateway.app import create_app
 from runglass.gateway.rpc.methods import METHODS
 from runglass.gateway.settings import OperationsSettings
 from runglass.schema.documents import SCHEMA
+from runglass.schema.global_ids import GlobalId, Kind
 from testkit.gateways import event, running_gateway, settings_for
 from testkit.routes import NAMESPACE, RUN, WORKFLOW, rest_routes, stocked, valid_request
 from testkit.transports import (
@@ -29,13 +31,23 @@ from testkit.transports import (
 
 METRICS_TOKEN = "a token for the metrics, long enough to be accepted"
 # These name no namespace. They answer another tenant, with nothing of the owner's.
-FOR_ANY_TENANT = {"/api/cluster/info", "/api/namespaces", "query namespaces"}
+FOR_ANY_TENANT = {
+    "/api/cluster/info",
+    "/api/namespaces",
+    "query namespaces",
+    "query node",
+    "query nodes",
+    "subgraph",
+}
+GLOBAL_ID = GlobalId(Kind.EXECUTION, NAMESPACE, execution_key(WORKFLOW, RUN)).encode()
 ROOT_FIELDS = {
     "query namespaces": "{ name }",
+    "query node": f'(id: "{GLOBAL_ID}") {{ ... on Execution {{ namespace workflowType }} }}',
+    "query nodes": f'(ids: "{GLOBAL_ID}") {{ ... on Execution {{ namespace workflowType }} }}',
     "query workflow": f'(NS, id: "{WORKFLOW}") {{ id }}',
-    "query workflows": "(NS) { nodes { id: executionId } }",
+    "query workflows": "(NS) { nodes { id } }",
     "query execution": f'(NS, id: "{RUN}") {{ id }}',
-    "query executions": "(NS) { nodes { id: executionId } }",
+    "query executions": "(NS) { nodes { id } }",
     "query aggregate": "(NS, measures: [{op: COUNT}]) { __typename }",
     "query steps": "(NS) { nodes { name } }",
     "query aggregateSteps": "(NS, measures: [{op: COUNT}]) { __typename }",
@@ -92,7 +104,7 @@ def test_no_route_is_left_out(app):
         if route not in rest
     }
     rpc = {f"{path.rpartition('/')[0]}/{{method}}" for path in METHODS}
-    walked = {"/graphql", "socket /graphql", "/ingest/{namespace}", "/metrics", *rpc}
+    walked = {"/graphql", "/graphql/subgraph", "socket /graphql", "/ingest/{namespace}", "/metrics", *rpc}
 
     assert others | {route.path for route in rest if not route.described.needs_token} == walked | PUBLIC
 
@@ -117,6 +129,15 @@ def test_rest_routes_and_ingest_are_guarded(owner, app):
         if route.path not in PUBLIC:
             assert_guarded(owner, route.path, over_http(owner, **valid_request(route)))
     assert_guarded(owner, "ingest", over_http(owner, "POST", f"/ingest/{NAMESPACE}", json=event("new")))
+
+
+def test_the_subgraph_is_guarded(owner):
+    entity = f'{{__typename: "RunglassExecution", id: "{GLOBAL_ID}"}}'
+    lookup = f"{{ _entities(representations: [{entity}]) {{ ... on RunglassExecution {{ namespace }} }} }}"
+    attempt = over_http(owner, "POST", "/graphql/subgraph", json={"query": lookup})
+
+    assert_guarded(owner, "subgraph", attempt)
+    assert NAMESPACE in attempt({"Authorization": f"Bearer {owner.token}"})[1]
 
 
 def test_rpc_methods_are_guarded(owner):

@@ -168,7 +168,7 @@ def both_answers(sqlite_gateway):
         yield both_answers
 
 
-@pytest.mark.parametrize(("kind", "count"), [("query", 60), ("mutation", 10), ("subscription", 20)])
+@pytest.mark.parametrize(("kind", "count"), [("query", 60), ("mutation", 10), ("subscription", 40)])
 def test_random_operations_get_the_same_answer_from_both_executors(both_answers, kind, count):
     random, failures = Random(7), 0
     for _ in range(count):

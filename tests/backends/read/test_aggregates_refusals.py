@@ -32,10 +32,10 @@ def test_one_entry_past_a_limit_is_refused(sqlite_tenant, argument):
     assert f"the limit is {most}" in error["message"]
 
 
-def test_an_answer_spans_at_most_64_namespaces(sqlite_gateway):
-    tenant, names = sqlite_gateway.tenant("*"), [f"unwritten-{number}" for number in range(65)]
+def test_an_answer_spans_at_most_256_namespaces(sqlite_gateway):
+    tenant, names = sqlite_gateway.tenant("*"), [f"unwritten-{number}" for number in range(257)]
 
-    assert rows(tenant.query(AGGREGATE, measures=[COUNT], namespaces=names[:64])["aggregate"]) == [(0,)]
+    assert rows(tenant.query(AGGREGATE, measures=[COUNT], namespaces=names[:256])["aggregate"]) == [(0,)]
     assert tenant.error(AGGREGATE, measures=[COUNT], namespaces=names)["code"] == "INVALID_QUERY"
 
 

@@ -136,8 +136,8 @@ def test_prefixes_and_equality_agree_about_case(tenant):
     tenant.ingest(event("Straße"))
 
     for test in ("eq", "startsWith", "endsWith", "contains"):
-        assert tenant.workflow_ids({"id": {test: "straße"}}) == []
-        assert tenant.workflow_ids({"id": {test: "STRASSE", "ignoreCase": True}}) == ["Straße"]
+        assert tenant.workflow_ids({"executionId": {test: "straße"}}) == []
+        assert tenant.workflow_ids({"executionId": {test: "STRASSE", "ignoreCase": True}}) == ["Straße"]
 
 
 def test_an_attribute_may_have_the_name_of_a_field(tenant):

@@ -70,9 +70,7 @@ def test_a_cursor_is_bound_to_its_namespace_list_filter_and_order(four, tenant):
         four, after=cursor(four, where={"executionId": {"ne": "x"}}), where={"executionId": {"ne": "y"}}
     )
     for field in ("events", "workflows"):
-        assert_refused(
-            four, f"query ($c: String) {{ {field}(after: $c) {{ nodes {{ id: executionId }} }} }}", c=after
-        )
+        assert_refused(four, f"query ($c: String) {{ {field}(after: $c) {{ nodes {{ id }} }} }}", c=after)
 
 
 def test_a_cursor_ends_only_when_an_attribute_that_it_uses_changes_type(tenant):

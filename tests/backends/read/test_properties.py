@@ -179,7 +179,9 @@ def test_a_namespaces_events_page_as_in_the_model(loaded, seed):
 
     for where in ({}, *(strategies.event_filters(random) for _ in range(6))):
         direction, step = random.choice((("ASC", 1), ("DESC", -1)))
-        pages = pages_of(tenant, "events", " ".join(names), where=where, direction=direction, first=60)
+        pages = pages_of(
+            tenant, "events", "id: eventId " + " ".join(names[1:]), where=where, direction=direction, first=60
+        )
         assert [node for page in pages for node in page] == [
             {name: shown(event[name]) for name in names} for event in expected.events(where)[::step]
         ], where

@@ -14,13 +14,13 @@ SEED = 14
 ARGUMENTS = "where: $where, orderBy: $orderBy, first: $first"
 PAGE = f"""query ($where: StepFilter, $orderBy: [StepOrder!], $first: Int, $after: String) {{
     list: steps({ARGUMENTS}, after: $after) {{
-        totalCount nodes {{ stepId execution {{ workflowId id: executionId }}
+        totalCount nodes {{ stepId execution {{ workflowId executionId }}
             }} pageInfo {{ hasNextPage endCursor }}
     }}
 }}"""
 EXECUTIONS = f"""query ($where: Filter, $orderBy: [Order!], $first: Int, $after: String) {{
     list: executions({ARGUMENTS}, after: $after) {{
-        totalCount nodes {{ workflowId id: executionId ageMs }} pageInfo {{ hasNextPage endCursor }}
+        totalCount nodes {{ workflowId executionId ageMs }} pageInfo {{ hasNextPage endCursor }}
     }}
 }}"""
 OF_EXECUTION = [
@@ -67,7 +67,7 @@ def check_pages(tenant, document, left, where, order_by, page_sizes):
 def check_steps(loaded, where, order_by=None, page_sizes=()):
     tenant, steps = loaded
     nodes = [
-        {"stepId": step["stepId"], "execution": picked(step["execution"].fields, "workflowId", "id")}
+        {"stepId": step["stepId"], "execution": picked(step["execution"].fields, "workflowId", "executionId")}
         for step in steps.select(where, order_by)
     ]
     check_pages(tenant, PAGE, nodes, where, order_by, page_sizes)
@@ -76,7 +76,7 @@ def check_steps(loaded, where, order_by=None, page_sizes=()):
 def check_executions(loaded, where, order_by=None, page_sizes=()):
     tenant, steps = loaded
     chosen = steps.executions.select(where, order_by)
-    nodes = [picked(each.fields, "workflowId", "id", "ageMs") for each in chosen]
+    nodes = [picked(each.fields, "workflowId", "executionId", "ageMs") for each in chosen]
     check_pages(tenant, EXECUTIONS, nodes, where, order_by, page_sizes)
 
 
@@ -117,7 +117,7 @@ def test_random_filters_and_orders_give_the_models_pages(loaded):
 
 def test_steps_are_found_by_their_executions_ids_and_indexed_fields(loaded):
     execution = max(loaded[1].executions.executions, key=lambda each: len(each.steps))
-    for name in ("id", "workflowId", "status"):
+    for name in ("executionId", "workflowId", "status"):
         where = {"execution": {name: {"eq": execution.fields[name]}}}
         check_steps(loaded, where, page_sizes=[2])
         check_steps(loaded, {"not": where})
