@@ -1,7 +1,8 @@
-"""Builds a grant from a verified token's claims, using the claim names in the settings."""
+"""Builds a grant from a verified token's claims, using the claim names and the rules in the settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import cast
 
 import msgspec
@@ -13,14 +14,16 @@ from ..settings import AuthSettings, listed
 
 MAX_SUBJECT_BYTES = 255
 SUBJECT_RULE = f"1 to {MAX_SUBJECT_BYTES} bytes of Unicode text with no NUL"
+BY_NAMESPACE_CLAIM = "runglass_scopes"
 
+_Part = tuple[frozenset[str], frozenset[Permission]]  # each permission holds in each namespace
 _PERMISSIONS = {permission.value: permission for permission in Permission} | {
     "operator": Permission.READ,
     "hopskip-acl-admin": Permission.ADMIN,
 }
 
 
-def grant_from(claims: Mapping[str, object], settings: AuthSettings) -> Grant:
+def grant_from(claims: Mapping[str, object], settings: AuthSettings, *, is_from_provider: bool) -> Grant:
     subject = _find(claims, settings.subject_claim)
     if not isinstance(subject, str) or not is_storable_subject(subject):
         raise Unauthenticated(f"The token's '{settings.subject_claim}' claim must be {SUBJECT_RULE}.")
@@ -28,15 +31,58 @@ def grant_from(claims: Mapping[str, object], settings: AuthSettings) -> Grant:
     if not isinstance(default_namespace, str | None):
         raise Unauthenticated(f"The token's '{settings.default_namespace_claim}' claim must be a string.")
     # A provider lists groups and roles that are meant for other services too.
-    namespaces = _names(claims, settings.namespaces_claim, settings.namespace_prefix)
-    scopes = _names(claims, settings.scope_claim, settings.scope_prefix)
-    return Grant(
-        subject,
-        frozenset(filter(_is_grantable, namespaces)),
-        frozenset(_PERMISSIONS[scope] for scope in scopes if scope in _PERMISSIONS),
-        default_namespace or None,
-        cast("float | None", claims.get("exp")),
+    own = _part(
+        _names(claims, settings.namespaces_claim, settings.namespace_prefix),
+        _names(claims, settings.scope_claim, settings.scope_prefix),
     )
+    # Our own tokens hold all that they grant: one minted for reading must not gain its subject's rules.
+    further = _ruled(claims, subject, settings) if is_from_provider else _listed_by_namespace(claims)
+    expires_at = cast("float | None", claims.get("exp"))
+    if not further:
+        return Grant(subject, *own, default_namespace or None, expires_at)
+    pairs = frozenset(pair for part in (own, *further) for pair in product(*part))
+    namespaces, permissions = frozenset(n for n, _ in pairs), frozenset(p for _, p in pairs)
+    return Grant(subject, namespaces, permissions, default_namespace or None, expires_at, pairs)
+
+
+def scopes_by_namespace(grant: Grant) -> dict[str, list[str]]:
+    """Returns the value of `BY_NAMESPACE_CLAIM` that grants the same."""
+    scopes: dict[str, list[str]] = {}
+    for name, permission in sorted(grant.by_namespace or product(grant.namespaces, grant.permissions)):
+        scopes.setdefault(name, []).append(permission.value)
+    return scopes
+
+
+def _part(namespaces: Iterable[str], scopes: Iterable[str]) -> _Part:
+    permissions = frozenset(_PERMISSIONS[scope] for scope in scopes if scope in _PERMISSIONS)
+    return frozenset(filter(_is_grantable, namespaces)), permissions
+
+
+def _ruled(claims: Mapping[str, object], subject: str, settings: AuthSettings) -> list[_Part]:
+    def holds(wanted: str | tuple[str, ...], sources: str | tuple[str, ...]) -> bool:
+        # A string is one name: "Site Admins" is not the group "Admins".
+        held = (name for claim in listed(sources) for name in _entries(claims, claim, split=False))
+        return bool(wanted) and not set(listed(wanted)).isdisjoint(held)
+
+    # Some providers let a user enter any address. Cognito gives the flag as text.
+    is_unverified = subject == claims.get("email") and claims.get("email_verified") in (False, "false")
+    is_unverified &= subject != claims.get("sub")
+    return [
+        _part(listed(rule.namespaces), listed(rule.scopes))
+        for rule in settings.rules
+        if "*" in listed(rule.subjects)
+        or (subject in listed(rule.subjects) and not is_unverified)
+        or holds(rule.groups, settings.groups_claim)
+        or holds(rule.roles, settings.roles_claim)
+    ]
+
+
+def _listed_by_namespace(claims: Mapping[str, object]) -> list[_Part]:
+    try:
+        scopes = msgspec.convert(claims.get(BY_NAMESPACE_CLAIM, {}), dict[str, list[str]])
+    except msgspec.ValidationError:
+        raise Unauthenticated(f"The token's '{BY_NAMESPACE_CLAIM}' claim is not valid.") from None
+    return [_part([name], held) for name, held in scopes.items()]
 
 
 def is_storable_subject(subject: str) -> bool:
@@ -52,12 +98,14 @@ def _names(claims: Mapping[str, object], sources: str | tuple[str, ...], prefix:
     return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
 
-def _entries(claims: Mapping[str, object], claim: str) -> list[str]:
+def _entries(claims: Mapping[str, object], claim: str, *, split: bool = True) -> list[str]:
     try:
         value = msgspec.convert(_find(claims, claim), str | list[str] | None)
     except msgspec.ValidationError:
         raise Unauthenticated(f"The token's '{claim}' claim must be a string or a list of strings.") from None
-    return value.split(" ") if isinstance(value, str) else value or []
+    if isinstance(value, str):
+        return value.split(" ") if split else [value]
+    return value or []
 
 
 def _find(claims: Mapping[str, object], path: str) -> object:

@@ -1,7 +1,7 @@
 """Mints tokens that a verifier with the same settings accepts."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from joserfc import jwt
@@ -9,7 +9,7 @@ from joserfc import jwt
 from ...core.access import Permission, check_namespace_name, is_namespace_pattern, matches
 from ...core.errors import BadRequest, Misconfigured, quoted
 from ..settings import AuthSettings, listed, setting_name
-from .claims import SUBJECT_RULE, is_storable_subject
+from .claims import BY_NAMESPACE_CLAIM, SUBJECT_RULE, is_storable_subject
 from .keys import signing_key
 
 
@@ -21,9 +21,11 @@ def mint_token(
     subject: str,
     ttl_seconds: int,
     default_namespace: str | None = None,
+    by_namespace: Mapping[str, list[str]] | None = None,
 ) -> str:
+    """`by_namespace` grants further namespaces, each with scopes of its own."""
     granted = list(dict.fromkeys(namespaces))
-    _check_namespaces(granted, default_namespace)
+    _check_namespaces([*granted, *(by_namespace or ())], default_namespace)
     if not is_storable_subject(subject):
         raise BadRequest(f"The subject must be {SUBJECT_RULE}.", field="subject")
     key = signing_key(settings)
@@ -47,6 +49,8 @@ def mint_token(
         claims[scope_claim] += scopes
     else:
         claims[scope_claim] = scopes if " " in settings.scope_prefix else " ".join(scopes)
+    if by_namespace:
+        claims[BY_NAMESPACE_CLAIM] = by_namespace
     if default_namespace is not None:
         claims[settings.default_namespace_claim] = default_namespace
     if settings.expected_issuer:

@@ -73,9 +73,16 @@ class TokenVerifier:
         self._check_kind(claims, header)
         self._check(claims)
         self._check_audience(claims)
-        grant = grant_from(claims, self._settings)
+        grant = grant_from(claims, self._settings, is_from_provider=header.alg in PUBLIC_KEY_ALGORITHMS)
         self._verified[token] = _Verified(grant, claims["exp"], key, header)
         return grant
+
+    async def provider_claims(self, token: str) -> tuple[dict[str, Any], str]:
+        """Returns the claims and algorithm of a JWT that the provider signed. No claim is checked."""
+        claims, _, header = await self._signed_claims(token)
+        if header.alg not in PUBLIC_KEY_ALGORITHMS:
+            raise Unauthenticated("The token is not signed by the identity provider.")
+        return claims, header.alg
 
     async def _still_trusts(self, known: _Verified) -> bool:
         """Each fetch from the provider makes new keys, so a token is verified again after every one."""

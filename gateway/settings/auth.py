@@ -1,12 +1,14 @@
 """Declares the settings of tokens, and validates them."""
 
 import re
-from typing import Annotated
+from typing import Annotated, cast
+from urllib.parse import parse_qsl
 
 import msgspec
 
-from ...core.errors import Misconfigured
-from .section import Seconds, Section, Text, Texts, is_safe_for_keys
+from ...core.access import Permission, is_namespace_name, is_namespace_pattern
+from ...core.errors import Misconfigured, quoted
+from .section import Seconds, Section, Text, Texts, is_safe_for_keys, listed
 from .variables import setting_name
 
 MIN_SECRET_BYTES = 32  # RFC 7518, section 3.2
@@ -15,10 +17,31 @@ _KEY_PAIR_TEXT = re.compile(
     r'---- ?BEGIN |ssh-(rsa|dss|ed25519) |ecdsa-sha2-|"kty"'
     r"|BgkqhkiG9w0BAQ|CSqGSIb3DQEB|HKoZIzj0CAQ|ByqGSM49AgE|BQYDK2V"
 )
+_OUR_PARAMETERS = re.compile(r"client_id|code_\w+|nonce|redirect_uri|response_\w+|scope|state|url")
+
+
+class GrantRule(Section, frozen=True):
+    """An `[[auth.grants]]` table. It applies to whoever has any one of its groups, roles or subjects."""
+
+    namespaces: Texts
+    scopes: Texts = "read"
+    groups: Text | tuple[Text, ...] = ()
+    roles: Text | tuple[Text, ...] = ()
+    subjects: Text | tuple[Text, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.groups or self.roles or self.subjects):
+            raise ValueError("A grant needs groups, roles or subjects")
+        for name in listed(self.namespaces):
+            if not (is_namespace_name(name) or is_namespace_pattern(name)):
+                raise ValueError(f"{quoted(name)} is not a namespace name, a prefix such as prod-*, or *")
+        for name in listed(self.scopes):
+            if name not in list(Permission):
+                raise ValueError(f"Unknown scope {quoted(name)}. Expected one of: {', '.join(Permission)}")
 
 
 class AuthSettings(Section, frozen=True):
-    SECRETS = ("secret",)
+    SECRETS = ("secret", "client_secret")
 
     secret: str | None = None
     public_key: Text | None = None
@@ -39,8 +62,18 @@ class AuthSettings(Section, frozen=True):
     scope_claim: Texts = "scope"
     namespace_prefix: str = ""
     scope_prefix: str = ""
+    groups_claim: Texts = "groups"
+    roles_claim: Texts = "roles"
+    grants: tuple[GrantRule, ...] | str = ()  # a variable gives them as JSON
+    client_id: Text | None = None
+    client_secret: Text | None = None
+    sign_in_scope: Text | None = None
+    sign_in_parameters: str = ""
+    session_hours: Annotated[float, msgspec.Meta(gt=0, le=720)] = 12
 
     def __post_init__(self) -> None:
+        self._check_grants()
+        self._check_sign_in()
         if self.secret is not None:
             _check_secret(self.secret)
         for one, other in (("public_key", "public_key_file"), ("oidc_issuer", "jwks_url")):
@@ -59,14 +92,46 @@ class AuthSettings(Section, frozen=True):
                 f"{setting_name('auth.jwks_url')} needs {setting_name('auth.issuer')}, as a provider may "
                 "sign for all of its customers with the same keys."
             )
-        if self.issuer and self.uses_generated_key:
+        if self.issuer and self.uses_generated_key and not self.oidc_issuer:
             raise Misconfigured(
                 f"{setting_name('auth.issuer')} is set, but no key to verify its tokens with. To discover "
                 f"the keys, set {setting_name('auth.oidc_issuer')} instead."
             )
 
+    def _check_grants(self) -> None:
+        name = setting_name("auth.grants")
+        if isinstance(self.grants, str):
+            try:
+                rules = msgspec.json.decode(self.grants, type=tuple[GrantRule, ...])
+            except (msgspec.DecodeError, ValueError) as error:
+                raise Misconfigured(f"{name} is not valid. {error}.") from None
+            msgspec.structs.force_setattr(self, "grants", rules)
+        if self.grants and not (self.oidc_issuer or self.jwks_url or self.public_key or self.public_key_file):
+            raise Misconfigured(
+                f"{name} applies to an identity provider's tokens. Set {setting_name('auth.oidc_issuer')}."
+            )
+
+    def _check_sign_in(self) -> None:
+        for key, needed in (("client_id", "oidc_issuer"), ("client_secret", "client_id")):
+            if getattr(self, key) and not getattr(self, needed):
+                raise Misconfigured(f"{setting_name(f'auth.{key}')} needs {setting_name(f'auth.{needed}')}.")
+        if self.sign_in_scope and "openid" not in self.sign_in_scope.split():
+            raise Misconfigured(f"{setting_name('auth.sign_in_scope')} must include openid.")
+        names = [name for name, _ in parse_qsl(self.sign_in_parameters)]
+        if (self.sign_in_parameters and not names) or any(map(_OUR_PARAMETERS.fullmatch, names)):
+            raise Misconfigured(
+                f"Write {setting_name('auth.sign_in_parameters')} like prompt=consent&access_type=offline, "
+                "without the parameters that Runglass sets, such as scope and redirect_uri."
+            )
+
+    @property
+    def rules(self) -> tuple[GrantRule, ...]:
+        return cast("tuple[GrantRule, ...]", self.grants)
+
     @property
     def uses_generated_key(self) -> bool:
+        if self.client_id:  # whoever signs in gets tokens of our own
+            return not self.secret
         return not any((self.secret, self.public_key, self.public_key_file, self.oidc_issuer, self.jwks_url))
 
     @property

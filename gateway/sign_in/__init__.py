@@ -1,5 +1,9 @@
-"""Signs the console in by OpenID Connect."""
+"""Signs the console in by OpenID Connect.
 
-from starlette.routing import Route
+The gateway is the provider's client. The provider's tokens stay in encrypted cookies, and the page gets
+short-lived tokens of our own. No process keeps any state, so any worker or gateway can take any step.
+"""
 
-routes: list[Route] = []
+from .endpoints import routes
+
+__all__ = ["routes"]

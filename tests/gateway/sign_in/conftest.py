@@ -1,0 +1,3 @@
+from testkit.oidc_provider import oidc_provider
+
+__all__ = ["oidc_provider"]
