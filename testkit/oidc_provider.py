@@ -34,7 +34,8 @@ class OidcProvider:
             "post_logout_redirect_uris": [f"{url}/" for url in public_urls],
             "grant_types": ["authorization_code", "refresh_token"],
         }
-        body = {"clients": [registered | dict(client)], "refreshTokens": True, **options}
+        registered = {key: value for key, value in (registered | dict(client)).items() if value is not None}
+        body = {"clients": [registered], "refreshTokens": True, **options}
         self.http.post("/test/configure", json=body).raise_for_status()
         self.change(accounts=ACCOUNTS, failing=[], grants=[])
 
