@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 
 import click
 
+from ...core.display import Kind
 from ...core.errors import quoted
-from .cells import Cell, Kind, time_in
+from .cells import Cell, time_in
 from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, connected, namespace_option
 from .output import Column, Output, View, listing
 

@@ -1,7 +1,8 @@
 """Shows an execution's attributes as columns."""
 
+from ...core.display import Kind
 from ...core.fields import Field
-from .cells import Cell, Kind
+from .cells import Cell
 from .client import Json
 from .output import Column
 

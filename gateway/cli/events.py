@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import click
 
+from ...core.display import Kind
 from ...core.errors import quoted
 from ...core.limits import MAX_PAGE_SIZE
-from .cells import Cell, Kind
+from .cells import Cell
 from .client import PAGE_FIELDS, Client, Json, connected, namespace_option, next_cursor
 from .failures import Failure, Mistake
 from .output import Column, Output, View, listing, member_column

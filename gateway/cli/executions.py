@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
+from ...core.display import Kind, kind_of
 from ...core.fields import Field, capitalised
 from .arguments import column_option
 from .attribute_columns import ATTRIBUTE_FIELDS, attribute_column
-from .cells import Cell, Kind, kind_of
+from .cells import Cell
 from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, connected, namespace_option, next_cursor
 from .live import changes, changes_cursor, follow_option
 from .output import Column, Output, View, listing, member_column, record

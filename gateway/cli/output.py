@@ -16,9 +16,10 @@ from zoneinfo import ZoneInfo
 
 import click
 
+from ...core.display import Kind
 from ...core.errors import inert
 from .arguments import zone_option
-from .cells import Cell, Kind
+from .cells import Cell
 from .client import Json
 from .terminal import print_table
 

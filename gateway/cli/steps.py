@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import click
 
+from ...core.display import kind_of
 from ...core.fields import StepField, capitalised
 from .arguments import column_option
 from .attribute_columns import ATTRIBUTE_FIELDS, attribute_column
-from .cells import kind_of
 from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, connected, namespace_option
 from .output import Column, Output, View, listing, member_column
 

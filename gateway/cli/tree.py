@@ -5,9 +5,10 @@ from itertools import chain
 
 import click
 
+from ...core.display import Kind
 from ...core.errors import quoted
 from ...core.fields import Field
-from .cells import Cell, Kind
+from .cells import Cell
 from .client import Client, Json, connected
 from .events import execution_arguments, find_execution
 from .executions import EXECUTION_COLUMNS, EXECUTION_FIELDS, FIELD_COLUMNS
