@@ -1,7 +1,7 @@
 """All access to the data starts here. Everything but the list of namespaces needs a scope."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -17,6 +17,7 @@ from .connections.transaction import Transaction
 from .feed.feeds import Feeds
 from .read.reader import Reader
 from .replica import Replica
+from .saved import Saved
 from .sharding.cluster import Cluster
 from .sharding.commits import SeenCommits
 from .sharding.stored_shard import StoredShard
@@ -26,10 +27,16 @@ from .write.projector import project
 
 
 class Store:
-    def __init__(self, cluster: Cluster, replica: Replica | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        replica: Replica | None = None,
+        channels: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self.cluster = cluster  # for the operator's commands and background tasks, which have no tenant
         self.replica = replica
         self.feeds = Feeds(cluster)
+        self.saved = Saved(cluster, channels or {})
         self.group_commits = GroupCommits(cluster)
 
     async def namespaces(self, grant: Grant, request_budget: RequestBudget) -> list[str]:
@@ -106,9 +113,11 @@ class PartlyStored(RunglassError):
 
 
 @asynccontextmanager
-async def open_store(cluster: Cluster, replica: Replica | None = None) -> AsyncGenerator[Store]:
+async def open_store(
+    cluster: Cluster, replica: Replica | None = None, channels: Mapping[str, Sequence[str]] | None = None
+) -> AsyncGenerator[Store]:
     """Refuses a database whose schema is not this release's."""
-    store = Store(cluster, replica)
+    store = Store(cluster, replica, channels)
     try:
         await cluster.verify()
         yield store

@@ -54,7 +54,11 @@ class Freshness(msgspec.Struct, frozen=True):
     def lacks_only_stale_values(self) -> bool:
         return all(shard.has_answered and shard.problem != MISSING_STEPS for shard in self.shards)
 
+    @property
+    def problems(self) -> list[str]:
+        return [f"Shard {shard.backend}: {shard.problem}" for shard in self.shards if shard.problem]
+
     def require_complete(self) -> None:
         """Call this for an answer that has no way to say that it is partial."""
-        if problems := [f"Shard {shard.backend}: {shard.problem}" for shard in self.shards if shard.problem]:
+        if problems := self.problems:
             raise Unavailable(" ".join(problems), missingShards=self.missing_shards)

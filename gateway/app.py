@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route, WebSocketRoute
 
-from . import console, explorer, openapi, rpc, sign_in
+from . import console, explorer, openapi, rpc, sign_in, workflow_metrics
 from .compat.shims import SHIMS
 from .graphql.event_streams import shutdown_signal
 from .graphql.route import graphql_endpoint, subgraph_endpoint
@@ -16,18 +16,26 @@ from .graphql.websocket import graphql_socket
 from .http.disconnects import CancelOnDisconnect
 from .http.endpoints import EndpointRoute
 from .ingest_route import ingest_endpoint
+from .monitors import Channels, running_monitors
 from .operations import monitoring
 from .operations.request_records import ID_HEADER
 from .services import start_services
-from .settings import Settings, load_settings
+from .settings import DEFAULT_PORT, Settings, load_settings
 
 
-def create_app(settings: Settings | None = None) -> Starlette:
+def create_app(settings: Settings | None = None, listening_at: str | None = None) -> Starlette:
+    """Notices link to `listening_at`, unless the settings give a public address."""
     chosen = settings or load_settings()
+    channels = Channels(chosen.channels)
+    address = chosen.server.public_url or listening_at or f"http://127.0.0.1:{DEFAULT_PORT}"
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncGenerator[dict[str, object]]:
-        async with start_services(chosen) as services, monitoring.start_monitoring(services) as probes:
+        async with (
+            start_services(chosen) as services,
+            monitoring.start_monitoring(services) as probes,
+            running_monitors(services.store, services.quotas, channels, chosen.monitors, address),
+        ):
             with shutdown_signal() as stopping:
                 yield {"services": services, "probes": probes, "stopping": stopping}
 
@@ -48,6 +56,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
         *(EndpointRoute(endpoint) for endpoints in SHIMS.values() for endpoint in endpoints),
         openapi.route,
+        workflow_metrics.route,
         *rpc.routes,
         *sign_in.routes,
         *console.routes,

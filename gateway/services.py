@@ -45,7 +45,11 @@ async def start_services(settings: Settings) -> AsyncGenerator[Services]:
     sources = configured_sources(settings.sources)
     cluster = cluster_of(settings)
     replica = replica_of(settings, cluster)
-    async with aclosing(TokenVerifier(settings.auth)) as verifier, open_store(cluster, replica) as store:
+    channels = {name: channel.namespaces for name, channel in settings.channels.items()}
+    async with (
+        aclosing(TokenVerifier(settings.auth)) as verifier,
+        open_store(cluster, replica, channels) as store,
+    ):
         upkeep = asyncio.create_task(run_maintenance(cluster, replica))
         try:
             async with following(store, sources):

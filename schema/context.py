@@ -11,9 +11,12 @@ from ..backends.attributes.catalogue import Catalogue
 from ..backends.connections.request_budget import RequestBudget
 from ..backends.read.histories import Held, read_histories
 from ..backends.read.reader import Reader
+from ..backends.saved.monitors import Monitors
+from ..backends.saved.notices import Undelivered
+from ..backends.saved.views import Views
 from ..backends.source_states import SourceReport, source_reports
 from ..backends.store import Store
-from ..core.access import Grant
+from ..core.access import Grant, Permission
 from ..core.attributes import KeyReport
 from ..core.entities import WORKFLOWS, Entity, Relation, Row
 from ..core.errors import InvalidQuery
@@ -63,6 +66,15 @@ class Context:
 
     def catalogue(self, namespace: str | None) -> Catalogue:
         return self.store.catalogue(self.grant.scope(namespace), self.request_budget)
+
+    def views(self, namespace: str | None, permission: Permission = Permission.READ) -> Views:
+        return self.store.saved.views(self.grant.scope(namespace, permission), self.request_budget)
+
+    def monitors(self, namespace: str | None, permission: Permission = Permission.READ) -> Monitors:
+        return self.store.saved.monitors(self.grant.scope(namespace, permission), self.request_budget)
+
+    def undelivered(self, namespace: str) -> Awaitable[list[Undelivered]]:
+        return self._once((namespace, "undelivered"), self.monitors(namespace).undelivered)
 
     def key_reports(
         self, namespace: str, keys: tuple[str, ...]

@@ -4,6 +4,10 @@ from typing import Annotated, Any
 
 import strawberry
 
+from ..core.access import Permission
+
+NEEDS_EDIT = {"permission": Permission.EDIT}  # a root field's metadata, for `authorisation.py`
+
 
 def member(description: str, *, name: str | None = None) -> Any:
     """An output field that is a plain read of the source object's attribute."""

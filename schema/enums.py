@@ -8,9 +8,19 @@ import strawberry
 from ..core.attributes import AttributeState
 from ..core.fields import Field, StepField
 from ..core.model import Status, StepStatus
+from ..core.saved import Subject
 from ..core.values import AttributeType
 
-__all__ = ["AttributeState", "AttributeType", "Direction", "Field", "Status", "StepField", "StepStatus"]
+__all__ = [
+    "AttributeState",
+    "AttributeType",
+    "Direction",
+    "Field",
+    "Status",
+    "StepField",
+    "StepStatus",
+    "Subject",
+]
 
 strawberry.enum(Status, description="PENDING, RUNNING and WAITING are open. The rest are terminal.")
 strawberry.enum(AttributeType, description="How an attribute's raw values are read.")
@@ -22,6 +32,7 @@ strawberry.enum(
 strawberry.enum(Field, name="ExecutionField", description="A built-in field of an execution.")
 for _value in cast(Any, Field).__strawberry_definition__.values:
     _value.name = Field[_value.name].enum_name
+strawberry.enum(Subject, description="The kind of row that a view or a monitor is about.")
 strawberry.enum(StepField, description="A field of a step.")
 strawberry.enum(
     StepStatus,

@@ -45,6 +45,7 @@ from .enums import AttributeType, Direction
 from .executions import EventConnection, Execution, ExecutionConnection, Workflow, WorkflowConnection
 from .filters import EventsDirection, EventsWhere, OrderBy, StepOrder, StepsWhere, Where
 from .global_ids import Kind, decode, given_to_lookup
+from .monitors import MonitorMutations, MonitorQueries
 from .nodes import Found, Node, look_up
 from .paging import Listed
 from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
@@ -53,6 +54,7 @@ from .scalars import SCALARS
 from .sources import Source
 from .steps import StepConnection
 from .subscriptions import Subscription
+from .views import ViewMutations, ViewQueries
 
 
 @strawberry.type(description="A tenant's own set of workflows and attributes.")
@@ -61,7 +63,7 @@ class Namespace:
 
 
 @strawberry.type(description="Every read. Each needs the scope `read`.")
-class Query(ComparisonQueries):
+class Query(ComparisonQueries, MonitorQueries, ViewQueries):
     @strawberry.field(
         description="The namespaces that the token grants and that are configured or written to."
     )
@@ -314,8 +316,10 @@ class Query(ComparisonQueries):
         return await info.context.sources(namespace)
 
 
-@strawberry.type(description="Changes to the attribute registry. Each needs the scope `admin`.")
-class Mutation:
+@strawberry.type(
+    description="Changes. Views and monitors need the scope `edit`, and attributes need `admin`."
+)
+class Mutation(MonitorMutations, ViewMutations):
     @strawberry.mutation(
         description="Registers or retypes an attribute, and reads its stored values under that type. "
         "In a large namespace that goes on after the answer, until `staleCount` is 0. "

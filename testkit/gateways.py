@@ -47,9 +47,9 @@ def migrate(settings):
 def running_gateway(settings):
     """Migrates the databases, and serves them from a thread of this process."""
     migrate(settings)
-    running = uvicorn.Server(uvicorn.Config(create_app(settings), log_config=None, lifespan="on"))
     with server.listen("127.0.0.1", 0) as listener:
         url = server.url_of(listener)
+        running = uvicorn.Server(uvicorn.Config(create_app(settings, url), log_config=None, lifespan="on"))
         thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
         thread.start()
         try:

@@ -4,6 +4,7 @@ Instants are microseconds since the epoch. A `…_folded` column holds the case-
 folding changes nothing. `declarations.py` tells how moves, purges and Citus treat each table.
 """
 
+from . import saved
 from .attributes import attribute_definitions, attribute_journal, attribute_keys, attribute_values
 from .declarations import metadata
 from .runs import (
@@ -36,6 +37,7 @@ __all__ = [
     "metadata",
     "namespaces",
     "past_executions",
+    "saved",
     "sources",
     "step_backlog",
     "steps",

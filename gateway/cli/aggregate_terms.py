@@ -55,7 +55,9 @@ class Terms:
     def _subject(self, subject: Subject) -> Json:
         if not isinstance(subject, BuiltIn):
             return {"attribute": subject.label}
-        return {"executionField" if self._of_steps and isinstance(subject, Field) else "field": subject.enum_name}
+        return {
+            "executionField" if self._of_steps and isinstance(subject, Field) else "field": subject.enum_name
+        }
 
 
 def _registry(client: Client) -> Registry:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import socket
 import tempfile
@@ -22,6 +23,8 @@ from ..operations.logs import log_config, without_warnings
 from ..operations.metrics import SHARED_FOLDER_VARIABLE
 from ..services import start_services
 from ..settings import Settings
+
+_ADDRESS_VARIABLE = "_RUNGLASS_LISTENING_AT"  # workers inherit it
 
 
 def check_before_start(settings: Settings) -> None:
@@ -50,7 +53,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def worker_app(settings: Settings | None = None) -> Starlette:
-    app = create_app(settings)
+    app = create_app(settings, os.environ.get(_ADDRESS_VARIABLE))
     tune_gc_for_server()
     return app
 
@@ -58,6 +61,10 @@ def worker_app(settings: Settings | None = None) -> Starlette:
 def run(
     listener: socket.socket, settings: Settings, workers: int = 1, rpc_listener: socket.socket | None = None
 ) -> None:
+    # "Any address" is no use in a link.
+    os.environ[_ADDRESS_VARIABLE] = re.sub(
+        r"(?<=//)(0\.0\.0\.0|\[::\])", socket.gethostname(), url_of(listener)
+    )
     sockets = [listener, rpc_listener] if rpc_listener else [listener]
     config = uvicorn.Config(
         # A worker is a fresh process, which imports the application and loads the settings for itself.

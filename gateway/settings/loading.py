@@ -24,6 +24,8 @@ from .folders import (
 from .section import Section
 from .sections import (
     BackendSettings,
+    ChannelSettings,
+    MonitorSettings,
     NamespaceSettings,
     OperationsSettings,
     ReplicaSettings,
@@ -51,8 +53,10 @@ _SECTIONS: dict[str, type[Section]] = {
     "auth": AuthSettings,
     "operations": OperationsSettings,
     "replica": ReplicaSettings,
+    "monitors": MonitorSettings,
+    "channels": ChannelSettings,
 }
-_NAMED_SECTIONS = ("backends", "namespaces")
+_NAMED_SECTIONS = ("backends", "namespaces", "channels")
 _WHOLE_SECTIONS: dict[str, Any] = {"quotas": QuotaPolicy, "sources": dict[str, dict[str, Any]]}
 
 
@@ -60,6 +64,9 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     tables = _gather(environ)
     for _, _, table in _tables_in(tables):
         table.update(with_secrets(table, environ))
+    for name, channel in tables.get("channels", {}).items():
+        if missing := [key for key in ("url", "namespaces") if key not in channel]:
+            raise Misconfigured(f"The channel {quoted(name)} needs {' and '.join(missing)}.")
     backends: dict[str, dict[str, Any]] = tables.get("backends") or {"main": {}}
     for name, backend in backends.items():
         if "url" not in backend:

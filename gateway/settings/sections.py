@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from ...core.access import EVERY_NAMESPACE, check_namespace_name
+from ...core.access import EVERY_NAMESPACE, check_namespace_name, is_namespace_name, is_namespace_pattern
 from ...core.errors import InvalidQuery, Misconfigured, did_you_mean, quoted
 from ..quotas.policy import QuotaPolicy
 from .auth import AuthSettings, check_length
@@ -16,7 +16,7 @@ from .variables import setting_name
 
 DEFAULT_PORT = 8000
 RETENTION_WINDOW = r"^[1-9][0-9]{0,4}[hd]$"
-_BACKEND_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+")
 _URL_ACCOUNT = re.compile(r"([\w+]+://[^:@/]+)(?::[^@]*)?(@.*)")
 
@@ -88,6 +88,18 @@ class ReplicaSettings(Section, frozen=True):
     min_records: Annotated[int, msgspec.Meta(ge=1)] = 100_000
 
 
+class ChannelSettings(Section, frozen=True):
+    SECRETS = ("url",)
+
+    url: Text
+    namespaces: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+
+
+class MonitorSettings(Section, frozen=True):
+    enabled: bool = True
+    max_lag_seconds: Annotated[int, msgspec.Meta(ge=1, le=86_400)] = 60
+
+
 class Settings(Section, frozen=True):
     backends: dict[str, BackendSettings]
     server: ServerSettings = msgspec.field(default_factory=ServerSettings)
@@ -95,16 +107,26 @@ class Settings(Section, frozen=True):
     operations: OperationsSettings = msgspec.field(default_factory=OperationsSettings)
     replica: ReplicaSettings = msgspec.field(default_factory=ReplicaSettings)
     namespaces: dict[str, NamespaceSettings] = msgspec.field(default_factory=dict[str, NamespaceSettings])
+    monitors: MonitorSettings = msgspec.field(default_factory=MonitorSettings)
+    channels: dict[str, ChannelSettings] = msgspec.field(default_factory=dict[str, ChannelSettings])
     quotas: QuotaPolicy = msgspec.field(default_factory=QuotaPolicy)
     # Each engine's follower checks its own table.
     sources: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict[str, dict[str, Any]])
 
     def __post_init__(self) -> None:
-        for name in self.backends:
-            if not _BACKEND_NAME.fullmatch(name):
-                raise Misconfigured(
-                    f"{quoted(name)} is not a backend name: use letters, digits, '_' and '-'."
-                )
+        for noun, names in (("backend", self.backends), ("channel", self.channels)):
+            for name in names:
+                if not _NAME.fullmatch(name):
+                    raise Misconfigured(
+                        f"{quoted(name)} is not a {noun} name: use letters, digits, '_' and '-'."
+                    )
+        for name, channel in self.channels.items():
+            for each in channel.namespaces:
+                if not (is_namespace_name(each) or is_namespace_pattern(each)):
+                    raise Misconfigured(
+                        f"channels.{name}.namespaces has {quoted(each)}. "
+                        "Give names, prefixes such as prod-*, or *."
+                    )
         for name, namespace in self.namespaces.items():
             _check_placement(name, namespace.backends, self.backends)
         if self.auth.secret and self.auth.secret == self.operations.metrics_token:

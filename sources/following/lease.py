@@ -1,11 +1,11 @@
-"""A lease makes sure that only one process at a time follows a source."""
+"""A lease makes sure that only one process at a time does a named job, such as following a source."""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
 
-from ...backends.source_states import SourceRow, SourceState
 from ...core import instants
 
 
@@ -13,8 +13,23 @@ class LeaseLost(Exception):
     pass
 
 
-class Lease:
-    def __init__(self, row: SourceRow, seconds: float) -> None:
+class _Leased(Protocol):
+    leased_to: str | None
+    leased_until: int
+
+
+State = TypeVar("State", bound=_Leased)
+_Stored = TypeVar("_Stored", covariant=True)
+
+
+class _Row(Protocol[_Stored]):
+    """Where the lease of one name is stored. A change is made under the namespace's lock."""
+
+    async def change(self, edit: Callable[[_Stored], None]) -> _Stored: ...
+
+
+class Lease(Generic[State]):
+    def __init__(self, row: _Row[State], seconds: float) -> None:
         self._row = row
         self._seconds = seconds
         self._holder = secrets.token_hex(8)
@@ -29,14 +44,14 @@ class Lease:
         if not self.is_held:
             await self.save()
 
-    async def try_to_take(self) -> SourceState:
-        def take(state: SourceState) -> None:
+    async def try_to_take(self) -> State:
+        def take(state: State) -> None:
             if state.leased_until <= instants.now():
                 state.leased_to = self._holder
 
         return await self._extend(take)
 
-    async def save(self, edit: Callable[[SourceState], None] = lambda _: None) -> SourceState:
+    async def save(self, edit: Callable[[State], None] = lambda _: None) -> State:
         """Changes the state and renews the lease, unless another process has taken it."""
         state = await self._extend(lambda state: edit(state) if state.leased_to == self._holder else None)
         if state.leased_to != self._holder:
@@ -51,17 +66,17 @@ class Lease:
                 await self.save()
 
     async def release(self) -> None:
-        def give_up(state: SourceState) -> None:
+        def give_up(state: State) -> None:
             if state.leased_to == self._holder:
                 state.leased_to, state.leased_until = None, 0
 
         self._safe_until = 0
         await self._row.change(give_up)
 
-    async def _extend(self, edit: Callable[[SourceState], None]) -> SourceState:
+    async def _extend(self, edit: Callable[[State], None]) -> State:
         safe_until = 0.0
 
-        def extend(state: SourceState) -> None:
+        def extend(state: State) -> None:
             nonlocal safe_until
             edit(state)
             if state.leased_to == self._holder:

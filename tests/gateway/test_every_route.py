@@ -57,6 +57,17 @@ ROOT_FIELDS = {
     "query attributeJournal": "(NS) { key }",
     "query previewAttribute": '(NS, key: "size", op: EXISTS) { truncated }',
     "query sources": "(NS) { __typename }",
+    "query compare": '(NS, selection: "Status = failed") { selectedCount }',
+    "query views": "(NS) { name }",
+    "query monitors": "(NS) { name }",
+    "query alerts": "(NS) { nodes { monitor } }",
+    "query channels": "(NS)",
+    "query tryMonitor": '(NS, monitor: {name: "m", condition: "> 0"}, points: 1) { unit }',
+    "mutation saveView": '(NS, view: {name: "v"}) { name }',
+    "mutation deleteView": '(NS, name: "absent")',
+    "mutation saveMonitor": '(NS, monitor: {name: "m", condition: "> 0"}) { name }',
+    "mutation muteMonitor": '(NS, name: "kept") { name }',
+    "mutation deleteMonitor": '(NS, name: "absent")',
     "mutation registerAttribute": '(NS, key: "size", type: INT) { key }',
     "mutation reprojectAttribute": '(NS, key: "size") { key }',
     "mutation unregisterAttribute": '(NS, key: "absent")',
@@ -70,7 +81,9 @@ def owner(tmp_path_factory):
     url = f"sqlite:///{tmp_path_factory.mktemp('routes') / 'runglass.db'}"
     operations = OperationsSettings(metrics_token=METRICS_TOKEN)
     with running_gateway(settings_for(url, operations=operations)) as gateway:
-        yield stocked(gateway)
+        tenant = stocked(gateway)
+        tenant.query('mutation { saveMonitor(monitor: {name: "kept", condition: "> 0"}) { name } }')
+        yield tenant
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +118,7 @@ def test_no_route_is_left_out(app):
     }
     rpc = {f"{path.rpartition('/')[0]}/{{method}}" for path in METHODS}
     walked = {"/graphql", "/graphql/subgraph", "socket /graphql", "/ingest/{namespace}", "/metrics", *rpc}
+    walked.add("/metrics/workflows")
 
     assert others | {route.path for route in rest if not route.described.needs_token} == walked | PUBLIC
 
@@ -145,6 +159,12 @@ def test_rpc_methods_are_guarded(owner):
         members = {"namespace": NAMESPACE, **RPC_MEMBERS[method.name]}
 
         assert_guarded(owner, path, over_http(owner, "POST", path, json=members))
+
+
+def test_workflow_metrics_are_guarded(owner):
+    path = "/metrics/workflows"
+
+    assert_guarded(owner, path, over_http(owner, "GET", path, params={"namespace": NAMESPACE}))
 
 
 def test_metrics_take_no_token_but_their_own(owner):

@@ -1,0 +1,67 @@
+"""Reads and writes a namespace's alerts, inside a transaction on its first shard."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from ...core.monitors.model import Alert, AlertState
+from ...core.paging import Page, Paging, SortRule, fingerprint
+from ..connections.bulk import upsert
+from ..connections.transaction import Transaction
+from ..sharding.stored_shard import StoredShard
+from ..tables.saved import alerts
+from .first_shard import contents, encoded, keep_newest, next_number
+
+MAX_RESOLVED_ALERTS = 10_000
+_NEWEST_FIRST = (SortRule(int, descending=True),)
+
+
+async def unsettled_alerts(transaction: Transaction, stored: StoredShard, monitor: str) -> list[Alert]:
+    own = alerts.select().where(
+        stored.owns(alerts), alerts.c.monitor == monitor, alerts.c.is_settled == sa.false()
+    )
+    return await contents(transaction, own.order_by(alerts.c.number.desc()), Alert)
+
+
+async def write_alerts(transaction: Transaction, stored: StoredShard, changed: Sequence[Alert]) -> None:
+    """New alerts come with the worst first, and are numbered so that a list shows them so."""
+    if not changed:
+        return
+    highest = await next_number(transaction, stored, alerts) + len(changed)
+    numbered = [replace(alert, number=alert.number or highest - at) for at, alert in enumerate(changed)]
+    rows = [
+        {
+            "namespace_id": stored.id,
+            "number": alert.number,
+            "monitor": alert.monitor,
+            "is_firing": alert.resolved_at is None,
+            "is_settled": alert.is_settled,
+            "content": encoded(alert),
+        }
+        for alert in numbered
+    ]
+    await upsert(transaction, alerts, rows)
+    if any(alert.is_settled for alert in changed):
+        await keep_newest(transaction, alerts, stored.owns(alerts) & alerts.c.is_settled, MAX_RESOLVED_ALERTS)
+
+
+async def page_of_alerts(
+    transaction: Transaction,
+    stored: StoredShard,
+    state: AlertState | None,
+    monitor: str | None,
+    paging: Paging,
+) -> Page[Alert]:
+    query, wanted = fingerprint("alerts", stored.name, state, monitor), [stored.owns(alerts)]
+    if state is not None:
+        wanted.append(alerts.c.is_firing == (state is AlertState.FIRING))
+    if monitor is not None:
+        wanted.append(alerts.c.monitor == monitor)
+    if paging.after:
+        wanted.append(alerts.c.number < paging.after.position_in(query, _NEWEST_FIRST)[0])
+    newest = alerts.select().where(*wanted).order_by(alerts.c.number.desc()).limit(paging.first + 1)
+    found = await contents(transaction, newest, Alert)
+    shown = found[: paging.first]
+    positions = [(alert.number,) for alert in shown]
+    return Page(shown, len(found) > paging.first, positions, _NEWEST_FIRST, query, paging.now)

@@ -1,0 +1,158 @@
+"""A namespace's monitors. One transaction records an evaluation, its alerts and its notices."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from ...core import instants
+from ...core.errors import InvalidQuery, did_you_mean, quoted
+from ...core.monitors.definition import MAX_MONITORS, MonitorDefinition
+from ...core.monitors.model import Alert, AlertState, Monitor, Notice, Status
+from ...core.monitors.rule import Rule
+from ...core.monitors.transitions import Reading, advance, withdraw
+from ...core.paging import Page, Paging
+from ...core.saved import check_name
+from ..connections.bulk import upsert
+from ..connections.transaction import Transaction
+from ..sharding.stored_shard import StoredShard
+from ..tables.saved import monitors
+from .alerts import page_of_alerts, unsettled_alerts, write_alerts
+from .first_shard import FirstShard, contents, encoded, named, require_room
+from .notices import NoticeQueue, Undelivered, enqueue, undelivered
+
+_SECOND = 10**6
+_RETRY_SECONDS = 30  # after a problem, however seldom the monitor runs
+
+
+class Monitors:
+    def __init__(self, shard: FirstShard, channels: Sequence[str]) -> None:
+        self._shard = shard
+        self._channels = channels
+
+    async def all(self) -> list[Monitor]:
+        async def work(transaction: Transaction, stored: StoredShard) -> list[Monitor]:
+            own = monitors.select().where(stored.owns(monitors)).order_by(monitors.c.name)
+            return await contents(transaction, own, Monitor)
+
+        return await self._shard.read(work)
+
+    async def alerts(
+        self, state: AlertState | None, monitor: str | None, first: int, after: str | None
+    ) -> Page[Alert]:
+        monitor = None if monitor is None else check_name(monitor)
+        return await self._shard.read(
+            partial(page_of_alerts, state=state, monitor=monitor, paging=Paging.of(first, after))
+        )
+
+    async def undelivered(self) -> list[Undelivered]:
+        return await self._shard.read(undelivered)
+
+    def queue(self, channel: str) -> NoticeQueue:
+        return NoticeQueue(self._shard, channel)
+
+    def check_channels(self, definition: MonitorDefinition) -> None:
+        """Another namespace's channel is refused in the same words as one that does not exist."""
+        for name in definition.channels:
+            if name not in self._channels:
+                known = f" It has {', '.join(self._channels)}." if self._channels else " It has none."
+                hint = did_you_mean(name, self._channels) or known
+                raise InvalidQuery(
+                    f"The settings give this namespace no channel {quoted(name)}.{hint}", field="channels"
+                )
+
+    async def save(self, definition: MonitorDefinition) -> Monitor:
+        """A monitor of the same name passes on its mute and its alerts, which the next evaluation judges."""
+        now = instants.now()
+        unit = Rule.of(definition, await self._shard.registry(), now).unit
+        self.check_channels(definition)
+
+        async def work(transaction: Transaction, stored: StoredShard) -> Monitor:
+            await require_room(transaction, stored, monitors, definition.name, MAX_MONITORS, "monitors")
+            held = await _load(transaction, stored, definition.name)
+            if held and held.definition == definition:
+                return held
+            monitor = Monitor(definition, unit, self._shard.scope.grant.subject, now)
+            if held:
+                was = held.status
+                status = Status(firing_count=was.firing_count, is_problem_announced=was.is_problem_announced)
+                monitor = replace(monitor, muted_until=held.muted_until, status=status)
+            await _store(transaction, stored, monitor)
+            return monitor
+
+        return await self._shard.write(work, create=True)
+
+    async def mute(self, name: str, until: int | None) -> Monitor:
+        check_name(name)
+
+        async def work(transaction: Transaction, stored: StoredShard) -> Monitor:
+            if not (held := await _load(transaction, stored, name)):
+                raise InvalidQuery(f"There is no monitor {quoted(name)}.", field="name")
+            monitor = replace(held, muted_until=until)
+            await _store(transaction, stored, monitor)
+            return monitor
+
+        return await self._shard.write(work)
+
+    async def delete(self, name: str) -> bool:
+        """Its alerts resolve, and stay in the list."""
+        check_name(name)
+
+        async def work(transaction: Transaction, stored: StoredShard) -> bool:
+            if not (held := await _load(transaction, stored, name)):
+                return False
+            alerts, notices = withdraw(
+                held, await unsettled_alerts(transaction, stored, name), instants.now()
+            )
+            await write_alerts(transaction, stored, alerts)
+            await enqueue(transaction, stored, notices, held.definition.channels)
+            await transaction.execute(monitors.delete().where(named(stored, monitors, name)))
+            return True
+
+        return await self._shard.write(work)
+
+    async def if_due(self, name: str) -> Monitor | None:
+        monitor = await self._shard.read(partial(_load, name=name))
+        return monitor if monitor and _due_at(monitor) <= instants.now() else None
+
+    async def record(self, evaluated: Monitor, reading: Reading) -> list[Notice]:
+        """Returns the notices that it queued. A monitor that has changed meanwhile is left as it is."""
+        name = evaluated.definition.name
+
+        async def work(transaction: Transaction, stored: StoredShard) -> list[Notice]:
+            held = await _load(transaction, stored, name)
+            if not held or replace(held, muted_until=evaluated.muted_until) != evaluated:
+                return []
+            before = await unsettled_alerts(transaction, stored, name)
+            status, alerts, notices = advance(held, before, reading)
+            unchanged = set(before)
+            await write_alerts(transaction, stored, [alert for alert in alerts if alert not in unchanged])
+            await enqueue(transaction, stored, notices, held.definition.channels)
+            unit = reading.rule.unit if reading.rule else held.unit  # an attribute may have been retyped
+            await _store(transaction, stored, replace(held, unit=unit, status=status))
+            return notices
+
+        return await self._shard.write(work)
+
+
+async def _load(transaction: Transaction, stored: StoredShard, name: str) -> Monitor | None:
+    found = await contents(transaction, monitors.select().where(named(stored, monitors, name)), Monitor)
+    return found[0] if found else None
+
+
+async def _store(transaction: Transaction, stored: StoredShard, monitor: Monitor) -> None:
+    key = {"namespace_id": stored.id, "name": monitor.definition.name}
+    await upsert(transaction, monitors, [key | {"due_at": _due_at(monitor), "content": encoded(monitor)}])
+
+
+def _due_at(monitor: Monitor) -> int:
+    """It is also due as soon as a mute ends, or a group has been pending for long enough."""
+    definition, status = monitor.definition, monitor.status
+    if status.evaluated_at is None:
+        return 0
+    seconds = min(definition.every_seconds, _RETRY_SECONDS) if status.problem else definition.every_seconds
+    times = [status.evaluated_at + seconds * _SECOND]
+    times += [since + definition.for_seconds * _SECOND for _, since in status.pending]
+    if monitor.muted_until is not None and monitor.is_muted(status.evaluated_at):
+        times.append(monitor.muted_until)
+    return max(min(times), status.evaluated_at + _SECOND)

@@ -1,0 +1,52 @@
+"""Sends messages to the operator's channels, through Apprise."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ...core.errors import Misconfigured
+from ..settings import ChannelSettings
+from .messages import Message
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+_SEND_SECONDS = 30
+
+
+class Channels:
+    def __init__(self, settings: Mapping[str, ChannelSettings]) -> None:
+        self._senders = {name: _sender(name, channel.url) for name, channel in settings.items()}
+        # Each channel has one thread, so that a channel that hangs holds up nothing else.
+        self._threads = {name: ThreadPoolExecutor(1, f"channel-{name}") for name in settings}
+
+    async def send(self, channel: str, message: Message) -> bool:
+        """Tells whether the channel took it."""
+        # When Apprise is told that this is plain text, it escapes it for services that read Markdown or HTML.
+        notify = partial(
+            self._senders[channel].notify,  # pyright: ignore[reportUnknownMemberType, reportUnknownArgumentType]
+            message.body,
+            message.title,
+            notify_type=message.type,
+            body_format="text",
+            interpret_escapes=False,
+            timeout=_SEND_SECONDS,
+        )
+        return bool(await asyncio.get_running_loop().run_in_executor(self._threads[channel], notify))
+
+
+def _sender(name: str, url: str) -> "Apprise":
+    from apprise import Apprise, AppriseAsset  # only a server with channels pays for loading its services
+
+    # Its log lines can quote the URL, which is a secret, and whatever the service answered.
+    logging.getLogger("apprise").propagate = False
+    sender = Apprise(asset=AppriseAsset(interpret_emojis=False))
+    if not sender.add(url.strip()) or len(sender) != 1:  # pyright: ignore[reportUnknownMemberType]
+        raise Misconfigured(
+            f"channels.{name}.url is not one URL that Apprise knows. Write it like slack://TOKEN/CHANNEL "
+            "or jsons://HOST/PATH."
+        )
+    return sender
