@@ -186,8 +186,9 @@ class Cost:
         self._fragments = fragments
         self._variables = variables
         self._variable_sizes = sizes
-        self._argument_values = sum(sizes.values())
-        self._objects = self._values = 0
+        self._argument_values: int = sum(sizes.values())
+        self._objects: int = 0
+        self._values: int = 0
 
     def add(
         self, parent: GraphQLObjectType, selections: SelectionSetNode | None, times: int = 1, page: int = 1

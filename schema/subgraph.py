@@ -81,7 +81,7 @@ class _FederationFields:
 
 class _Prefixed(NameConverter):
     def from_type(self, type_: Any) -> str:
-        name = super().from_type(type_)
+        name = super().from_type(type_)  # pyright: ignore[reportUnknownMemberType]
         is_standard = (
             name in ("Query", "Mutation", *specified_scalar_types)
             or not name[0].isupper()

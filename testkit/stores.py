@@ -128,7 +128,8 @@ def _interceptors():
             return original(self, driver, *intercept(None, None, statement, parameters, None, False))
 
         def insert(self, driver, statement, rows, original=dialect.insert):
-            intercept(None, None, f"INSERT INTO {statement.table.name}", rows, None, True)
+            if self.engine.name != "postgresql":  # there it goes through `fetch`
+                intercept(None, None, f"INSERT INTO {statement.table.name}", rows, None, True)
             return original(self, driver, statement, rows)
 
         dialect.fetch, dialect.insert = fetch, insert

@@ -1,9 +1,9 @@
 """Writes many rows at once, with no work by SQLAlchemy for each of them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -41,7 +41,7 @@ async def upsert(
 async def _write(transaction: Transaction, statement: Insert, rows: Rows) -> None:
     names = statement.names
     try:
-        values = list(map(itemgetter(*names), rows))
+        values = list(map(cast(Callable[[Any], tuple[Any, ...]], itemgetter(*names)), rows))
     except KeyError:
         values = [tuple(map(row.get, names)) for row in rows]
     await transaction.insert(statement, values)

@@ -17,7 +17,7 @@ def slot(index: int, like: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     return parameter(Slot(index), like)
 
 
-def row_class(select: sa.Select[*tuple[Any, ...]]) -> Any:
+def row_class(select: sa.Select[*tuple[Any, ...]]) -> Callable[..., Any]:
     """Returns a class with a member for each selected column, to `map` over the result."""
     return msgspec.defstruct("Row", list(map(str, select.selected_columns.keys())), gc=False)
 

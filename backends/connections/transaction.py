@@ -72,10 +72,13 @@ class Transaction(Snapshot):
     async def look_up(self, statement: Compiled, values: Sequence[Any]) -> list[Sequence[Any]]:
         connection, parameters = self._connection_in_time(), statement.parameters(values)
         if self.mode is Mode.SINGLE_STATEMENT:
+            sql = statement.sql
+            if not statement.has_one_plan:
+                sql, parameters = self.dialect.for_repeated_request(sql, parameters)
             try:
                 if parameters:
                     await self.dialect.reuse_plans(connection, statement.has_one_plan)
-                rows = await self.dialect.fetch(connection.info["driver"], statement.sql, parameters)
+                rows = await self.dialect.fetch(connection.info["driver"], sql, parameters)
             except Exception:  # if the fault is lasting, SQLAlchemy will meet it and say of what kind it is
                 self._has_statement_failed = True
                 raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None

@@ -50,6 +50,15 @@ class SqlDialect(ABC):
         """Rewrites a statement so that the database can cache its plan."""
         return sql, parameters
 
+    def for_repeated_request(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
+        """Is given each page whose best plan depends on its values."""
+        return sql, parameters
+
+    @property
+    def has_lateral_arrays(self) -> bool:
+        """Whether one statement can run a subquery for each member of an array."""
+        return False
+
     def same_execution(self, one: sa.FromClause, other: sa.FromClause) -> sa.ColumnElement[bool]:
         """Only a database that places rows by the hash needs to join on it too.
 

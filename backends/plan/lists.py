@@ -105,6 +105,8 @@ def _rank_or_seek_each(pages: Pages, owners: Sequence[Hashable]) -> ListPlan:
     if pages.paging.after is not None:
         raise InvalidCursor("A cursor continues one list. Ask for that list alone.", field="after")
     target, by = pages.target, pages.owner_column
+    if target.dialect.has_lateral_arrays:
+        return pages.each(owners)
     most = len(owners) * (pages.paging.first + _SORTED_PER_STATEMENT)
 
     def compile() -> Compiled:

@@ -63,9 +63,37 @@ class Pages(msgspec.Struct, frozen=True):
             place = sa.func.row_number().over(partition_by=by, order_by=layout.order)
             ranked = layout.rows().add_columns(by.label("owner"), place.label("place"))
             rows = ranked.where(by.in_(slot_list(by, len(self.values), len(owners)))).subquery()
-            return rows.select().where(rows.c.place <= self.paging.first + 1)
+            return self._validated(rows.select().where(rows.c.place <= self.paging.first + 1))
 
         scan = self._prepared(("ranked", len(owners)), [*self.values, *owners], statement)
+        return replace(scan, owners=owners, unfiltered=False)
+
+    def each(self, owners: Sequence[Hashable]) -> Scan:
+        """Reads the first page of every owner in one statement, which seeks to each."""
+
+        def statement(layout: Layout) -> Select:
+            by = self.owner_column
+            listed = (
+                sa.func.unnest(sa.literal(Slot(len(self.values)), sa.ARRAY(by.type)))
+                .table_valued("owner")
+                .render_derived("owners")
+            )
+            page = (
+                layout.rows().where(by == listed.c.owner).order_by(*layout.order).limit(self.paging.first + 1)
+            )
+            rows = page.correlate(listed).lateral()
+            # A window over the page, and not over the table, lets the sort stop at the limit.
+            order = [
+                self.target.dialect.sorted(key, rule.descending, rule.nullable)
+                for key, (_, rule) in zip(rows.c, layout.sort, strict=False)
+            ]
+            ranked = sa.select(rows, sa.func.row_number().over(order_by=order).label("place")).lateral()
+            *columns, place = ranked.c
+            return self._validated(
+                sa.select(*columns, listed.c.owner, place).select_from(listed.join(ranked, sa.true()))
+            )
+
+        scan = self._prepared("each", [*self.values, tuple(dict.fromkeys(owners))], statement)
         return replace(scan, owners=owners, unfiltered=False)
 
     @property
@@ -92,14 +120,17 @@ class Pages(msgspec.Struct, frozen=True):
                 value, rule = layout.sort[0]
                 last = parameter(Slot(len(values) - 1), value)
                 page = page.where(value >= last if rule.descending else value <= last)
-            return page.add_columns(*_cache_validation(target)) if target.is_single_statement else page
+            return self._validated(page)
 
         nulls = after and tuple([member is None for member in after.position])
-        scan = self._prepared((target.is_single_statement, nulls, bool(edge)), values, statement)
+        scan = self._prepared((nulls, bool(edge)), values, statement)
         query = fingerprint(scan.query, *owner) if self.listing.relation else scan.query
         if after:
             after.position_in(query, scan.rules)
         return replace(scan, query=query)
+
+    def _validated(self, rows: Select) -> Select:
+        return rows.add_columns(*_cache_validation(self.target)) if self.target.is_single_statement else rows
 
     def _of_owner(self, rows: Select, owner: Sequence[Hashable]) -> Select:
         if not owner:
@@ -118,7 +149,11 @@ class Pages(msgspec.Struct, frozen=True):
             own_orders = reversed_orders(listing.orders) if listing.is_backward else listing.orders
             may_search_long = target.is_single_statement and not layout.can_seek
             return Scan(
-                Compiled(target.dialect, statement(layout), layout.has_one_plan),
+                Compiled(
+                    target.dialect,
+                    statement(layout),
+                    layout.has_one_plan or (variant == "each" and layout.is_unfiltered),
+                ),
                 [key.rule for key in layout.sort],
                 partial(STORAGE[listing.entity].build, members=listing.members),
                 target.identity(used, listing.entity.name, listing.shape, own_orders),
@@ -127,7 +162,11 @@ class Pages(msgspec.Struct, frozen=True):
                 target.cached("validation", (), validation) if may_search_long else None,
             )
 
-        scan = target.cached((target.namespaces, listing, self.paging.first, variant), values, compile)
+        scan = target.cached(
+            (target.namespaces, listing, self.paging.first, variant, target.is_single_statement),
+            values,
+            compile,
+        )
         return replace(scan, values=values, query=fingerprint(scan.query, self.values))
 
 

@@ -81,7 +81,10 @@ class Reader:
                 transaction, shard, read, lambda: scanned_by_list(self._as_queried(shard), checked)
             )
 
-        single_statement = relation is None and STORAGE[query.entity].single_statement
+        # An empty page is read twice in that way, and runs often have no children.
+        single_statement = (
+            relation is Relation.EXECUTION if relation else STORAGE[query.entity].single_statement
+        )
         answers = await self._read(work, _hashes(query.where, relation, owners), single_statement)
         _require_agreement(pages[0].query for pages in answers.results)
         merged = (

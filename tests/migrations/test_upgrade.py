@@ -1,5 +1,6 @@
 """A store that release 0.1.0 wrote is migrated, and nothing in it is lost."""
 
+import re
 import time
 
 import pytest
@@ -34,6 +35,7 @@ EVERYTHING = """{
   unregisteredAttributes { key valueCount suggestedType }
   sources { name kind phase currentAsOf }
 }"""
+AS_RELEASED = re.sub(r"id: \w+Id", "id", EVERYTHING)  # the upgrade step of CHANGELOG.md, undone
 WRITE = """
 import json, sys
 from runglass.backends.maintenance.purging import Purge
@@ -90,7 +92,7 @@ def upgraded(server, release):
                 raise Crash
 
     with server.database() as url:
-        before = first_release.run(release, WRITE, url=url, events=list(history()), document=EVERYTHING)
+        before = first_release.run(release, WRITE, url=url, events=list(history()), document=AS_RELEASED)
         assert "`runglass migrate`" in refusal_to_open(url)
         with stores.intercepting(kill_before_each_new_step):
             while True:

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import sqlalchemy as sa
+from cachetools import LRUCache
 from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -16,6 +17,8 @@ from . import citus
 from .connection import DRIVER_ERRORS, connect, set_config_sql
 from .url import PostgreSQLUrl
 
+_REPEATS = 2
+_MOST_RECENT = 64  # asyncpg keeps 100 prepared statements for each connection
 _ERRORS_BY_CLASS = {"23": IntegrityError, "42": ProgrammingError}  # the first two characters of a SQLSTATE
 
 
@@ -30,6 +33,7 @@ class PostgreSQL(Dialect):
     reads_exact_types = True
 
     def create_engine(self) -> AsyncEngine:
+        self._recent = LRUCache[Hashable, int | tuple[str, list[Any]]](_MOST_RECENT)
         self._target = PostgreSQLUrl(self.url)
         self.hosts = self._target.hosts
         arguments = {"async_creator_fn": lambda: connect(self._target, self.writes)}
@@ -125,6 +129,20 @@ class PostgreSQL(Dialect):
             return f"${numbers.setdefault(index, len(numbers) + 1)}"
 
         return re.sub(r"\$(\d+)", written, sql), [parameters[index] for index in numbers]
+
+    def for_repeated_request(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
+        """A dashboard asks the same again and again. With the values written in,
+        the server keeps the plan."""
+        key = (sql, *parameters)
+        known = self._recent.get(key, 0)
+        if isinstance(known, tuple):
+            return known
+        self._recent[key] = known + 1 if known < _REPEATS else self.for_cached_plan(sql, parameters)
+        return sql, parameters
+
+    @property
+    def has_lateral_arrays(self) -> bool:
+        return not self.is_distributed
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.strpos(text, part) > 0

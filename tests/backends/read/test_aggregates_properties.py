@@ -27,7 +27,7 @@ FULL_SYMBOLS = SYMBOLS | {
 STRICT_NAMES = {
     "workflowType": "WorkflowType",
     "workflowId": "WorkflowId",
-    "id": "RunId",
+    "executionId": "RunId",
     "taskQueue": "TaskQueue",
     "buildId": "BuildId",
     "startedAt": "StartTime",
@@ -171,7 +171,7 @@ def full_filter(random, depth):
         return {shape: parts}, f"({joined})" if shape == "or" else joined
     subjects = (*model.FIELDS, *strategies.TYPES, *strategies.UNREGISTERED)
     where, subject, name, given = random_test(random, subjects, [*FULL_SYMBOLS, "exists"])
-    spelling = subject if subject in model.FIELDS else f"`{subject}`"
+    spelling = subject.replace("executionId", "ExecutionId") if subject in model.FIELDS else f"`{subject}`"
     if name == "exists":
         return where, f"{spelling} IS {'NOT ' * given}NULL"
     return where, f"{spelling} {FULL_SYMBOLS[name]} {literal(given, json.dumps)}"
