@@ -1,6 +1,7 @@
 """Statements that every write or catch-up runs. Each is compiled once, and goes straight to the driver."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -55,7 +56,7 @@ class ByKeys:
             return self._compiled(transaction, len(values), 1).columns(())
         if len(parts) == 1:
             return parts[0]
-        return [[value for piece in pieces for value in piece] for pieces in zip(*parts, strict=True)]
+        return [list(chain.from_iterable(pieces)) for pieces in zip(*parts, strict=True)]
 
     def _compiled(self, transaction: Transaction, start: int, size: int) -> Compiled:
         def compile() -> Compiled:

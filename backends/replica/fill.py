@@ -9,24 +9,27 @@ import gc
 import os
 import shutil
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from ..connections.request_budget import RequestBudget
 from ..connections.transaction import Transaction
 from ..sharding.backend import Backend, ShardWork
 from ..sharding.cluster import get_stored
 from ..sharding.stored_shard import StoredShard
-from .changes import read_changes, read_steps
-from .engine import connect
+from .changes import ChangeReader
+from .engine import connect, in_thread
 from .folder import finished, new_draft, require_room
 from .shard_copy import require_same_history
 from .shard_file import ShardFile
 
-_RUNS_AT_ONCE = 20_000
+_RUNS_AT_ONCE = 25_000
 
 
 class Job(msgspec.Struct):
@@ -41,6 +44,11 @@ class Report(msgspec.Struct):
     done: float = 0  # the fraction of the executions, and then of their steps
     path: str | None = None  # of a file that is ready
     failure: str | None = None  # the class of an error, whose text might hold a tenant's values
+
+
+class _Batch(NamedTuple):
+    write: Callable[[], None]
+    done: float
 
 
 async def run(job: Job) -> AsyncGenerator[Report]:
@@ -75,30 +83,41 @@ async def _fill(job: Job, backend: Backend) -> None:
         new_draft(folder, job.prefix),
     )
     first = await backend.read(job.namespace, get_stored, RequestBudget(backend.own_budget))
-    file, reached = ShardFile.create(engine, draft, first, with_steps=False), 0
+    file, reader = ShardFile.create(engine, draft, first, with_steps=False), ChangeReader()
+    progress, reached = file.progress, 0  # the file's own lag behind these while a batch is being written
 
-    async def executions(transaction: Transaction, shard: StoredShard) -> float:
-        await require_same_history(transaction, shard, file.progress)
-        changes = await read_changes(transaction, shard, file.progress.position, _RUNS_AT_ONCE, False)
+    async def executions(transaction: Transaction, shard: StoredShard) -> _Batch:
+        nonlocal progress
+        await require_same_history(transaction, shard, progress)
+        changes = await reader.changes(transaction, shard, progress.position, _RUNS_AT_ONCE, False)
+        progress = replace(
+            progress, position=changes.through, commit=shard.commit, registry_token=shard.registry_token
+        )
         # A run comes twice only if it has changed since the fill began.
-        file.apply(changes, shard, are_new=changes.through <= first.last_position)
-        return changes.through / shard.last_position
+        write = partial(file.apply, changes, shard, are_new=changes.through <= first.last_position)
+        return _Batch(write, changes.through / shard.last_position)
 
-    async def steps(transaction: Transaction, shard: StoredShard) -> float:
-        nonlocal reached
-        await require_same_history(transaction, shard, file.progress)
-        changes = await read_steps(transaction, shard, reached, file.progress.position, _RUNS_AT_ONCE)
-        file.add_steps(changes, shard)
-        reached = changes.through
-        return reached / file.progress.position
+    async def steps(transaction: Transaction, shard: StoredShard) -> _Batch:
+        nonlocal progress, reached
+        await require_same_history(transaction, shard, progress)
+        changes = await reader.steps(transaction, shard, reached, progress.position, _RUNS_AT_ONCE)
+        progress, reached = replace(progress, commit=shard.commit), changes.through
+        return _Batch(partial(file.add_steps, changes, shard), reached / progress.position)
 
-    async def copy_all(batch: ShardWork[float]) -> None:
-        done = 0.0
-        while done < 1:
+    async def copy_all(read: ShardWork[_Batch]) -> None:
+        """DuckDB writes each batch while the store reads the next."""
+
+        def next_batch() -> Awaitable[_Batch]:
             require_room(folder)
-            done = await backend.read(job.namespace, batch, RequestBudget(backend.own_budget))
-            _report(done=done)
+            return backend.read(job.namespace, read, RequestBudget(backend.own_budget))
+
+        batch = await next_batch()
+        while batch.done < 1:
+            _report(done=batch.done)
+            batch, _ = await asyncio.gather(next_batch(), in_thread(batch.write))
+        batch.write()
         file.checkpoint()
+        _report(done=1)
 
     await copy_all(executions)
     if first.has_all_steps:
@@ -125,6 +144,6 @@ async def _run_job() -> None:
 def main() -> None:
     if hasattr(os, "nice"):
         os.nice(19)
-    gc.set_threshold(10**6)  # collecting among a batch's rows took a third of the time
+    gc.set_threshold(10**7)  # collecting among a batch's rows took a third of the time
     with suppress(KeyboardInterrupt):
         asyncio.run(_run_job())

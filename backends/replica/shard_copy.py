@@ -17,7 +17,7 @@ from ..connections.transaction import Transaction
 from ..dialects.duckdb import DuckDB
 from ..sharding.commits import contains
 from ..sharding.stored_shard import StoredShard
-from .changes import read_changes
+from .changes import ChangeReader
 from .engine import Connection, in_thread
 from .shard_file import Progress, ShardFile
 
@@ -54,6 +54,7 @@ class ShardCopy:
         self.file = file
         self.is_saved = True
         self._sql = sql
+        self._reader = ChangeReader()
         self._lock = asyncio.Lock()
         self._changed_at = time.monotonic()
         self._is_verified = False  # whether a transaction has found it to be of this store's history
@@ -114,7 +115,9 @@ class ShardCopy:
         self._is_verified = True
         if (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token):
             return False
-        changes = await read_changes(transaction, shard, progress.position, _RUNS_AT_ONCE, progress.has_steps)
+        changes = await self._reader.changes(
+            transaction, shard, progress.position, _RUNS_AT_ONCE, progress.has_steps
+        )
         self._idle = None
         try:
             await in_thread(partial(self.file.apply, changes, shard))

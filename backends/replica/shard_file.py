@@ -20,8 +20,9 @@ from ...core.values import AttributeType
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, steps
 from ..tables.slots import column_name, wide_name
-from .changes import EXECUTION_COLUMNS, STEP_COLUMNS, Changes, ColumnsByName
+from .changes import EXECUTION_COLUMNS, STEP_COLUMNS, Changes
 from .engine import Connection
+from .sparse import ColumnsByName
 
 _TYPES: dict[type, tuple[str, DataType]] = {
     str: ("VARCHAR", DataType.string()),
