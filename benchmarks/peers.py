@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import duckdb
 
+from runglass.backends.tables import POOL
 from testkit.drivers import Driver, connect
 
 from . import realistic
@@ -84,5 +85,29 @@ def postgresql_peer(bench: Bench, count: int) -> Iterator[Driver]:
             server.query("CREATE DATABASE peer TEMPLATE template0 LOCALE 'C'")
             asyncio.run(load())
         driver = running.enter_context(connect(url))
+        driver.fetch("SET work_mem = '256MB'")
+        yield driver
+
+
+@contextmanager
+def store_as_peer(url: str) -> Iterator[Driver]:
+    """Gives a PostgreSQL store's own tables the peers' names, in temporary views."""
+    with connect(url) as driver:
+        slots = dict(map(tuple, driver.fetch("SELECT attribute_key, slot FROM attribute_definitions")))
+        own = f"namespace_id = {driver.fetch('SELECT id FROM namespaces')[0][0]}"
+        pooled = ", ".join(
+            f"{POOL[slots[key]]} AS {key}" for key in ("Customer", "Region", "Priority", "Note")
+        )
+        views = {
+            "runs": "workflow_id, workflow_type AS type, status, start_order / 1000 AS started_ms, "
+            f"duration_ms, {pooled} FROM executions WHERE {own}",
+            "labels": f"text_value AS label FROM attribute_values WHERE {own} AND slot = {slots['Labels']}",
+            "channels": (
+                f"text_value AS channel FROM attribute_values WHERE {own} AND slot = {slots['Channel']}"
+            ),
+            "steps": f"name, status, duration_ms, error_type FROM public.steps WHERE {own}",
+        }
+        for name, rest in views.items():
+            driver.fetch(f"CREATE TEMPORARY VIEW {name} AS SELECT execution_key AS number, {rest}")
         driver.fetch("SET work_mem = '256MB'")
         yield driver

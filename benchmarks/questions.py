@@ -19,6 +19,7 @@ class Question(NamedTuple):
     work: str
     field: str
     sql: str
+    sql_in_store: str | None = None  # where that differs on the views that `peers.py` puts over a store
 
     @property
     def document(self) -> str:
@@ -59,6 +60,7 @@ ORDINARY = [
         _groups('{attribute: "Labels"}', _FAILED),
         f"SELECT label, {_FAILED_SQL} FROM (SELECT status, unnest(labels) AS label FROM runs) each_label "
         "GROUP BY 1 ORDER BY 1",
+        f"SELECT label, {_FAILED_SQL} FROM runs JOIN labels USING (number) GROUP BY 1 ORDER BY 1",
     ),
     Question(
         "The 50 slowest runs",
@@ -81,6 +83,7 @@ FURTHER = [
         "Failure rate by an attribute outside the pool",
         _groups('{attribute: "Channel"}', _FAILED),
         f"SELECT channel, {_FAILED_SQL} FROM runs GROUP BY 1 ORDER BY 1",
+        f"SELECT channel, {_FAILED_SQL} FROM runs JOIN channels USING (number) GROUP BY 1 ORDER BY 1",
     ),
     Question(
         "Count of a word search",

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from statistics import geometric_mean
 
@@ -19,11 +19,12 @@ from . import realistic
 from .databases import Bench
 from .dataset import NAMESPACE
 from .gateways import Client, Release, gateway, token_for
-from .peers import duckdb_peer, postgresql_peer
+from .peers import duckdb_peer, postgresql_peer, store_as_peer
 from .queries import PAGE
 from .questions import FURTHER, ORDINARY, Question, rows_of
+from .surfaces import surfaces
 
-_FOLDER = "replica"
+_FOLDER, _DUCKDB = "replica", "bare DuckDB"
 _EVENTS_A_SECOND, _POSTS_A_SECOND = 1_000, 10
 _IN_2020 = 1_580_000_000_000  # the runs that are ingested meanwhile are purged by their age
 
@@ -40,6 +41,7 @@ def scans(bench: Bench) -> Measured:
             _figure("From starting the server to a fast answer", "s", time.perf_counter() - began, 3)
         )
         figures = _questions(bench, client, count)
+        figures += surfaces(bench, client)
         idle = _mean_time(bench, client)
         with _ingesting(url, client.port) as rate:
             busy = _mean_time(bench, client)
@@ -100,15 +102,26 @@ def _first_fill(bench: Bench, client: Client) -> list[Figure]:
 
 def _questions(bench: Bench, client: Client, count: int) -> list[Figure]:
     times: dict[str, dict[str, Spread]] = {}
-    with duckdb_peer(bench, count) as bare, postgresql_peer(bench, count) as postgresql:
+    with ExitStack() as peers:
+        bare, narrow = (
+            peers.enter_context(duckdb_peer(bench, count)),
+            peers.enter_context(postgresql_peer(bench, count)),
+        )
         contenders: dict[str, Callable[[Question], object]] = {
             "ours": lambda question: client.query(question.document, {}),
-            "DuckDB": lambda question: bare.execute(question.sql).fetchall(),
+            _DUCKDB: lambda question: bare.execute(question.sql).fetchall(),
         }
-        by_sql = {"PostgreSQL": lambda question: list(map(tuple, postgresql.fetch(question.sql)))}
+        by_sql = {
+            "SQL on PostgreSQL, in narrow tables": lambda each: list(map(tuple, narrow.fetch(each.sql)))
+        }
+        if bench.kind == "postgresql":
+            store = peers.enter_context(store_as_peer(bench.url("large")))
+            by_sql["SQL on the store's own tables"] = lambda each: list(
+                map(tuple, store.fetch(each.sql_in_store or each.sql))
+            )
         for question in (*ORDINARY, *FURTHER):
             ours = rows_of(client.query(question.document, {}))
-            for name, peer in (("DuckDB", contenders["DuckDB"]), *by_sql.items()):
+            for name, peer in ((_DUCKDB, contenders[_DUCKDB]), *by_sql.items()):
                 check_equal(f"{question.work}, on {name}", ours, peer(question))
             times[question.work] = race(contenders, [question], bench.seconds(2)) | race(
                 by_sql, [question], 0
@@ -121,21 +134,14 @@ def _questions(bench: Bench, client: Client, count: int) -> list[Figure]:
     for questions, number in ((ORDINARY, "seven ordinary"), (FURTHER, "five further")):
         work, ours = f"**Geometric mean of {number} questions**", mean(questions, "ours")
         figures += [
+            Figure(work, "ms", ours, name, mean(questions, name), ("at least", 15), True) for name in by_sql
+        ]
+        figures.append(Figure(work, "ms", ours, _DUCKDB, mean(questions, _DUCKDB), ("at most", 2)))
+        figures += [
             Figure(
-                work, "ms", ours, "SQL on PostgreSQL", mean(questions, "PostgreSQL"), ("at least", 15), True
-            ),
-            Figure(work, "ms", ours, "bare DuckDB", mean(questions, "DuckDB"), ("at most", 2)),
-            *(
-                Figure(
-                    each.work,
-                    "ms",
-                    times[each.work]["ours"],
-                    "bare DuckDB",
-                    times[each.work]["DuckDB"],
-                    ("at most", 4),
-                )
-                for each in questions
-            ),
+                each.work, "ms", times[each.work]["ours"], _DUCKDB, times[each.work][_DUCKDB], ("at most", 4)
+            )
+            for each in questions
         ]
     return figures
 

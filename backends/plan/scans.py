@@ -9,9 +9,24 @@ from ...core.aggregates.check import CheckedAggregate
 from ...core.check import CheckedList
 from ...core.entities import EXECUTIONS, STEPS, Entity
 from ...core.fields import Field, StepField
-from ...core.query import And, Compare, Filter, Flag, Not, Operator, Or, Related, conjuncts, id_tests, leaves
+from ...core.paging import Paging
+from ...core.query import (
+    And,
+    Compare,
+    Filter,
+    Flag,
+    Not,
+    Operator,
+    Or,
+    Order,
+    Related,
+    conjuncts,
+    id_tests,
+    leaves,
+)
 from ..connections.statements import Compiled, shape_of
 from ..sharding.stored_shard import StoredShard
+from .compiler import Condition
 from .indexes import in_side_table, seeks_one_value, side_test
 from .plans import Probe, Target
 from .storage import SORTED_AS
@@ -21,6 +36,8 @@ _MOST_SUBQUERIES = 16
 # A store reads this many rows through an index in less time than the replica takes over a small scan.
 _FEW_ROWS = 500
 _MOST_PROBED = 4
+_READ_FOR_EACH_MATCH = 8
+_ONE = sa.literal_column("1", sa.Integer)
 _SEARCHES = (Operator.CONTAINS, Operator.ENDS_WITH, Operator.MATCHES)
 
 
@@ -29,6 +46,7 @@ class Scanned(NamedTuple):
     where: Filter
     with_steps: bool  # the replica always has the executions
     is_indexed: bool  # a store is likely to answer from a few entries of an index, whatever the data
+    newest: int | None = None  # for a first page in the default order, how many rows it reads
 
 
 def scanned_by_count(entity: Entity[object], where: Filter, *measured: Filter) -> Scanned | None:
@@ -46,36 +64,55 @@ def scanned_by_aggregate(query: CheckedAggregate) -> Scanned | None:
     return scanned_by_count(query.entity, query.where, *measured)
 
 
-def scanned_by_list(shard: StoredShard, query: CheckedList) -> Scanned | None:
+def scanned_by_list(shard: StoredShard, query: CheckedList, paging: Paging) -> Scanned | None:
     scanned = None if query.relation else scanned_by_count(query.entity, query.where)
-    return scanned and scanned._replace(is_indexed=scanned.is_indexed or _stops_early(shard, query))
+    if scanned is None or scanned.is_indexed or _stops_early(shard, query):
+        return scanned and scanned._replace(is_indexed=True)
+    is_newest = query.orders == (Order(*query.entity.default_order(None)),) and paging.after is None
+    return (
+        scanned._replace(newest=paging.first + 1)
+        if is_newest and not any(_related([query.where]))
+        else scanned
+    )
 
 
-def plan_rarity(target: Target, scanned: Scanned) -> Probe[bool] | None:
-    """Asks the store whether one of its indexes narrows the read to a few rows."""
+def plan_shortcut(target: Target, scanned: Scanned) -> Probe[bool] | None:
+    """Asks the store whether an index narrows the read to a few rows, or its newest rows fill the page."""
     values: list[Any] = []
     tests = list(_indexed_tests(target.shard, scanned.entity, scanned.where))[:_MOST_PROBED]
     shapes = tuple((entity, shape_of(test, values)) for entity, test in tests)
+    whole = shape_of(scanned.where, values) if scanned.newest else None
 
-    def has_many(entity: Entity[object], test: Filter) -> sa.ScalarSelect[int]:
+    def is_rare(entity: Entity[object], test: Filter) -> Condition:
         if isinstance(test, Compare) and in_side_table(target.shard, test):
-            matches = side_test(target.shard, test)
-        else:
-            _, matches = target.matching(entity, test)
-        return (
-            sa.select(sa.literal_column("1", sa.Integer))
-            .where(matches)
-            .offset(_FEW_ROWS)
-            .limit(1)
-            .scalar_subquery()
+            return _row_after(_FEW_ROWS, side_test(target.shard, test)).is_(None)
+        return _row_after(_FEW_ROWS, target.matching(entity, test)[1]).is_(None)
+
+    def fills_page(where: Filter, size: int) -> Condition:
+        """The test is a column and no condition, so that no planner can read more than the newest rows."""
+        compiler, matches = target.matching(scanned.entity, where)
+        table = compiler.table
+        newest = (
+            sa.select(sa.case((matches, _ONE)).label("matched"))
+            .select_from(table)
+            .where(target.shard.owns(table))
         )
+        rows = newest.order_by(table.c.start_order.desc()).limit(size * _READ_FOR_EACH_MATCH).subquery()
+        return sa.select(sa.func.count(rows.c.matched)).scalar_subquery() >= size
 
     def compile() -> Compiled:
-        return Compiled(target.dialect, sa.select(*(has_many(*each) for each in shapes)))
+        shortcuts = [is_rare(*each) for each in shapes]
+        shortcuts += [fills_page(whole, scanned.newest)] if whole and scanned.newest else []
+        return Compiled(target.dialect, sa.select(sa.case((sa.or_(*shortcuts), _ONE))))
 
-    if not shapes:
+    if not (shapes or whole):
         return None
-    return Probe(target.cached(("rarity", shapes), values, compile), values, lambda found: (None,) in found)
+    statement = target.cached(("shortcut", shapes, scanned.entity, whole, scanned.newest), values, compile)
+    return Probe(statement, values, lambda found: bool(found[0][0]))
+
+
+def _row_after(count: int, matches: Condition) -> sa.ScalarSelect[int]:
+    return sa.select(_ONE).where(matches).offset(count).limit(1).scalar_subquery()
 
 
 def _indexed_tests(

@@ -78,7 +78,7 @@ class Reader:
                 return await read_pages(snapshot, shard, plan, paging)
 
             return await self._run(
-                transaction, shard, read, lambda: scanned_by_list(self._as_queried(shard), checked)
+                transaction, shard, read, lambda: scanned_by_list(self._as_queried(shard), checked, paging)
             )
 
         # An empty page is read twice in that way, and runs often have no children.

@@ -15,7 +15,7 @@ from ..connections.snapshot import Mode, Snapshot
 from ..connections.transaction import NeedsSnapshot, Transaction
 from ..dialects import Dialect
 from ..plan.plans import Target
-from ..plan.scans import Scanned, plan_rarity
+from ..plan.scans import Scanned, plan_shortcut
 from ..sharding.backend import Backend
 from ..sharding.cluster import Cluster
 from ..sharding.stored_shard import SERVED, StoredShard
@@ -56,7 +56,7 @@ class Replica:
     async def is_quicker(self, transaction: Transaction, target: Target, scanned: Scanned) -> bool:
         if scanned.is_indexed:
             return False
-        probe = plan_rarity(target, scanned)
+        probe = plan_shortcut(target, scanned)
         return not (probe and probe.choose(await transaction.look_up(probe.statement, probe.values)))
 
     async def read(
@@ -76,6 +76,8 @@ class Replica:
         try:
             if copy is None or (with_steps and not (copy.file.progress.has_steps and shard.has_all_steps)):
                 raise CannotAnswer
+            if with_steps:
+                await copy.require_no_purge_under_way(transaction, shard)
             progress = copy.file.progress.position / max(shard.last_position, 1)
             snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
             progress = 1

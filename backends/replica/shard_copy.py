@@ -17,6 +17,7 @@ from ..connections.transaction import Transaction
 from ..dialects.duckdb import DuckDB
 from ..sharding.commits import contains
 from ..sharding.stored_shard import StoredShard
+from ..tables import tombstones
 from .changes import ChangeReader
 from .engine import Connection, in_thread
 from .shard_file import Progress, ShardFile
@@ -59,6 +60,7 @@ class ShardCopy:
         self._changed_at = time.monotonic()
         self._is_verified = False  # whether a transaction has found it to be of this store's history
         self._is_closed = False
+        self._purges_finished = 0
         self._idle: Connection | None = None  # a snapshot of the present state, which spares opening one
 
     async def catch_up(self, transaction: Transaction, shard: StoredShard) -> bool:
@@ -78,6 +80,14 @@ class ShardCopy:
                 raise CannotAnswer
             connection, self._idle = self._idle or await in_thread(self.file.snapshot), None
         return CopySnapshot(self._sql, transaction, connection, progress)
+
+    async def require_no_purge_under_way(self, transaction: Transaction, shard: StoredShard) -> None:
+        """A long run's steps are deleted in parts, and only the last part moves the position."""
+        if shard.purged_count != self._purges_finished:
+            unfinished = shard.owns(tombstones) & tombstones.c.position.is_(None) & tombstones.c.is_unfinished
+            if await transaction.scalar(sa.select(sa.exists().where(unfinished))):
+                raise CannotAnswer
+            self._purges_finished = shard.purged_count
 
     def give_back(self, snapshot: "CopySnapshot") -> None:
         """For one whose read went well. Any other is simply dropped, which closes it."""

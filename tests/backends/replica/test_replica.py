@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pytest
 
+from runglass.backends.maintenance import batches
+from runglass.backends.maintenance.purging import Purge
 from runglass.backends.replica import replica
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
@@ -56,7 +58,7 @@ def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(d
         )
 
         assert (was_copied, rest["executions"]["nodes"][0]["id"]) == (False, "planted-run-007")
-        for query in ("Id CONTAINS run", "HAS STEP (IsOpen)", "EventCount > 0"):
+        for query in ("Id CONTAINS 007", "HAS STEP (IsOpen)", "EventCount > 9"):
             assert answered(tenant, page, query=query)[1], query
         for query in (
             "",
@@ -66,6 +68,7 @@ def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(d
             "ORDER BY Id",
             "Status = running ORDER BY ClosedAt",
             "Id STARTS_WITH planted",
+            "EventCount > 0",  # the newest rows fill the page
         ):
             assert not answered(tenant, page, query=query)[1], query
         assert not answered(tenant.gateway.tenant("small"), WITH_STEPS)[1]
@@ -142,6 +145,22 @@ def test_a_purged_run_leaves_every_file(deployment):
         wait_until(lambda: before not in files(deployment))
         assert counts(from_replica(tenant, WITH_STEPS)) == [19, 19]
     assert (is_held(), foreign.exists()) == (False, True)
+
+
+def test_steps_that_an_unfinished_purge_has_deleted_are_not_counted(deployment, monkeypatch):
+    monkeypatch.setattr(batches, "DELETED_AT_ONCE", 10)
+    step = {"node_name": "work", "node_status": "started"}
+    deployment.load(event("long", number, node_id=str(number), **step) for number in range(25))
+
+    async def one_batch(cluster):
+        purge = Purge.of_workflow(cluster, ORDERS, "long")
+        return await cluster.write(purge.shards[0], purge.remove_some)
+
+    with deployment.serving() as tenant:
+        assert counts(from_replica(tenant, WITH_STEPS)) == [21, 45]
+        for _ in range(3):  # the events go first
+            assert deployment.with_cluster(one_batch) == 0
+        assert counts(tenant.query(WITH_STEPS)) == [21, 35]
 
 
 def test_files_go_once_no_shard_needs_them(deployment):
