@@ -21,9 +21,8 @@ _GRAPHQL = {
     f'[{{field: STARTED_AT, bucket: HOUR, timeZone: "Europe/Paris"}}, {{field: STATUS}}]) {_GROUPS}',
     "Distinct customers by type": "aggregate(groupBy: {field: WORKFLOW_TYPE}, "
     f'measures: {{op: COUNT_DISTINCT, attribute: "Customer"}}) {_GROUPS}',
-    "The 10 of 20,000 customers with the highest p95": ('aggregate(groupBy: {attribute: "Customer"}, '
-'first: 10, ')
-    "measures: {op: PERCENTILE, field: DURATION_MS, percentile: 95}, "
+    "The 10 of 20,000 customers with the highest p95": "aggregate(first: 10, "
+    'groupBy: {attribute: "Customer"}, measures: {op: PERCENTILE, field: DURATION_MS, percentile: 95}, '
     f"orderBy: {{measure: 0, direction: DESC}}) {_GROUPS}",
     "`compare` of the failed runs": 'compare(selection: "Status = failed") { differences { query } }',
 }
