@@ -2,7 +2,8 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 
 
 class RunglassError(Exception):
@@ -72,6 +73,15 @@ class Misconfigured(RunglassError):
     """The operator must fix this before Runglass can start."""
 
     code = "MISCONFIGURED"
+
+
+@contextmanager
+def blaming(field: str) -> Generator[None]:
+    """Names the member of the input that a refusal is about."""
+    try:
+        yield
+    except InvalidQuery as error:
+        raise InvalidQuery(error.message, **error.details | {"field": field}) from None
 
 
 def inert(value: object) -> str:

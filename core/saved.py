@@ -1,7 +1,5 @@
 """What saved views and monitors have in common."""
 
-from collections.abc import Generator
-from contextlib import contextmanager
 from enum import StrEnum
 
 from .entities import EXECUTIONS, STEPS, Entity
@@ -30,12 +28,3 @@ def check_name(name: str) -> str:
     if not name or name != name.strip() or not name.isprintable():
         raise InvalidQuery("A name is one line of printable text, with no space at either end.", field="name")
     return name
-
-
-@contextmanager
-def blaming(field: str) -> Generator[None]:
-    """Names the member of the input that a refusal is about."""
-    try:
-        yield
-    except InvalidQuery as error:
-        raise InvalidQuery(error.message, **error.details | {"field": field}) from None

@@ -5,8 +5,9 @@ import msgspec
 from . import instants
 from .attributes import Registry
 from .check import check_list
+from .errors import blaming
 from .query import ListQuery, QueryText
-from .saved import Subject, blaming, check_name, check_text
+from .saved import Subject, check_name, check_text
 
 MAX_VIEWS = 500
 MAX_VIEW_TEXT_BYTES = 16_384

@@ -13,12 +13,14 @@ from starlette.routing import Route
 
 from ..backends.read.reader import Reader
 from ..backends.saved.monitors import Monitors
+from ..backends.source_states import source_reports
 from ..core import instants
 from ..core.access import Scope
 from ..core.aggregates.tree import AggregateQuery, Dimension, Group, Measure, MeasureOp
 from ..core.entities import EXECUTIONS, STEPS, Entity
 from ..core.errors import InvalidQuery, RunglassError
 from ..core.fields import BuiltIn, Field, StepField
+from ..core.limits import MAX_NAMESPACES
 from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES, Status
 from ..core.monitors.model import Unit
 from ..core.query import Compare, Filter, Flag, Instant, Not, Operator, equals
@@ -26,7 +28,6 @@ from ..core.values import Value
 from .http.errors import error_response, json_handler
 from .services import Services, services_of
 
-MAX_SCRAPED_NAMESPACES = 200
 MAX_LABEL_VALUES = 50  # workflow types or task queues, for each namespace
 _LONGEST_LABEL = 200
 _OTHER = "(other)"
@@ -36,6 +37,7 @@ _IN_SECONDS = {Unit.MILLISECONDS: 1e3, Unit.TIME: 1e6}
 # Each gauge's meaning, and its labels after `namespace`.
 _GAUGES = {
     "workflow_metrics_complete": ("1 if every series of the namespace could be read in full.",),
+    "copy_lag_seconds": ("How old the copy of the namespace's engine is.",),
     "open_runs": ("Runs that are open.", "workflow_type", "status"),
     "oldest_open_run_age_seconds": ("The age of the oldest open run.", "workflow_type"),
     "recently_closed_runs": ("Runs that closed in the last 5 minutes.", "workflow_type", "status"),
@@ -59,9 +61,9 @@ async def _scrape(request: Request) -> Response:
         with services.quotas.admit([]) as request_budget:
             names = await services.store.namespaces(grant, request_budget)
     scopes = [grant.scope(name) for name in names]
-    if len(scopes) > MAX_SCRAPED_NAMESPACES:
+    if len(scopes) > MAX_NAMESPACES:
         advice = "Choose some with ?namespace=, which can be repeated."
-        raise InvalidQuery(f"A scrape covers up to {MAX_SCRAPED_NAMESPACES} namespaces. {advice}")
+        raise InvalidQuery(f"A scrape covers up to {MAX_NAMESPACES} namespaces. {advice}")
     text = generate_latest(_Gauges({scope.namespace: await _samples(services, scope) for scope in scopes}))
     return Response(text, headers={"Cache-Control": "no-store"}, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -73,6 +75,8 @@ async def _samples(services: Services, scope: Scope) -> Samples:
     try:
         with services.quotas.admit([scope.namespace]) as request_budget:
             await _add_monitors(samples, services.store.saved.monitors(scope, request_budget), now)
+            for source in await source_reports(services.store.cluster, scope, request_budget):
+                samples["copy_lag_seconds"][()] = source.lag_ms / 1e3
             reader = services.store.reader(scope, request_budget)
             await _add_runs(samples, reader, now)
             await _add_queues(samples, reader, now)

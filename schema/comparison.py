@@ -36,7 +36,10 @@ class Comparison:
     differences: list[Difference] = member(
         "The strongest evidence first, with outcomes after all others. Empty if chance explains everything."
     )
-    skipped: list[str] = member("The fields and attributes that had more values than the budget allows.")
+    skipped: list[str] = member(
+        "The fields and attributes that had more values than the budget allows, or whose types differ among "
+        "the namespaces."
+    )
     freshness: Freshness = member(
         "Whether the answer is complete. One that lacks a shard is given only if this selection shows that."
     )

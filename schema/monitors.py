@@ -7,9 +7,10 @@ import strawberry
 from ..backends.saved.trial import Trial, try_monitor
 from ..core.access import Permission
 from ..core.monitors.model import Alert, AlertState
+from ..core.paging import Paging
 from .alerts import AlertConnection
 from .context import Info
-from .describe import NEEDS_EDIT, After, First, NamespaceName, argument, given
+from .describe import NEEDS_EDIT, After, Before, First, Last, NamespaceName, argument, given
 from .monitor_types import Monitor, MonitorInput, MonitorTrial, Shown
 from .paging import Listed
 from .scalars import DateTime
@@ -34,8 +35,11 @@ class MonitorQueries:
         monitor: Annotated[str | None, argument("Only those of the monitor with this name.")] = None,
         first: First = 50,
         after: After = None,
+        last: Last = None,
+        before: Before = None,
     ) -> Listed[Alert]:
-        return Listed(await info.context.monitors(namespace).alerts(state, monitor, given(first, 50), after))
+        paging = Paging.of(given(first, 50), after, last, before)
+        return Listed(await info.context.monitors(namespace).alerts(state, monitor, paging))
 
     @strawberry.field(description="The names of the channels that the namespace's monitors may use.")
     async def channels(self, info: Info, namespace: NamespaceName = None) -> list[str] | None:
@@ -71,9 +75,17 @@ class MonitorMutations:
         description="Saves a monitor, in place of any of that name, whose mute and alerts it keeps.",
         graphql_type=Monitor | None,
     )
-    async def save_monitor(self, info: Info, *, namespace: NamespaceName = None, monitor: _Given) -> Shown:
+    async def save_monitor(
+        self,
+        info: Info,
+        *,
+        namespace: NamespaceName = None,
+        monitor: _Given,
+        dry_run: Annotated[bool | None, argument("Check it, and save nothing.")] = False,
+    ) -> Shown:
         within = info.context.grant.scope(namespace, Permission.EDIT).namespace
-        return Shown(within, await info.context.monitors(within, Permission.EDIT).save(monitor.definition()))
+        stored, definition = info.context.monitors(within, Permission.EDIT), monitor.definition()
+        return Shown(within, await (stored.checked if dry_run else stored.save)(definition))
 
     @strawberry.mutation(
         metadata=NEEDS_EDIT,

@@ -21,20 +21,30 @@ _START_MS = 1_790_000_000_000
 
 
 class Cause(NamedTuple):
-    name: str  # of the field or attribute that should come first
+    queries: str | tuple[str, ...]  # how the right difference starts
     applies: Callable[[dict], bool]
     failure_rate: float
 
 
 CAUSES = {
-    "One customer of 200, whose 6 runs all fail": Cause("Customer", lambda run: run["Customer"] == "c7", 1),
-    "One region of 5 fails 3 times as often": Cause("Region", lambda run: run["Region"] == "apac", 0.15),
-    "One build, with 5% of the runs, fails 40% of them": Cause(
-        "BUILD_ID", lambda run: run["build"] == "b2", 0.4
+    "One customer of 200, whose 6 runs all fail": Cause(
+        'Customer = "c7"', lambda run: run["Customer"] == "c7", 1
     ),
-    "Amounts above 200 fail 30% of the time": Cause("Amount", lambda run: run["Amount"] > 200, 0.3),
-    "One label of 20 fails 25% of the time": Cause("Labels", lambda run: "l3" in run["Labels"], 0.25),
-    "Runs with no coupon fail 25% of the time": Cause("Coupon", lambda run: "Coupon" not in run, 0.25),
+    "One region of 5 fails 3 times as often": Cause(
+        'Region = "apac"', lambda run: run["Region"] == "apac", 0.15
+    ),
+    "One build, with 5% of the runs, fails 40% of them": Cause(
+        'BuildId = "b2"', lambda run: run["build"] == "b2", 0.4
+    ),
+    "Amounts above 200 fail 30% of the time": Cause(
+        ("Amount >= 150.0", "Amount >= 200.0", "Amount >= 250.0", "Amount >= 300.0"),
+        lambda run: run["Amount"] > 200,
+        0.3,
+    ),
+    "One label of 20 fails 25% of the time": Cause('Labels = "l3"', lambda run: "l3" in run["Labels"], 0.25),
+    "Runs with no coupon fail 25% of the time": Cause(
+        "Coupon IS NULL", lambda run: "Coupon" not in run, 0.25
+    ),
 }
 
 

@@ -14,7 +14,7 @@ from ...core.comparison.evidence import Counts, fewest_selected, threshold
 from ...core.comparison.ranges import RANGED_TYPES, Cut, edges_between
 from ...core.comparison.subjects import IDS, subjects_to_compare
 from ...core.entities import EXECUTIONS
-from ...core.errors import InvalidQuery, ResourceExhausted
+from ...core.errors import InvalidQuery, ResourceExhausted, blaming
 from ...core.fields import Field
 from ...core.freshness import Freshness
 from ...core.language.writing import name_of
@@ -31,24 +31,24 @@ async def compare(
     reader: Reader, where: Filter, text: QueryText | None, selection: str, first: int
 ) -> Comparison:
     check_page_size(first)
-    registries, now = await reader.registries(), instants.now()
-    selected = _checked(selection, registries[0], now)
+    registry, now = await reader.registry(), instants.now()
+    selected = _checked(selection, registry, now)
     counter = _Counter(reader, AggregateQuery(EXECUTIONS, (), (), where, text), QueryText(selection), now)
     totals = (await counter.counts()).get(None, Counts(0, 0))
     if not (first and totals.selected > 1 and totals.baseline):
         return Comparison(*totals, (), (), counter.freshness)
 
-    types = subjects_to_compare(registries, selected)
-    if len(registries) == 1:
+    types = subjects_to_compare(registry, selected)
+    if not reader.is_merged:
         types.pop(Field.NAMESPACE, None)
     cuts = await counter.cuts({subject: type for subject, type in types.items() if type in RANGED_TYPES})
     others = await counter.held([subject for subject, type in types.items() if type not in RANGED_TYPES])
     subjects = max(1, len(cuts) + len(others))
-    registered = {key for registry in registries for key in registry.definitions}
+    registered = registry.definitions
     finder, fewest = Finder(totals, threshold(subjects), registered), fewest_selected(totals, subjects)
 
     differences: list[Difference] = []
-    skipped: list[str] = []
+    skipped = [name_of(Key(key), registered) for key in sorted(registry.conflicts)]
     for subject, cut in cuts.items():
         counts = await counter.counts(Dimension(subject, edges=cut.edges))
         differences += finder.among_ranges(subject, types[subject], cut, counts)
@@ -64,11 +64,9 @@ async def compare(
 
 def _checked(selection: str, registry: Registry, now: int) -> Filter:
     """Returns the filter as it was written. The checker's form of it has lost which names it tests."""
-    try:
+    with blaming("selection"):
         parsed = language.parse(selection, Dialect.FULL, registry, now)
         Checker(registry, EXECUTIONS).selection(parsed.where, None, now)
-    except InvalidQuery as error:
-        raise InvalidQuery(error.message, **error.details | {"field": "selection"}) from None
     if parsed.where == EVERYTHING or parsed.order:
         advice = "selection is a filter with no ORDER BY, such as Status = failed."
         raise InvalidQuery(advice, field="selection")

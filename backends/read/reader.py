@@ -150,9 +150,13 @@ class Reader:
         """Ignores the query's paging. Only the budget limits the groups."""
         return await self._aggregate(query, Paging(self._budget.meter.budget.max_groups, None, now))
 
-    async def registries(self) -> list[Registry]:
-        """Returns the attribute registry of each shard that answers."""
-        return [shard.registry for shard in (await self._read(get_stored)).results]
+    async def registry(self) -> Registry:
+        """Returns the attributes that its queries may use."""
+        return self._as_queried((await self._read(get_stored)).results[0]).registry
+
+    @property
+    def is_merged(self) -> bool:
+        return len(self._names) > 1
 
     async def _aggregate(self, query: AggregateQuery, paging: Paging) -> Page[Group]:
         meter = self._budget.meter

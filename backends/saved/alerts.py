@@ -14,7 +14,6 @@ from ..tables.saved import alerts
 from .first_shard import contents, encoded, keep_newest, next_number
 
 MAX_RESOLVED_ALERTS = 10_000
-_NEWEST_FIRST = (SortRule(int, descending=True),)
 
 
 async def unsettled_alerts(transaction: Transaction, stored: StoredShard, monitor: str) -> list[Alert]:
@@ -54,14 +53,16 @@ async def page_of_alerts(
     paging: Paging,
 ) -> Page[Alert]:
     query, wanted = fingerprint("alerts", stored.name, state, monitor), [stored.owns(alerts)]
+    number, rules = alerts.c.number, [SortRule(int, descending=not paging.is_backward)]
     if state is not None:
         wanted.append(alerts.c.is_firing == (state is AlertState.FIRING))
     if monitor is not None:
         wanted.append(alerts.c.monitor == monitor)
     if paging.after:
-        wanted.append(alerts.c.number < paging.after.position_in(query, _NEWEST_FIRST)[0])
-    newest = alerts.select().where(*wanted).order_by(alerts.c.number.desc()).limit(paging.first + 1)
-    found = await contents(transaction, newest, Alert)
+        (passed,) = paging.after.position_in(query, rules)
+        wanted.append(number > passed if paging.is_backward else number < passed)
+    in_order = alerts.select().where(*wanted).order_by(number if paging.is_backward else number.desc())
+    found = await contents(transaction, in_order.limit(paging.first + 1), Alert)
     shown = found[: paging.first]
     positions = [(alert.number,) for alert in shown]
-    return Page(shown, len(found) > paging.first, positions, _NEWEST_FIRST, query, paging.now)
+    return paging.finish(Page(shown, len(found) > paging.first, positions, rules, query, paging.now))

@@ -37,13 +37,9 @@ class Monitors:
 
         return await self._shard.read(work)
 
-    async def alerts(
-        self, state: AlertState | None, monitor: str | None, first: int, after: str | None
-    ) -> Page[Alert]:
+    async def alerts(self, state: AlertState | None, monitor: str | None, paging: Paging) -> Page[Alert]:
         monitor = None if monitor is None else check_name(monitor)
-        return await self._shard.read(
-            partial(page_of_alerts, state=state, monitor=monitor, paging=Paging.of(first, after))
-        )
+        return await self._shard.read(partial(page_of_alerts, state=state, monitor=monitor, paging=paging))
 
     async def undelivered(self) -> list[Undelivered]:
         return await self._shard.read(undelivered)
@@ -61,18 +57,23 @@ class Monitors:
                     f"The settings give this namespace no channel {quoted(name)}.{hint}", field="channels"
                 )
 
-    async def save(self, definition: MonitorDefinition) -> Monitor:
-        """A monitor of the same name passes on its mute and its alerts, which the next evaluation judges."""
+    async def checked(self, definition: MonitorDefinition) -> Monitor:
+        """Returns it as a new monitor, which is not yet saved."""
         now = instants.now()
         unit = Rule.of(definition, await self._shard.registry(), now).unit
         self.check_channels(definition)
+        return Monitor(definition, unit, self._shard.scope.grant.subject, now)
+
+    async def save(self, definition: MonitorDefinition) -> Monitor:
+        """A monitor of the same name passes on its mute and its alerts, which the next evaluation judges."""
+        new = await self.checked(definition)
 
         async def work(transaction: Transaction, stored: StoredShard) -> Monitor:
             await require_room(transaction, stored, monitors, definition.name, MAX_MONITORS, "monitors")
             held = await _load(transaction, stored, definition.name)
             if held and held.definition == definition:
                 return held
-            monitor = Monitor(definition, unit, self._shard.scope.grant.subject, now)
+            monitor = new
             if held:
                 was = held.status
                 status = Status(firing_count=was.firing_count, is_problem_announced=was.is_problem_announced)
@@ -88,7 +89,8 @@ class Monitors:
         async def work(transaction: Transaction, stored: StoredShard) -> Monitor:
             if not (held := await _load(transaction, stored, name)):
                 raise InvalidQuery(f"There is no monitor {quoted(name)}.", field="name")
-            monitor = replace(held, muted_until=until)
+            # A mute that is ended early keeps an end, which makes the monitor due at once.
+            monitor = replace(held, muted_until=until or instants.now())
             await _store(transaction, stored, monitor)
             return monitor
 

@@ -47,7 +47,7 @@ async def try_monitor(
         raise InvalidQuery("from is in the past, and no more than 366 days before to.", field="from")
     if not 1 <= points <= MAX_POINTS:
         raise InvalidQuery(f"points is {points}; give 1 to {MAX_POINTS}.", field="points")
-    registry = (await reader.registries())[0]
+    registry = await reader.registry()
     last = Rule.of(definition, registry, end)
     seconds = max(definition.every_seconds, -((start - end) // (max(points - 1, 1) * _SECOND)))
 

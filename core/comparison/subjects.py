@@ -34,13 +34,14 @@ _RESTATED_BY: dict[object, Sequence[Field]] = {
 }
 
 
-def subjects_to_compare(
-    registries: Sequence[Registry], selection: Filter
-) -> dict[Field | Key, AttributeType]:
-    """Leaves out what restates the selection, and attributes that the namespaces do not register alike."""
+def subjects_to_compare(registry: Registry, selection: Filter) -> dict[Field | Key, AttributeType]:
+    """Leaves out what restates the selection, and attributes whose types differ among the namespaces."""
     tested = {base_of(leaf.subject) if isinstance(leaf, Compare) else leaf for leaf, _ in leaves(selection)}
     restated = tested.union(*(_RESTATED_BY.get(each, ()) for each in tested))
-    typed = [{(key, each.type) for key, each in registry.definitions.items()} for registry in registries]
     subjects: dict[Field | Key, AttributeType] = {field: field.type for field in (*_GIVEN, *OUTCOMES)}
-    subjects |= {Key(key): type for key, type in sorted(typed[0].intersection(*typed))}
+    subjects |= {
+        Key(key): each.type
+        for key, each in sorted(registry.definitions.items())
+        if key not in registry.conflicts
+    }
     return {subject: type for subject, type in subjects.items() if subject not in restated}

@@ -15,11 +15,10 @@ from ..attributes import Registry
 from ..check import Checker
 from ..display import Kind
 from ..entities import STEPS
-from ..errors import InvalidQuery
+from ..errors import InvalidQuery, blaming
 from ..fields import EventField, Field, StepField
 from ..model import OPEN_STATUSES, OPEN_STEP_STATUSES
 from ..query import Age, Compare, Filter, Flag, Instant, Operator, QueryText, leaves, stored
-from ..saved import blaming
 from ..values import AttributeType, Value
 from .definition import MonitorDefinition
 from .model import MonitorGroup, Unit

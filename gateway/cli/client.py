@@ -74,7 +74,7 @@ class Client:
         return mint_token(
             load_auth_settings(),
             namespaces=[EVERY_NAMESPACE],
-            permissions=[self.minted_permission],
+            permissions=sorted({Permission.READ, self.minted_permission}),
             subject="cli",
             ttl_seconds=_MINTED_SECONDS,
             default_namespace=self.namespaces[0] if len(self.namespaces) == 1 else None,

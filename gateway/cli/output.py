@@ -46,6 +46,15 @@ def member_column(name: str, heading: str, kind: Kind = Kind.TEXT) -> Column:
     return Column(name, heading, read)
 
 
+def json_column(name: str, kind: Kind) -> Column:
+    """For a member that is a boolean, a list or an object."""
+
+    def read(node: Json) -> Cell:
+        return Cell(json.dumps(node[name]), kind)
+
+    return Column(name, name, read)
+
+
 class View(NamedTuple):
     """A table shows the main columns. JSON and CSV hold everything."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -39,12 +40,16 @@ class Channels:
 
 
 def _sender(name: str, url: str) -> "Apprise":
+    # Their log lines can quote the URL, which is a secret, and whatever the service answered.
+    for library in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):
+        logger = logging.getLogger(library)
+        logger.propagate, logger.handlers = False, [logging.NullHandler()]
     from apprise import Apprise, AppriseAsset  # only a server with channels pays for loading its services
 
-    # Its log lines can quote the URL, which is a secret, and whatever the service answered.
-    logging.getLogger("apprise").propagate = False
     sender = Apprise(asset=AppriseAsset(interpret_emojis=False))
-    if not sender.add(url.strip()) or len(sender) != 1:  # pyright: ignore[reportUnknownMemberType]
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it imports imghdr
+        is_known = sender.add(url.strip())  # pyright: ignore[reportUnknownMemberType]
+    if not is_known or len(sender) != 1:
         raise Misconfigured(
             f"channels.{name}.url is not one URL that Apprise knows. Write it like slack://TOKEN/CHANNEL "
             "or jsons://HOST/PATH."

@@ -24,7 +24,7 @@ async def evaluate(
     try:
         with quotas.admit([scope.namespace]) as request_budget:
             reader = store.reader(scope, request_budget)
-            rule = Rule.of(definition, (await reader.registries())[0], now)
+            rule = Rule.of(definition, await reader.registry(), now)
             # Sources are read first, so that the aggregate sees all that they claim to have stored.
             sources = await source_reports(store.cluster, scope, request_budget)
             page = await reader.all_groups(rule.query, now)

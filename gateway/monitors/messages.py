@@ -56,6 +56,12 @@ def message_of(notice: Notice, namespace: str, address: str) -> Message:
     )
 
 
+def outage_message(namespace: str, is_down: bool) -> Message:
+    word, type = _STYLES[NoticeKind.PROBLEM if is_down else NoticeKind.RECOVERED]
+    news = "does not answer, so no monitor can be evaluated" if is_down else "answers again"
+    return Message(f"{word}: every monitor ({namespace})", f"The namespace's database {news}.", type)
+
+
 def _summary(notice: Notice, when: str) -> str:
     match notice.kind:
         case NoticeKind.FIRING:

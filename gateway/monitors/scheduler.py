@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -21,6 +22,7 @@ from ..settings import MonitorSettings
 from .channels import Channels
 from .evaluation import evaluate
 from .messages import message_of
+from .outages import Outages
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ async def running_monitors(
     async def run() -> None:
         async with asyncio.TaskGroup() as tasks:
             scheduler = _Scheduler(tasks, store, quotas, channels, settings, address)
+            tasks.create_task(repeat(scheduler.outages.announce))
             for backend in store.cluster.backends.values() if settings.enabled else ():
                 tasks.create_task(repeat(partial(scheduler.poll, backend), _POLL_SECONDS))
 
@@ -68,12 +71,18 @@ class _Scheduler:
         self._channels = channels
         self._settings = settings
         self._address = address
+        self.outages = Outages(channels)
         self._started: set[Job] = set()
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def poll(self, backend: Backend) -> None:
         before_next_poll = instants.now() + int(_POLL_SECONDS * _SECOND)
-        for job, at in (await jobs_due(backend, before_next_poll)).items():
+        began, due = time.monotonic(), None
+        try:
+            due = await jobs_due(backend, before_next_poll)
+        finally:
+            self.outages.note_poll(backend.name, began, has_answered=due is not None)
+        for job, at in due.items():
             self._start(job, at)
 
     def _start(self, job: Job, at: int = 0) -> None:
@@ -120,6 +129,11 @@ class _Scheduler:
         turn = self._turns.setdefault(job.namespace, asyncio.Semaphore(_EVALUATIONS_IN_A_NAMESPACE))
         async with turn, self._leased(job, scope):
             if monitor := await monitors.if_due(job.name):
+                home, allowed = (
+                    self._store.cluster.shards(job.namespace)[0],
+                    self._store.saved.channels(scope),
+                )
+                self.outages.note_evaluation(home.backend, job.namespace, monitor, allowed)
                 definition, max_lag = monitor.definition, self._settings.max_lag_seconds
                 reading = await evaluate(self._store, self._quotas, scope, definition, max_lag)
                 for channel in definition.channels if await monitors.record(monitor, reading) else ():

@@ -17,6 +17,7 @@ from ...core.errors import RunglassError, quoted
 from ...sources.following.registry import configured_sources
 from ..auth.discovery import FetchFailed, fetch_keys
 from ..auth.keys import local_keys
+from ..monitors import Channels
 from ..quotas.policy import read_quota_file
 from ..settings import CONFIG_VARIABLE, AuthSettings, Settings, load_settings
 from ..settings.deployment import cluster_of
@@ -69,6 +70,7 @@ def _settings(settings: Settings) -> Finding:
         if settings.server.quota_file:
             read_quota_file(settings.server.quota_file)
         monitoring.middleware(settings.operations)
+        Channels(settings.channels)
     except RunglassError as error:
         return Finding("problem", "settings", error.message)
     if file := os.environ.get(CONFIG_VARIABLE):

@@ -50,12 +50,12 @@ class NamespaceSettings(Section, frozen=True):
 
 
 class ServerSettings(Section, frozen=True):
-    public_url: HttpUrl | None = None
     cors_origins: tuple[str, ...] = ()
     query_timeout_ms: Milliseconds = 60_000
     write_timeout_ms: Milliseconds = 60_000
     shard_timeout_ms: Milliseconds = 10_000
     quota_file: Text | None = None
+    public_url: HttpUrl | None = None
 
     def __post_init__(self) -> None:
         for number, origin in enumerate(self.cors_origins, start=1):

@@ -16,6 +16,8 @@ from runglass.gateway.settings import (
     VARIABLES,
     AuthSettings,
     BackendSettings,
+    ChannelSettings,
+    MonitorSettings,
     NamespaceSettings,
     OperationsSettings,
     ServerSettings,
@@ -298,7 +300,10 @@ def test_every_setting_has_a_variable_and_a_row_in_the_docs():
             assert f"| `{field.name}` | `{variable_of[f'{path}.{field.name}']}` |{default}" in DOCS
 
 
-@pytest.mark.parametrize("section", [NamespaceSettings, QuotaPolicy, TenantPolicy, SourceSettings])
+@pytest.mark.parametrize(
+    "section",
+    [ChannelSettings, MonitorSettings, NamespaceSettings, QuotaPolicy, TenantPolicy, SourceSettings],
+)
 def test_every_setting_of_the_file_alone_has_a_row_in_the_docs(section):
     for field in msgspec.structs.fields(section):
         default = f" `{str(field.default).lower()}` |" if isinstance(field.default, int | float | str) else ""

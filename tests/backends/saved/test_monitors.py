@@ -36,6 +36,10 @@ def test_each_group_fires_and_resolves_by_itself(gateway, tenant):
     first = tenant.query(PAGE)["alerts"]["pageInfo"]
     second = tenant.query(PAGE, after=first["endCursor"])["alerts"]
     assert (second["nodes"], second["pageInfo"]["hasNextPage"]) == ([{"keys": [{"text": "order"}]}], False)
+    oldest = tenant.query("{ alerts(last: 1) { nodes { keys { text } } pageInfo { hasPreviousPage } } }")[
+        "alerts"
+    ]
+    assert oldest == {"nodes": second["nodes"], "pageInfo": {"hasPreviousPage": True}}
     assert tenant.query(PAGE, monitor="other")["alerts"]["nodes"] == []
     stranger = gateway.tenant()
     assert (stranger.query(MONITORS)["monitors"], alerts(stranger)) == ([], [])
