@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ...backends.store import Store
     from ...sources.following.registry import Source
 
+_SECONDS_BETWEEN_LINES = 10
+
 
 @click.command()
 @click.option("--once", is_flag=True, help="Stop when every source has caught up and been reconciled.")
@@ -38,7 +40,6 @@ def follow(once: bool, forget: str | None) -> None:
       runglass follow --forget orders
     """
     from ...sources.following.registry import configured_sources
-    from ...sources.following.runner import Runner
 
     settings = load_settings()
     sources = configured_sources(settings.sources)
@@ -52,31 +53,40 @@ def follow(once: bool, forget: str | None) -> None:
             f"Nothing to follow. Set {CONFIG_VARIABLE} to the path of a file with a [sources.NAME] table."
         )
 
-    async def run(store: "Store", source: "Source", show: "Callable[[SourceReport], None]") -> bool:
+    async def work(store: "Store", _: Grant) -> bool:
+        following = asyncio.create_task(follow_all(store, sources, once))
+
+        def stop(*_: object) -> None:  # cancelling releases the leases at once
+            following.get_loop().call_soon_threadsafe(following.cancel)
+
+        usual = signal.signal(signal.SIGTERM, stop)
         try:
-            await Runner(store, source, show).run(once)
+            return await following
+        except asyncio.CancelledError:
+            return not once
+        finally:
+            signal.signal(signal.SIGTERM, usual)
+
+    if not with_store(work, settings):
+        raise SystemExit(1)
+
+
+async def follow_all(store: "Store", sources: "list[Source]", once: bool = False) -> bool:
+    """Shows their progress. Returns whether they all caught up."""
+    from ...sources.following.runner import runner_for
+
+    async def run(source: "Source") -> bool:
+        try:
+            await runner_for(store, source, show).run(once)
         except RunglassError as error:
             click.echo(f"{source.name}: not caught up. {error.message}", err=True)
             return False
         return True
 
-    async def work(store: "Store", _: Grant) -> bool:
-        with _display() as show:
-            runs = asyncio.gather(*(run(store, source, show) for source in sources))
-
-            def stop(*_: object) -> None:  # cancelling releases the leases at once
-                runs.get_loop().call_soon_threadsafe(runs.cancel)
-
-            usual = signal.signal(signal.SIGTERM, stop)
-            try:
-                return all(await runs)
-            except asyncio.CancelledError:
-                return not once
-            finally:
-                signal.signal(signal.SIGTERM, usual)
-
-    if not with_store(work, settings):
-        raise SystemExit(1)
+    with _display(in_lines=not once) as show:
+        async with asyncio.TaskGroup() as tasks:
+            runs = [tasks.create_task(run(source)) for source in sources]
+    return all(each.result() for each in runs)
 
 
 def _forget(namespace: str, settings: Settings, sources: "list[Source]") -> None:
@@ -91,8 +101,11 @@ def _forget(namespace: str, settings: Settings, sources: "list[Source]") -> None
 
 
 @contextmanager
-def _display() -> "Generator[Callable[[SourceReport], None]]":
-    """Shows a bar for each source on a terminal, and always prints a line when one first catches up."""
+def _display(in_lines: bool) -> "Generator[Callable[[SourceReport], None]]":
+    """Shows a bar for each source on a terminal, and always prints a line when one first catches up.
+
+    With `in_lines`, a pipe gets a line now and then until that.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
@@ -100,6 +113,7 @@ def _display() -> "Generator[Callable[[SourceReport], None]]":
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
     bars: dict[str, TaskID] = {}
     caught_up: set[str] = set()
+    next_line_at: dict[tuple[str, str], int] = {}
 
     def show(report: "SourceReport") -> None:
         doing = "failing" if report.is_failing else report.phase.lower().replace("_", " ")
@@ -108,6 +122,10 @@ def _display() -> "Generator[Callable[[SourceReport], None]]":
                 bars[report.name] = display.add_task("", total=None)
             label = f"{report.name}: {doing}"
             display.update(bars[report.name], description=label, completed=report.done, total=report.total)
+            is_due = report.total and instants.now() >= next_line_at.get((report.name, doing), 0)
+            if in_lines and is_due and not console.is_terminal and report.name not in caught_up:
+                next_line_at[report.name, doing] = instants.now() + _SECONDS_BETWEEN_LINES * 10**6
+                click.echo(f"{label}, {report.done or 0:,} of {report.total:,}.", err=True)
             return
         if report.name in bars:
             display.remove_task(bars.pop(report.name))

@@ -27,11 +27,27 @@ _port = click.option(
 @_port
 @click.option("--workers", type=click.IntRange(min=1), default=1, show_default=True, help="Server processes.")
 @click.option("--rpc-port", type=click.IntRange(0, 65535), help="Also serve native gRPC, on this port.")
-def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
-    """Serve the console at /, the API at /graphql, and the explorer at /graphiql."""
+@click.option(
+    "--follow",
+    "addresses",
+    metavar="ADDRESS",
+    multiple=True,
+    help="Also follow this engine, and print a signed-in link to the console. Repeat it for several.",
+)
+def serve(host: str, port: int, workers: int, rpc_port: int | None, addresses: tuple[str, ...]) -> None:
+    """Serve the console at /, the API at /graphql, and the explorer at /graphiql.
+
+    \b
+    Examples:
+      runglass serve
+      runglass serve --follow temporal://localhost:7233/default
+      runglass serve --follow prefect://localhost:4200 --follow dbos+postgresql://USER@HOST/NAME
+    """
     from .. import rpc, server
+    from .serve_follow import following_beside, sources_at
 
     settings = load_settings()
+    sources = sources_at(addresses, settings)
     if rpc_port is not None:
         rpc.require_extra()
     server.check_before_start(settings)
@@ -43,7 +59,8 @@ def serve(host: str, port: int, workers: int, rpc_port: int | None) -> None:
         click.echo(f"Runglass is serving its console at {url}/ and its API at {url}/graphql", err=True)
         if rpc_listener:
             click.echo(f"Native gRPC is at {server.url_of(rpc_listener)}", err=True)
-        server.run(listener, settings, workers, rpc_listener)
+        with following_beside(url, settings, sources) if sources else nullcontext():
+            server.run(listener, settings, workers, rpc_listener)
 
 
 @click.command()

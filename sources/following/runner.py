@@ -5,7 +5,7 @@ import logging
 import random
 import time
 import traceback
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -18,10 +18,11 @@ from ...backends.sharding.commits import CommitsLost, SeenCommits
 from ...backends.source_states import Phase, SourceReport, SourceRow, SourceState, source_reports
 from ...backends.store import Store
 from ...core import instants
-from ...core.access import Grant, Permission, Scope
+from ...core.access import Grant, Permission
 from ...core.errors import DeadlineExceeded, RunglassError, Unavailable
 from .follower import Follower, Progress, SourceFailure
 from .lease import Lease, LeaseLost
+from .patterns import PatternRunner
 from .polling import STEP_SECONDS
 from .registry import Source
 from .store import FollowerStore
@@ -40,12 +41,16 @@ class Runner:
         self._store = store
         self._source = source
         self._settings = source.settings
-        self._scope = _scope_of(source)
+        self._scope = _grant_of(source).scope(source.settings.namespace)
         self._row = SourceRow(store.cluster, self._scope, source.name, source.settings.kind)
         self._lease = Lease(self._row, source.settings.lease_seconds)
         self._on_report = on_report
         self._failures = 0
         self._needed_as_of: int | None = None  # set when the runner is to stop once it has caught up
+
+    @property
+    def is_following(self) -> bool:
+        return self._lease.is_held
 
     async def announce(self) -> None:
         """Makes the source show in freshness before anything has followed it."""
@@ -60,7 +65,7 @@ class Runner:
                     return await self._lead_or_wait()
                 except Exception as error:
                     if isinstance(cause := _first_cause(error), CommitsLost):
-                        log.warning("Source %s: %s Reading them again.", self._source.name, cause.message)
+                        log.warning("Source %s: %s Reading them again.", self._source.label, cause.message)
                     elif not isinstance(cause, LeaseLost):
                         await self._back_off(cause)
         finally:
@@ -92,7 +97,7 @@ class Runner:
         except CommitsLost:  # a shard went further back than the first one, which holds the checkpoint
             state = await self._lease.save(_start_again)
             store.commits = SeenCommits({})
-        follower = engine(
+        follower = (self._source.group.follower if self._source.group else engine)(
             self._source.fresh_settings(),
             msgspec.json.decode(state.checkpoint, type=engine.checkpoint_type),
             store,
@@ -107,7 +112,7 @@ class Runner:
                 progress = await follower.poll()
                 state = await self._save(follower, partial(_note_poll, progress, began))
                 if progress.warning:
-                    log.warning("Source %s: %s", self._source.name, progress.warning)
+                    log.warning("Source %s: %s", self._source.label, progress.warning)
                 is_busy = progress.phase is not Phase.CAUGHT_UP
                 if progress.phase is not Phase.READING_RUNS and self._is_sweep_due(state):
                     is_sweeping = await follower.reconcile()
@@ -139,7 +144,7 @@ class Runner:
         return self._reported(await self._lease.save(edit))
 
     def _reported(self, state: SourceState) -> SourceState:
-        self._on_report(SourceReport.of(self._scope.namespace, self._source.name, state))
+        self._on_report(SourceReport.of(self._scope.namespace, self._source.label, state))
         return state
 
     async def _back_off(self, error: BaseException) -> None:
@@ -163,14 +168,14 @@ class Runner:
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, RunglassError):
-            log.warning("Source %s: %s", self._source.name, error.message)
+            log.warning("Source %s: %s", self._source.label, error.message)
             if isinstance(error, SourceFailure):
                 return error.message
             return f"The follower cannot use its store or settings ({error.code})."
         # An exception's text may quote a row or a URL.
         message = f"The follower failed with {type(error).__name__}."
         frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("Source %s: %s\n%s", self._source.name, message, frames)
+        log.error("Source %s: %s\n%s", self._source.label, message, frames)
         return message
 
 
@@ -212,24 +217,31 @@ def _note_sweep(is_sweeping: bool, state: SourceState) -> None:
         state.reconciled_at = instants.now()
 
 
-def _scope_of(source: Source) -> Scope:
-    grant = Grant(f"source:{source.name}", frozenset({source.settings.namespace}), frozenset(Permission))
-    return grant.scope(source.settings.namespace)
+def _grant_of(source: Source) -> Grant:
+    return Grant(f"source:{source.name}", frozenset({source.settings.namespace}), frozenset(Permission))
+
+
+def runner_for(
+    store: Store, source: Source, on_report: Callable[[SourceReport], None] = lambda _: None
+) -> Runner | PatternRunner:
+    runner_of = partial(Runner, store, on_report=on_report)
+    return PatternRunner(source, runner_of) if source.group_type else runner_of(source)
 
 
 @asynccontextmanager
 async def following(store: Store, sources: Sequence[Source]) -> AsyncGenerator[None]:
     """Follows a server's sources in the background."""
-    runners = [(source, Runner(store, source)) for source in sources]
-    for _, runner in runners:
-        with suppress(Unavailable, DeadlineExceeded):  # its task tries again
-            await runner.announce()
-    tasks = [
-        asyncio.create_task(
-            runner.run() if source.settings.in_server else repeat(runner.announce, _LONGEST_WAIT_SECONDS)
-        )
-        for source, runner in runners
-    ]
+    work: list[Callable[[], Coroutine[Any, Any, object]]] = []
+    for source in sources:
+        runner = runner_for(store, source)
+        if source.settings.in_server:
+            work.append(runner.run)
+        if isinstance(runner, Runner):  # a pattern's namespaces are not known yet
+            with suppress(Unavailable, DeadlineExceeded):  # its task tries again
+                await runner.announce()
+            if not source.settings.in_server:
+                work.append(partial(repeat, runner.announce, _LONGEST_WAIT_SECONDS))
+    tasks = [asyncio.create_task(each()) for each in work]
     try:
         yield
     finally:
@@ -241,7 +253,16 @@ async def following(store: Store, sources: Sequence[Source]) -> AsyncGenerator[N
 async def reports_of(store: Store, sources: Sequence[Source]) -> list[SourceReport]:
     """Returns each source's progress, for metrics. A source whose store is down is left out."""
     reports: list[SourceReport] = []
+    budget = store.cluster.internal_budget
     for source in sources:
+        grant, names = _grant_of(source), list[str]()
         with suppress(RunglassError):
-            reports += await source_reports(store.cluster, _scope_of(source), store.cluster.internal_budget())
+            names = (
+                await store.namespaces(grant, budget()) if source.group_type else [source.settings.namespace]
+            )
+        for name in filter(source.fills, names):
+            with suppress(RunglassError):
+                for report in await source_reports(store.cluster, grant.scope(name), budget()):
+                    label = f"{report.name}/{name}" if source.group_type else report.name
+                    reports.append(msgspec.structs.replace(report, name=label))
     return reports

@@ -1,5 +1,7 @@
-"""Follows a Temporal namespace, through the official SDK."""
+"""Follows Temporal's namespaces, through the official SDK."""
 
 from .follower import TemporalFollower
+from .group import TemporalGroup
 
 FOLLOWER = TemporalFollower
+GROUP = TemporalGroup

@@ -15,8 +15,9 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from ....core import instants
 from ....core.state import ExecutionState
 from ...following import Follower, Identity, Phase, Progress
-from ...following.store import VANISHED
+from ...following.store import VANISHED, FollowerStore
 from .attributes import NEVER_STORED, Attributes
+from .limits import Limits
 from .mapping import identity_of
 from .runs import AT_ONCE, Runs
 from .service import Service
@@ -71,9 +72,19 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
     settings_type = TemporalSettings
     checkpoint_type = Checkpoint
 
+    def __init__(
+        self,
+        settings: TemporalSettings,
+        checkpoint: Checkpoint,
+        store: FollowerStore,
+        limits: Limits | None = None,
+    ) -> None:
+        super().__init__(settings, checkpoint, store)
+        self._limits = limits or Limits(settings)
+
     @asynccontextmanager
     async def connected(self) -> AsyncGenerator[None]:
-        self._service = await Service.connect(self.settings)
+        self._service = await Service.connect(self.settings, self._limits)
         self._attributes = Attributes(self.settings.system_attributes)
         self._runs = Runs(self._service, self._attributes, self.store)
         self._defined_at = -float("inf")

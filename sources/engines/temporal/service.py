@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import TypeVar
@@ -18,6 +17,7 @@ from temporalio.client import Client
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode, TLSConfig
 
 from ...following import SourceFailure
+from .limits import Limits, Throttle
 from .settings import TemporalSettings
 
 Answer = TypeVar("Answer")
@@ -27,6 +27,7 @@ _CONNECT_SECONDS = 10
 # Long enough to ride out throttling, and short enough that an outage soon shows.
 _RETRIES = RetryConfig(max_elapsed_time_millis=3_000)
 _EVENTS_IN_A_PAGE = 256  # Temporal's own default
+_NAMESPACES_IN_A_PAGE = 100
 _PAGES_BEFORE_GROWING = 100
 _TOO_LARGE = re.compile("larger than max|too large|size limit", re.IGNORECASE)
 _RATE_LIMITS = (
@@ -91,30 +92,17 @@ class _PageSize:
             return page
 
 
-class _Throttle:
-    def __init__(self, per_second: float) -> None:
-        self._interval = 1 / per_second
-        self._next_turn = 0.0
-
-    async def wait(self) -> None:
-        now = time.monotonic()
-        turn = max(now, self._next_turn)
-        self._next_turn = turn + self._interval
-        await asyncio.sleep(turn - now)
-
-
 class Service:
-    def __init__(self, client: Client, settings: TemporalSettings) -> None:
+    def __init__(self, client: Client, settings: TemporalSettings, limits: Limits) -> None:
         self._workflows = client.workflow_service
         self._operator = client.operator_service
         self._namespace = settings.source_namespace
         self._list_pages = _PageSize(settings.page_size)
         self._history_pages = _PageSize(_EVENTS_IN_A_PAGE)
-        self._lists = _Throttle(settings.lists_per_second)
-        self._reads = _Throttle(settings.reads_per_second)
+        self._lists, self._reads = limits.lists, limits.reads
 
     @classmethod
-    async def connect(cls, settings: TemporalSettings) -> "Service":
+    async def connect(cls, settings: TemporalSettings, limits: Limits) -> "Service":
         ca, cert, key = (
             pem.encode() if pem else None for pem in (settings.tls_ca, settings.tls_cert, settings.tls_key)
         )
@@ -135,7 +123,23 @@ class Service:
                 f"Cannot connect to Temporal {'with' if settings.uses_tls else 'without'} TLS. It is down, "
                 "or the source's address, TLS settings or credentials are wrong."
             ) from None
-        return cls(client, settings)
+        return cls(client, settings, limits)
+
+    async def namespaces(self) -> list[str]:
+        request, names = api.ListNamespacesRequest(page_size=_NAMESPACES_IN_A_PAGE), list[str]()
+        while True:
+            try:
+                page = await self._call(self._reads, self._workflows.list_namespaces, request)
+            except CallFailed as failure:
+                if failure.rpc_code not in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED):
+                    raise
+                raise SourceFailure(
+                    "Temporal does not let the follower list its namespaces. Give each a source of its own."
+                ) from None
+            names += (each.namespace_info.name for each in page.namespaces)
+            if not page.next_page_token:
+                return names
+            request.next_page_token = page.next_page_token
 
     async def namespace(self) -> api.DescribeNamespaceResponse:
         request = api.DescribeNamespaceRequest(namespace=self._namespace)
@@ -193,7 +197,7 @@ class Service:
         return await self._history_pages.fetch(page_of)
 
     async def _call(
-        self, throttle: _Throttle, method: Callable[..., Awaitable[Answer]], request: object
+        self, throttle: Throttle, method: Callable[..., Awaitable[Answer]], request: object
     ) -> Answer:
         await throttle.wait()
         try:

@@ -26,6 +26,7 @@ class TemporalSettings(SourceSettings, frozen=True, kw_only=True):
     system_attributes: tuple[str, ...] | None = None
     overlap_seconds: Seconds = 120
     describe_seconds: Seconds = 5
+    discover_seconds: Seconds = 30
     page_size: Annotated[int, msgspec.Meta(ge=1, le=1_000)] = 1_000
     # By default a namespace has 10 lists a second for all its readers, and 2,400 other calls.
     lists_per_second: _Rate = 4
