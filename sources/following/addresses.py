@@ -78,7 +78,7 @@ def _split(kind: str, rest: str) -> SplitResult:
 def _temporal(scheme: str, rest: str) -> dict[str, Any]:
     if scheme or "@" in rest:
         raise Misconfigured(
-            "Write temporal://HOST:PORT/NAMESPACE, and end it with #tls=true or #api_key_env=VARIABLE if need be."
+            "Write temporal://HOST:PORT/NAMESPACE, and add any #tls=true or #api_key_env=VARIABLE."
         )
     parts = _split("temporal", rest)
     theirs = unquote(parts.path.strip("/")) or "default"

@@ -266,7 +266,7 @@ def test_the_documented_temporal_sources_are_valid(monkeypatch):
         if '"temporal"' in block.text
     ]
 
-    assert [len(configured_sources(tomllib.loads(text)["sources"])) for text in examples] == [1, 1]
+    assert [len(configured_sources(tomllib.loads(text)["sources"])) for text in examples] == [1, 1, 1]
 
 
 def test_a_store_that_is_too_busy_to_note_a_source_does_not_stop_start_up(tmp_path):

@@ -4,8 +4,9 @@ A round lists the open runs, then those that closed lately, and then describes a
 that neither list gave. Histories, and the details that no list shows, are read between rounds.
 """
 
+import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from itertools import islice
 
@@ -13,12 +14,12 @@ import msgspec
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 
 from ....core import instants
-from ....core.state import ExecutionState
 from ...following import Follower, Identity, Phase, Progress
-from ...following.store import VANISHED, FollowerStore
+from ...following.store import FollowerStore
 from .attributes import NEVER_STORED, Attributes
 from .limits import Limits
 from .mapping import identity_of
+from .queues import Backlog, Queue
 from .runs import AT_ONCE, Runs
 from .service import Service
 from .settings import TemporalSettings
@@ -26,6 +27,8 @@ from .settings import TemporalSettings
 _DEFINITIONS_SECONDS = 30
 _MOST_SECONDS_BETWEEN_ROUNDS = 10
 _MOST_TO_DESCRIBE = 20_000
+_MOST_READS_AT_ONCE = 64
+_RUNS_TO_READ_AHEAD = 2_000
 _HISTORIES_IN_A_SWEEP_STEP = 128
 # Raise this when a run's row or history comes to give more, so that stored closed runs are filled in.
 _MAPPING_VERSION = 2
@@ -48,26 +51,6 @@ class Checkpoint(msgspec.Struct):
     is_filling_in: bool = False
 
 
-class _Queue:
-    """Runs to describe, drawn from the store a page at a time."""
-
-    def __init__(self, pages: AsyncIterator[list[ExecutionState]]) -> None:
-        self.is_done = False
-        self.began = time.monotonic()
-        self._pages = pages
-        self._waiting: list[Identity] = []
-
-    async def take(self) -> list[Identity]:
-        while not self._waiting and not self.is_done:
-            page = await anext(self._pages, None)
-            self.is_done = page is None
-            self._waiting = [
-                (run.workflow_id, run.id) for run in page or () if VANISHED not in run.attributes
-            ]
-        taken, self._waiting = self._waiting[:AT_ONCE], self._waiting[AT_ONCE:]
-        return taken
-
-
 class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
     settings_type = TemporalSettings
     checkpoint_type = Checkpoint
@@ -86,12 +69,18 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
     async def connected(self) -> AsyncGenerator[None]:
         self._service = await Service.connect(self.settings, self._limits)
         self._attributes = Attributes(self.settings.system_attributes)
-        self._runs = Runs(self._service, self._attributes, self.store)
+        # Enough calls are under way to reach the rate limit while each takes a quarter of a second.
+        at_once = min(math.ceil(self.settings.reads_per_second / 4), _MOST_READS_AT_ONCE)
+        self._runs = Runs(self._service, self._attributes, self.store, at_once)
         self._defined_at = -float("inf")
         self._rows_seen: dict[Identity, int] = {}
         self._to_describe: dict[Identity, None] = {}
         self._is_backlog_stale = False
-        async with aclosing(self._sweep_forever()) as self._sweep, aclosing(self._follow()) as self._steps:
+        async with (
+            aclosing(self._runs.ahead),
+            aclosing(self._sweep_forever()) as self._sweep,
+            aclosing(self._follow()) as self._steps,
+        ):
             yield
 
     async def poll(self) -> Progress:
@@ -105,8 +94,8 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
     async def _follow(self) -> AsyncGenerator[Progress]:
         await self._check_checkpoint()
         await self.store.undefine_unused(NEVER_STORED)  # they would hide the fields of those names
-        backlog: _Queue | None = None
-        rotation = _Queue(self.store.open_runs())
+        backlog: Queue | None = None
+        rotation = Queue(self.store.open_runs())
         has_rotated, histories_read, total = False, 0, None
         while True:
             began = instants.now()
@@ -119,11 +108,12 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
             listing = 0 if was_first else min((instants.now() - began) / 1e6, _MOST_SECONDS_BETWEEN_ROUNDS)
             next_round = time.monotonic() + max(self.settings.poll_seconds, listing)
             if backlog is None or (backlog.is_done and self._is_backlog_stale):
-                backlog, self._is_backlog_stale = _Queue(self.store.runs.lacking_history()), False
+                backlog = Backlog(self.store.runs.lacking_history(), self._runs, _RUNS_TO_READ_AHEAD)
+                self._is_backlog_stale = False
                 histories_read, total = 0, await self.store.runs.count_lacking_history()
                 self._to_describe.clear()
             if rotation.is_done and time.monotonic() >= rotation.began + self.settings.describe_seconds:
-                rotation = _Queue(self.store.open_runs())
+                rotation = Queue(self.store.open_runs())
             while True:
                 # Each queue gives as many, so that a backlog delays neither new runs nor stuck ones.
                 new, old = list(islice(self._to_describe, AT_ONCE)), await backlog.take()

@@ -30,6 +30,7 @@ from ...following.store import (
 from .attributes import Attributes, may_be_rounded
 from .history import History
 from .mapping import filled_in, identity_of, lacks_steps, snapshot_of, with_pending_activity
+from .read_ahead import ClosedRun, ReadAhead
 from .retries import Retries
 from .service import CallFailed, Service
 from .steps import activity_id, by_activity_id, pending_steps
@@ -43,12 +44,13 @@ _FINAL_IN_LIST = ("history_size_bytes", "state_transition_count")
 
 
 class Runs:
-    def __init__(self, service: Service, attributes: Attributes, store: FollowerStore) -> None:
+    def __init__(self, service: Service, attributes: Attributes, store: FollowerStore, at_once: int) -> None:
         self.warning: str | None = None
         self._service = service
         self._attributes = attributes
         self._store = store
         self.retries = Retries()
+        self.ahead = ReadAhead(self._read_closed, at_once)
         self._failures_in_a_row = 0
 
     async def take_rows(self, rows: Sequence[WorkflowExecutionInfo]) -> list[Identity]:
@@ -90,14 +92,22 @@ class Runs:
         rest = [identity for identity in identities if identity not in postponed]
         return postponed | await self._describe(rest, with_history)
 
+    def read_ahead(self, runs: Sequence[ExecutionState]) -> None:
+        """Starts on those that have closed and have no events yet. All of them must be described later."""
+        unread = ((run.workflow_id, run.id) for run in runs if has_closed(run) and run.last_sequence is None)
+        self.ahead.want(identity for identity in unread if identity not in self.retries)
+
     async def retry(self) -> None:
         """Retries some of the runs that could not be read."""
         await self._describe(self.retries.due(AT_ONCE), with_history=True)
 
     async def _describe(self, identities: Sequence[Identity], with_history: bool) -> set[Identity]:
         unread: set[Identity] = set()
-        for start in range(0, len(identities), AT_ONCE):
-            some = identities[start : start + AT_ONCE]
+        # Those that have been read already cost no call, and a larger write costs less for each.
+        ready = {identity: None for identity in identities if self.ahead.is_ready(identity)}
+        rest = [identity for identity in identities if identity not in ready]
+        for start in range(0, len(rest) or bool(ready), AT_ONCE):
+            some = [*(() if start else ready), *rest[start : start + AT_ONCE]]
             stored = await self._store.get_runs(some)
             async with asyncio.TaskGroup() as tasks:
                 reads = [
@@ -120,11 +130,13 @@ class Runs:
         self, identity: Identity, stored: ExecutionState | None, with_history: bool
     ) -> list[Record] | None:
         """Returns None when Temporal no longer has the run."""
-        if with_history and stored is None:  # a run is stored before its history is read, so it was purged
-            self.retries.forget(identity)
-            return []
         try:
-            records = await self._records(await self._named(*identity), stored, with_history)
+            closed = await self.ahead.take(identity) if with_history else None
+            if with_history and stored is None:  # a run is stored before its history is read: it was purged
+                self.retries.forget(identity)
+                return []
+            run = closed.name if closed else await self._named(*identity)
+            records = await self._records(run, stored, with_history, closed)
         except CallFailed as failure:
             if failure.rpc_code is not RPCStatusCode.NOT_FOUND:
                 self._postpone(identity, failure)
@@ -150,10 +162,20 @@ class Runs:
                 workflow_id = rows[0].execution.workflow_id if rows else workflow_id
         return WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
 
-    async def _records(
-        self, run: WorkflowExecution, stored: ExecutionState | None, with_history: bool
-    ) -> list[Record]:
+    async def _read_closed(self, identity: Identity) -> ClosedRun:
+        run = await self._named(*identity)
         description = await self._service.describe(run)
+        length = description.workflow_execution_info.history_length
+        return ClosedRun(run, description, await self._history(run, 0, length, frozenset()))
+
+    async def _records(
+        self,
+        run: WorkflowExecution,
+        stored: ExecutionState | None,
+        with_history: bool,
+        closed: ClosedRun | None,
+    ) -> list[Record]:
+        description = closed.description if closed else await self._service.describe(run)
         info = description.workflow_execution_info
         still_open = not info.HasField("close_time")
         is_complete = bool(
@@ -168,7 +190,11 @@ class Runs:
             unknown = set(map(activity_id, description.pending_activities)) - scheduled.keys()
             if unknown or is_outdated or not is_complete:
                 read_after = 0 if is_outdated else after
-                history = await self._history(run, read_after, info.history_length, unknown)
+                history = (
+                    closed.history
+                    if closed
+                    else await self._history(run, read_after, info.history_length, unknown)
+                )
                 events = history.records(read_after, info.history_length)
                 scheduled |= history.activities(info.history_length)
         snapshot = snapshot_of(info, self._attributes.read(info.search_attributes), stored, events)
