@@ -1,7 +1,7 @@
 """Who may do what, and where. A store opens only for a `Scope`, and only a `Grant` makes one."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -91,18 +91,16 @@ class Grant:
             raise Forbidden("The token grants no namespace that matches this pattern.", field="namespaces")
         return pattern
 
-    def expand(self, names: Iterable[str], known: Collection[str]) -> list[str]:
+    def expand(self, names: Collection[str], known: Collection[str]) -> list[str]:
         """Replaces each pattern with its matches among the `known` namespaces and those granted by name."""
         granted = sorted(filter(self.can_read, filter(is_namespace_name, {*known, *self.namespaces})))
-        expanded: list[str] = []
-        for name in dict.fromkeys(names):
-            found = (
-                [each for each in granted if matches(name, each)] if is_namespace_pattern(name) else [name]
-            )
-            if not found:
-                raise InvalidQuery(f"No namespace matches {quoted(name)} yet.", field="namespaces")
-            expanded += found
-        return expanded
+        patterns = list(filter(is_namespace_pattern, names))
+        found = [name for name in names if name not in patterns]
+        found += (each for each in granted if any(matches(pattern, each) for pattern in patterns))
+        if patterns and not found:  # a name that is granted and that nobody has written to reads as empty
+            prefixes = (each.rstrip("*") or "none" for each in (*patterns, *self.namespaces))
+            return [name for name in prefixes if self.can_read(name) and matches(patterns[0], name)][:1]
+        return found
 
     def _implied_namespace(self) -> str:
         if self.default_namespace is not None:

@@ -258,7 +258,7 @@ def check_list(
         raise InvalidQuery("Give either orderBy or an ORDER BY in the query, not both.", field="orderBy")
     default = Order(*entity.default_order(relation))
     orders = checker.orders(given) if (given := query.order or text_order) else (default,)
-    if query.last is not None:
+    if query.is_backward:
         orders = reversed_orders(orders)
     return CheckedList(entity, where, orders, relation, query.reads, checker.used, checker.needs_steps)
 

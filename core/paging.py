@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -42,28 +42,29 @@ class Cursor(msgspec.Struct, frozen=True):
     now: int  # what `now` meant on the first page
     position: Position
     seal: bytes
+    argument: str = "after"
 
     @classmethod
-    def parse(cls, text: str) -> "Cursor":
+    def parse(cls, text: str, argument: str = "after") -> "Cursor":
         if len(text) > MAX_CURSOR_BYTES:
-            raise InvalidCursor(f"A cursor is at most {MAX_CURSOR_BYTES:,} bytes long.", field="after")
+            raise InvalidCursor(f"A cursor is at most {MAX_CURSOR_BYTES:,} bytes long.", field=argument)
         try:
             sealed = base64.urlsafe_b64decode(text + "==")
             now, members = msgspec.msgpack.decode(sealed[_SEAL_BYTES:], type=tuple[int, list[Any]])
         except (ValueError, RecursionError):
-            raise _wrong_query() from None
+            raise _wrong_query(argument) from None
         if not instants.EARLIEST <= now <= instants.LATEST:
-            raise _wrong_query()
-        return cls(now, tuple(members), sealed[:_SEAL_BYTES])
+            raise _wrong_query(argument)
+        return cls(now, tuple(members), sealed[:_SEAL_BYTES], argument)
 
     def require_shape(self, rules: Sequence[SortRule]) -> None:
         if len(rules) != len(self.position) or not all(map(_fits, self.position, rules)):
-            raise _wrong_query()
+            raise _wrong_query(self.argument)
 
     def position_in(self, query: bytes, rules: Sequence[SortRule]) -> Position:
         self.require_shape(rules)
         if _sealed(query, self.now, self.position)[:_SEAL_BYTES] != self.seal:
-            raise _wrong_query()
+            raise _wrong_query(self.argument)
         return self.position
 
 
@@ -76,11 +77,11 @@ def _sealed(query: bytes, now: int, position: Position) -> bytes:
     return blake2b(body, key=query, digest_size=_SEAL_BYTES).digest() + body
 
 
-def _wrong_query() -> InvalidCursor:
+def _wrong_query(argument: str) -> InvalidCursor:
     return InvalidCursor(
         "The cursor is not from this query. Keep the namespace, filter and order the same between pages, "
         "and start again after an attribute that they use changes type.",
-        field="after",
+        field=argument,
     )
 
 
@@ -109,42 +110,41 @@ class Paging(msgspec.Struct, frozen=True):
     A backward page is read as the first rows of the reverse order, and `finish` turns it round.
     """
 
-    first: int
+    first: int  # how many rows to read
     after: Cursor | None
     now: int
-    until: Cursor | None = None  # the page ends short of this
+    until: Cursor | None = None  # the page ends short of this, and one more row is read to see if it must
     is_backward: bool = False
+    tail: int | None = None  # only so many rows at the end of a forward page are wanted
 
     @classmethod
     def of(
-        cls, first: int, after: str | None, last: int | None = None, before: str | None = None
+        cls, first: int | None, after: str | None, last: int | None = None, before: str | None = None
     ) -> "Paging":
-        size = first if last is None else last
-        check_page_size(size, "first" if last is None else "last")
-        start, end = (None if text is None else Cursor.parse(text) for text in (after, before))
-        if last is not None:
-            start, end = end, start
-        either = start or end
-        return cls(size, start, either.now if either else instants.now(), end, last is not None)
+        """With no `first`, it is the `last` rows of the whole range."""
+        for name, size in (("first", first), ("last", last)):
+            check_page_size(size or 0, name)
+        start = None if after is None else Cursor.parse(after)
+        end = None if before is None else Cursor.parse(before, "before")
+        now = either.now if (either := start or end) else instants.now()
+        if first is None:
+            return cls((last or 0) + bool(start), end, now, start, is_backward=True)
+        return cls(first + bool(end), start, now, end, tail=last)
 
     def finish(self, page: "Page[Other]") -> "Page[Other]":
         """Takes the merged page, in the order that it was read in."""
         if self.until:
             bound = self.until.position_in(page.query, page.rules)
             ordered = in_order([(bound, True), *((each, False) for each in page.positions)], page.rules)
-            if (end := ordered.index((bound, True))) < len(page.nodes):
-                page = replace(
-                    page, nodes=page.nodes[:end], positions=page.positions[:end], has_next_page=False
-                )
-        if not self.is_backward:
-            return replace(page, has_previous_page=True) if self.after else page
-        return replace(
-            page,
-            nodes=page.nodes[::-1],
-            positions=page.positions[::-1],
-            has_previous_page=page.has_next_page,
-            has_next_page=self.after is not None,
-        )
+            within = ordered.index((bound, True))
+            page = page.sliced(slice(min(within, self.first - 1)), has_next_page=within == self.first)
+        if self.is_backward:
+            return page.sliced(
+                slice(None, None, -1), has_previous_page=page.has_next_page, has_next_page=bool(self.after)
+            )
+        if self.tail is not None and len(page.nodes) > self.tail:
+            return page.sliced(slice(len(page.nodes) - self.tail, None), has_previous_page=True)
+        return replace(page, has_previous_page=True) if self.after else page
 
 
 def in_order(
@@ -172,6 +172,9 @@ class Page(msgspec.Struct, Generic[Node], frozen=True):
     attributes_used: Sequence[str] = ()
     freshness: Freshness = Freshness()
     has_previous_page: bool = False
+
+    def sliced(self, part: slice, **changes: bool) -> Self:
+        return replace(self, nodes=self.nodes[part], positions=self.positions[part], **changes)
 
     def cursor(self, index: int) -> str | None:
         """Returns None on a partial page, because continuing would skip the missing shard's rows."""

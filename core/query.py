@@ -221,7 +221,8 @@ class ListQuery(Generic[Row]):
     # The members of each row that the caller will read. The others come back as None.
     reads: frozenset[str] | None = None
     before: str | None = None
-    last: int | None = None  # takes rows from the end of the range, in place of `first`
+    last: int | None = None  # keeps only so many rows at the end of the page
+    is_backward: bool = False  # if so, `first` is not used, and `last` counts from the end of the whole range
 
     def paging(self) -> Paging:
-        return Paging.of(self.first, self.after, self.last, self.before)
+        return Paging.of(None if self.is_backward else self.first, self.after, self.last, self.before)

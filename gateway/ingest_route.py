@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -10,7 +11,7 @@ from ..core.access import Grant
 from ..core.errors import BadRequest, InvalidRecord, Unauthenticated
 from ..sources.files.cells import DECIMAL_MARKS
 from ..sources.files.columns import TableOptions
-from ..sources.files.entries import Entry
+from ..sources.files.entries import MAX_RECORD_BYTES, Entry
 from ..sources.files.formats import Format, read_entries
 from ..sources.files.report import Problem, Report
 from ..sources.ingest import Ingest
@@ -55,9 +56,10 @@ async def ingest_endpoint(request: Request) -> Response:
         ingest = Ingest(services.store, grant, request.path_params["namespace"], note)
         with services.quotas.admit_ingest(request.path_params["namespace"]) as permit:
             services.store.cluster.activity.note(permit.tenant)
-            chunks = _until_expiry(grant, body_chunks(request, MAX_BODY_BYTES))
+            held = _HeldBytes(ingest, permit)
+            chunks = held.chunks(_until_expiry(grant, body_chunks(request, MAX_BODY_BYTES)))
             entries = read_entries(chunks, _format_of(request), _table_options(request), MAX_BODY_BYTES)
-            await ingest.run(_counted(entries, ingest, permit))
+            await ingest.run(held.entries(entries))
         if not ingest.report.is_clean:
             raise InvalidRecord("Some lines were not stored; see problems. The others were.")
         return json_response(report_of(ingest))
@@ -94,10 +96,23 @@ async def _until_expiry(grant: Grant, chunks: AsyncIterator[bytes]) -> AsyncIter
         yield chunk
 
 
-async def _counted(
-    batches: AsyncIterator[list[Entry]], ingest: Ingest, permit: IngestPermit
-) -> AsyncIterator[list[Entry]]:
-    """Counts records and not the body, as gzip may expand it."""
-    async for entries in batches:
-        permit.hold(ingest.bytes_held + sum(len(text) for *_, text in entries if isinstance(text, bytes)))
-        yield entries
+@dataclass(slots=True)
+class _HeldBytes:
+    """Counts against the quota the records that await their commit, and the start of the next one."""
+
+    ingest: Ingest
+    permit: IngestPermit
+    unparsed: int = 0
+
+    async def chunks(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            self.unparsed = min(self.unparsed + len(chunk), MAX_RECORD_BYTES)  # a longer one is dropped
+            self.permit.hold(self.ingest.bytes_held + self.unparsed)
+            yield chunk
+
+    async def entries(self, batches: AsyncIterator[list[Entry]]) -> AsyncIterator[list[Entry]]:
+        async for entries in batches:
+            if entries:  # gzip may have expanded them
+                self.unparsed, size = 0, sum(len(text) for *_, text in entries if isinstance(text, bytes))
+                self.permit.hold(self.ingest.bytes_held + size)
+            yield entries

@@ -7,6 +7,7 @@ from graphql import FieldNode, OperationType
 
 from ..core.access import Grant, Permission, is_namespace_pattern
 from ..core.errors import InvalidQuery
+from ..core.limits import MAX_NAMESPACES
 from . import bounds
 from .arguments import definition_of
 from .documents import Document
@@ -63,6 +64,8 @@ def _namespaces_of_ids(ids: list[object]) -> set[str]:
         with suppress(InvalidQuery):  # the resolver reports it
             if id := decode(each) if isinstance(each, str) else id_in(each):
                 namespaces.add(id.namespace)
+    if len(namespaces) > MAX_NAMESPACES:
+        raise InvalidQuery(f"The ids are in more than {MAX_NAMESPACES} namespaces.", field="ids")
     return namespaces
 
 

@@ -245,7 +245,7 @@ class Cost:
 
     def _first(self, node: FieldNode, default: int) -> int:
         last, first = (argument_value(node, name, self._variables) for name in ("last", "first"))
-        first = last if isinstance(last, int | float) else first
+        first = first if isinstance(first, int | float) else last
         return max(0, min(int(first), MAX_PAGE_SIZE)) if isinstance(first, int | float) else default
 
     def _items(self, node: FieldNode, page: int) -> int:

@@ -35,9 +35,18 @@ NamespaceNames = Annotated[
 Text = Annotated[str | None, argument("A filter in the text language. It applies as well as `where`.")]
 First = Annotated[int | None, argument("The most items to return: 0 to 1,000.")]
 After = Annotated[str | None, argument("A cursor from an earlier page of the same list.")]
-Last = Annotated[int | None, argument("The most items to return from the end, in place of `first`.")]
+Last = Annotated[
+    int | None, argument("The most items to return from the end: of the list, or of its `first` items.")
+]
 Before = Annotated[str | None, argument("Only the items that come before this cursor.")]
 AttributeKey = Annotated[str, argument("The attribute's key. It is case-sensitive.")]
+
+
+class Default(int):
+    """A default page size, which gives way to `last` as one that the caller gave does not."""
+
+
+FIFTY, A_HUNDRED = Default(50), Default(100)
 
 
 def given(first: int | None, default: int) -> int:

@@ -12,7 +12,7 @@ from ..core.query import LATEST_FIRST, ListQuery
 from . import translate
 from .attributes import Attribute, AttributeWrite
 from .context import Info
-from .describe import After, AttributeKey, Before, First, Last, argument, given, member
+from .describe import A_HUNDRED, FIFTY, After, AttributeKey, Before, First, Last, argument, given, member
 from .enums import Direction, Status
 from .filters import EventsDirection, EventsWhere, OrderBy, StepOrder, StepsWhere, Where
 from .global_ids import GlobalId, Kind
@@ -60,12 +60,12 @@ class Workflow(Node):
         info: Info,
         where: Where = None,
         order_by: OrderBy = None,
-        first: First = 50,
+        first: First = FIFTY,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Execution]:
-        query = translate.paged(translate.execution_query(where, order_by, first, after), last, before)
+        query = translate.paged(translate.execution_query(where, order_by, first, after), first, last, before)
         return await _related(info, workflow.namespace, Relation.WORKFLOW, workflow.id, query)
 
 
@@ -143,12 +143,12 @@ class Execution(Node):
         info: Info,
         where: Where = None,
         order_by: OrderBy = None,
-        first: First = 50,
+        first: First = FIFTY,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Execution]:
-        query = translate.paged(translate.execution_query(where, order_by, first, after), last, before)
+        query = translate.paged(translate.execution_query(where, order_by, first, after), first, last, before)
         return await _related(info, execution.namespace, Relation.PARENT, execution.key, query)
 
     @strawberry.field(description="Its history, in order of sequence.", graphql_type="EventConnection | None")
@@ -158,13 +158,13 @@ class Execution(Node):
         info: Info,
         where: EventsWhere = None,
         direction: EventsDirection = Direction.ASC,
-        first: First = 100,
+        first: First = A_HUNDRED,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Event]:
         query = translate.paged(
-            translate.event_query(where, direction, first, after, EventField.SEQUENCE), last, before
+            translate.event_query(where, direction, first, after, EventField.SEQUENCE), first, last, before
         )
         return Listed(await info.context.page(execution.namespace, Relation.EXECUTION, execution.key, query))
 
@@ -180,12 +180,14 @@ class Execution(Node):
         order_by: Annotated[
             list[StepOrder] | None, argument("By default, in the order of their first events.")
         ] = None,
-        first: First = 100,
+        first: First = A_HUNDRED,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Step]:
-        query = translate.paged(translate.step_query(where, order_by, given(first, 100), after), last, before)
+        query = translate.paged(
+            translate.step_query(where, order_by, given(first, 100), after), first, last, before
+        )
         return await _related(info, execution.namespace, Relation.EXECUTION, execution.key, query)
 
     @strawberry.field(

@@ -29,6 +29,8 @@ from .attributes import AttributeChange, AttributeDefinition, Registered, Unregi
 from .comparison import ComparisonQueries
 from .context import Info
 from .describe import (
+    A_HUNDRED,
+    FIFTY,
     After,
     AttributeKey,
     Before,
@@ -139,14 +141,17 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
         where: Where = None,
         query: Text = None,
         order_by: OrderBy = None,
-        first: First = 50,
+        first: First = FIFTY,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Execution]:
         reader = info.context.merged_reader(namespace, namespaces)
         asked = translate.paged(
-            translate.execution_query(where, order_by, first, after, query, reads_of(info)), last, before
+            translate.execution_query(where, order_by, first, after, query, reads_of(info)),
+            first,
+            last,
+            before,
         )
         page = await reader.page(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
@@ -196,14 +201,14 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
                 "By default, newest first: by when each was scheduled, or else started, or else closed."
             ),
         ] = None,
-        first: First = 50,
+        first: First = FIFTY,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Step]:
         reader = info.context.merged_reader(namespace, namespaces)
         asked = translate.paged(
-            translate.step_query(where, order_by, given(first, 50), after, query), last, before
+            translate.step_query(where, order_by, given(first, 50), after, query), first, last, before
         )
         page = await reader.page(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
@@ -248,12 +253,12 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
         namespace: NamespaceName = None,
         where: EventsWhere = None,
         direction: EventsDirection = Direction.ASC,
-        first: First = 100,
+        first: First = A_HUNDRED,
         after: After = None,
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Event]:
-        query = translate.paged(translate.event_query(where, direction, first, after), last, before)
+        query = translate.paged(translate.event_query(where, direction, first, after), first, last, before)
         return Listed(await info.context.reader(namespace).page(query))
 
     @strawberry.field(

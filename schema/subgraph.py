@@ -41,15 +41,16 @@ Entity = Annotated[Workflow | Execution | Event | Step, strawberry.union("_Entit
 
 
 def id_in(representation: object) -> GlobalId | None:
-    """Returns None if the representation can name no object. Raises if it has no key of ours."""
+    """Returns None if the representation can name no object. Raises if it is not of an entity of ours."""
     given = cast(Mapping[str, object], representation if isinstance(representation, dict) else {})
-    kind = _KINDS.get(str(given.get("__typename")))
-    if kind and "id" in given:
-        id = decode(given["id"])
+    if (kind := _KINDS.get(str(given.get("__typename")))) is None:
+        raise InvalidQuery("A representation needs the __typename of an entity.", field="representations")
+    if "id" in given or kind not in _OWN_IDS:
+        id = decode(given.get("id"))
         return id if id and id.kind is kind else None
-    own = [given.get(name) for name in _OWN_IDS[kind]] if kind in _OWN_IDS else [None]
-    if kind is None or not all(isinstance(each, str) for each in own):
-        raise InvalidQuery("A representation needs an entity's __typename and one of its keys.")
+    own = [given.get(name) for name in _OWN_IDS[kind]]
+    if not all(type(each) in (str, int) for each in own):  # another subgraph's ids may be numbers, or null
+        return None
     namespace, *ids = map(str, own)
     if any(text_fault(each, MAX_NAME_BYTES) for each in ids):
         return None

@@ -14,7 +14,7 @@ from ..core.fields import EventField, Field, StepField
 from ..core.model import Event, Execution, Step
 from ..core.query import Compare, Flag, Instant, Key, Not, Operand, Operator, Subject, all_of
 from . import filters
-from .describe import given
+from .describe import Default, given
 from .enums import Direction
 
 Input = TypeVar("Input")
@@ -67,8 +67,13 @@ def step_query(
     return tree.ListQuery(STEPS, step_filter(where), orders, first, after, query_text(text))
 
 
-def paged(query: tree.ListQuery[Row], last: int | None, before: str | None) -> tree.ListQuery[Row]:
-    return query if last is None and before is None else replace(query, last=last, before=before)
+def paged(
+    query: tree.ListQuery[Row], first: int | None, last: int | None, before: str | None
+) -> tree.ListQuery[Row]:
+    if last is None and before is None:
+        return query
+    is_backward = last is not None and (first is None or isinstance(first, Default))
+    return replace(query, last=last, before=before, is_backward=is_backward)
 
 
 def query_text(text: str | None) -> tree.QueryText | None:

@@ -38,7 +38,7 @@ from ..connections.statements import parameter, parameter_list
 from ..dialects.sql import SqlDialect
 from ..sharding.stored_shard import StoredShard
 from ..tables import NO_START, attribute_values, executions
-from ..tables.slots import column_name, in_pool, wide_column
+from ..tables.slots import EMPTY_SLOT, column_name, in_pool, wide_column
 from .siblings import is_latest, is_retried
 from .storage import SORT_COLUMNS, SORTED_AS, STORAGE
 
@@ -190,6 +190,8 @@ class Compiler:
     def _attribute_test(self, node: Compare, key: str, negated: bool) -> Condition:
         definition = self.shard.registry.definitions.get(key)
         if node.operator is Operator.EXISTS and negated:
+            if definition and definition.slot == EMPTY_SLOT:  # only other namespaces have registered it
+                return sa.true()
             return ~self.has_raw(key)  # a stale or unparseable value is not a missing one
         if definition is None:
             if node.operator is Operator.EXISTS:

@@ -78,9 +78,10 @@ def fold(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) ->
         if pending is None:
             state = ExecutionState(record.workflow_id, record.execution_id)
             pending = loaded.executions[key] = PendingExecution(key, state)
-        if record.attributes and loaded.key_caps and not fits_in_run(pending, record.attributes):
+        caps = loaded.key_caps if record.attributes else None
+        if caps and not fits_in_run(pending, record.attributes):
             outcome = Outcome.RUN_HAS_TOO_MANY_KEYS
-        elif record.attributes and loaded.key_caps and not loaded.key_caps.take(record.attributes):
+        elif caps and caps.unknown and not caps.has_room(record.attributes):
             outcome = Outcome.SHARD_HAS_TOO_MANY_KEYS
         elif isinstance(record, Snapshot):
             outcome = _apply_snapshot(pending, record)
@@ -88,6 +89,8 @@ def fold(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) ->
             outcome = _apply_event(shard, loaded, batch, pending, record)
         if outcome is Outcome.STORED:
             batch.note_change(pending)
+        if caps and caps.unknown and outcome in (Outcome.STORED, Outcome.REPEATED):
+            caps.take(record.attributes)
         batch.outcomes.append(outcome)
     return batch
 

@@ -17,16 +17,16 @@ class KeyCaps:
     def of(cls, reports: Mapping[str, KeyReport], held: int) -> "KeyCaps":
         return cls(unknown_keys(reports), limits.MAX_KEYS_PER_SHARD - held)
 
-    def take(self, writes: Sequence[Write]) -> bool:
-        """Counts the new keys among these, unless the shard has no room for them."""
-        if not self.unknown:
-            return True
-        new = self.unknown.intersection(write.key for write in writes if write.text is not None)
-        if new and len(new) > self.room:
-            return False
+    def has_room(self, writes: Sequence[Write]) -> bool:
+        return len(self._new(writes)) <= max(self.room, 0)
+
+    def take(self, writes: Sequence[Write]) -> None:
+        new = self._new(writes)
         self.unknown -= new
         self.room -= len(new)
-        return True
+
+    def _new(self, writes: Sequence[Write]) -> set[str]:
+        return {each.key for each in writes if each.key in self.unknown and each.text is not None}
 
 
 def unknown_keys(reports: Mapping[str, KeyReport]) -> set[str]:

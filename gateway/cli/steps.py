@@ -36,7 +36,7 @@ _LIST = f"""query (
     nodes {{
       {STEP_FIELDS}
       execution {{
-        namespace workflowId workflowType executionId: id
+        namespace workflowId workflowType executionId
         attributes(keys: $keys) @include(if: $hasKeys) {{ {ATTRIBUTE_FIELDS} }}
       }}
     }}

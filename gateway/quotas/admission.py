@@ -18,6 +18,7 @@ _DEFAULT_CONCURRENT = 64
 _DEFAULT_SUBSCRIPTIONS = 1_000
 _DEFAULT_INGESTS = 128
 _DEFAULT_INGEST_BYTES = 128 * 2**20
+_MOST_INGESTS = 1_024
 _WHOLE_SERVER = ""
 # Requests that name no namespace, such as for the list of them, share the quota of one extra tenant.
 _NO_NAMESPACE = "no namespace"
@@ -107,7 +108,7 @@ class Quotas:
     @contextmanager
     def admit_ingest(self, namespace: str) -> Generator["IngestPermit"]:
         (quota,) = self._tenants_of([namespace]).values()
-        limits = {quota.tenant: quota.max_ingests}
+        limits = {_WHOLE_SERVER: max(_MOST_INGESTS, quota.max_ingests), quota.tenant: quota.max_ingests}
         release = _take(self._ingests, limits, "max_ingests", "ingests running", quota.ceiling)
         permit = IngestPermit(quota.tenant, quota.max_ingest_bytes, self._ingest_bytes)
         try:

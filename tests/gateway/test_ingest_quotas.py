@@ -11,12 +11,15 @@ from runglass.sources import ingest
 from testkit.gateways import event, running_gateway, settings_for, wait_until
 
 
-@pytest.mark.parametrize("bound", [{"max_ingests": 1}, {"max_ingest_bytes": 100}])
-def test_a_tenant_past_its_quota_is_told_to_retry(tmp_path, monkeypatch, bound):
+@pytest.mark.parametrize(
+    ("bound", "ending"),
+    [({"max_ingests": 1}, "\n"), ({"max_ingest_bytes": 100}, "\n"), ({"max_ingest_bytes": 100}, "")],
+)
+def test_a_tenant_past_its_quota_is_told_to_retry(tmp_path, monkeypatch, bound, ending):
     monkeypatch.setattr(ingest, "_BATCH_SECONDS", 60)
     quotas = QuotaPolicy(default=TenantPolicy(**bound))
     with running_gateway(settings_for(f"sqlite:///{tmp_path / 'store.db'}", quotas=quotas)) as gateway:
-        busy, other, line = gateway.tenant(), gateway.tenant(), json.dumps(event("w" * 200)) + "\n"
+        busy, other, line = gateway.tenant(), gateway.tenant(), json.dumps(event("w" * 200)) + ending
 
         def answer(status):
             response = busy.request("POST", f"/ingest/{busy.namespace}", json=event("small"))

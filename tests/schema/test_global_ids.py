@@ -93,7 +93,7 @@ def test_entities_are_found_by_the_sources_ids_within_the_scope(sqlite_gateway):
     filled(owner)
     workflow = {"__typename": "RunglassWorkflow", "namespace": owner.namespace, "workflowId": "é: 😀"}
     execution = workflow | {"__typename": "RunglassExecution", "executionId": "1"}
-    named = workflow, execution, workflow | {"workflowId": "absent"}, workflow | {"workflowId": "\0"}
+    named = workflow, execution, workflow | {"workflowId": None}, workflow | {"workflowId": "\0"}
 
     assert entities(owner, *named)["data"]["_entities"] == [
         {"workflowId": "é: 😀"},
@@ -104,8 +104,6 @@ def test_entities_are_found_by_the_sources_ids_within_the_scope(sqlite_gateway):
     assert entities(sqlite_gateway.tenant(), *named)["data"]["_entities"] == [None] * 4
 
 
-@pytest.mark.parametrize(
-    "named", [7, {}, {"__typename": "RunglassStep"}, {"__typename": ["RunglassWorkflow"]}]
-)
-def test_a_representation_with_no_key_is_refused(sqlite_tenant, named):
+@pytest.mark.parametrize("named", [7, {}, {"__typename": ["RunglassWorkflow"]}])
+def test_a_representation_of_no_entity_is_refused(sqlite_tenant, named):
     assert entities(sqlite_tenant, named)["errors"][0]["extensions"]["code"] == "INVALID_QUERY"

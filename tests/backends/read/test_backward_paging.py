@@ -57,12 +57,13 @@ def test_every_slice_agrees_with_the_whole_list(tenant, field):
         edges, info = page(first=size, **bounds)
         assert [edge["node"] for edge in edges] == within[:size]
         assert info["hasPreviousPage"] == (start >= 0)
-        assert info["hasNextPage"] or len(within) <= size
+        assert info["hasNextPage"] == (len(within) > size)
+        assert [edge["node"] for edge in page(first=size, last=2, **bounds)[0]] == within[:size][-2:]
 
         edges, info = page(last=size, **bounds)
         assert [edge["node"] for edge in edges] == within[max(0, len(within) - size) :]
         assert info["hasNextPage"] == (end < len(whole))
-        assert info["hasPreviousPage"] == (len(within) > size) or start >= 0
+        assert info["hasPreviousPage"] == (len(within) > size)
         cursors = [edge["cursor"] for edge in edges] or [None]
         assert (info["startCursor"], info["endCursor"]) == (cursors[0], cursors[-1])
     _, info = page(last=2)

@@ -44,7 +44,7 @@ def test_a_pattern_stands_for_the_granted_namespaces_that_it_matches(gateway, fa
     assert found(some, f"{prefix}prod-*") == ["prod-eu"]
     assert production.error(NAMES, names=[f"{prefix}stag*"])["code"] == "FORBIDDEN"
     assert production.error(NAMES, names=["*", f"{prefix}staging"])["code"] == "FORBIDDEN"
-    assert "No namespace matches" in production.error(NAMES, names=[f"{prefix}prod-x*"])["message"]
+    assert found(production, f"{prefix}prod-x*") == found(reader(gateway, f"{prefix}new-*"), "*") == []
 
 
 def test_an_attribute_is_missing_where_it_is_not_registered(gateway, family):
@@ -67,6 +67,10 @@ def test_raw_values_that_the_query_could_not_use_are_reported(gateway, family):
     document = '{ executions(namespaces: ["*"], query: "Size > 5") { degraded { key staleCount } } }'
     answer = reader(gateway, f"{family[0]}*").query(document)
     assert answer["executions"]["degraded"] == [{"key": "Size", "staleCount": "1"}]
+    assert sorted(found(reader(gateway, f"{family[0]}*"), "*", query="Size IS NULL")) == [
+        "prod-us",
+        "staging",
+    ]
 
 
 def test_conflicting_types_are_named_if_the_query_uses_them(gateway, family):

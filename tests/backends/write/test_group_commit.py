@@ -110,7 +110,9 @@ def test_a_namespace_at_its_cap_of_keys_takes_no_new_one(sqlite_gateway, monkeyp
     monkeypatch.setattr(limits, "MAX_KEYS_PER_SHARD", 3)
     tenant = sqlite_gateway.tenant()
     tenant.ingest(event("a", attributes={"A": 1, "B": 1}))
-    tenant.ingest(event("b", attributes={"C": 1}), event("c", attributes={"C": 2}))
+    conflicting = event("a", attributes={"Other": 1})  # it is not stored, so it takes no room
+    records = [conflicting, event("b", attributes={"C": 1}), event("c", attributes={"C": 2})]
+    assert tenant.request("POST", f"/ingest/{tenant.namespace}", json=records).json()["stored"] == 2
     report = refused(tenant, event("d", attributes={"A": 1, "D": 1}), event("e", attributes={"A": 1}))
     assert "the namespace more than" in report["problems"][0]["message"]
     assert sorted(tenant.workflow_ids()) == ["a", "b", "c", "e"]

@@ -33,6 +33,7 @@ def test_steps_are_listed_and_grouped_with_their_executions_attributes(runglass,
         "aggregate", "--steps", "-b", "Execution.Region", "-b", "5m", "-m", "max:Duration", "--json"
     )
 
+    assert rows(listed, "executionId") == [("a",), ("b",)]
     assert rows(listed, "workflowId", "errorType", "Execution.Region") == [
         ("a", "Declined", "eu"),
         ("b", "Declined", "eu"),
