@@ -124,6 +124,7 @@ class StepSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     closed_at: int | None = None
     wait_ms: int | None = None
     error_type: str | None = None
+    sequence: int | None = None  # orders the steps that have no events, in place of the snapshot's
 
 
 class Snapshot(msgspec.Struct, frozen=True):

@@ -97,7 +97,10 @@ class StepState(msgspec.Struct, array_like=True):
 
     @property
     def first_sequence(self) -> int:
-        return self.events[0].sequence if self.events else self.snapshot_sequence
+        if self.events:
+            return self.events[0].sequence
+        own = self.snapshot.sequence if self.snapshot else None
+        return self.snapshot_sequence if own is None else own
 
     @property
     def attempt(self) -> int | None:

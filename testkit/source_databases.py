@@ -31,7 +31,7 @@ class EngineDatabase:
     def __init__(self, portal, connection, kind, url, reader):
         self._portal, self._connection, self.kind, self._reader = portal, connection, kind, reader
         self.session_zone = "DEFAULT"  # on MySQL
-        self.reader_url = url
+        self.url = self.reader_url = url
         if kind != "sqlite":
             as_reader = sa.make_url(url).set(username=reader, password=READER_PASSWORD)
             self.reader_url = as_reader.render_as_string(hide_password=False)

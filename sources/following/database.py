@@ -17,7 +17,8 @@ from ...core import instants
 from ...core.budget import Budget
 from ...core.errors import DeadlineExceeded, Misconfigured, Unavailable
 from .follower import SourceFailure
-from .polling import EventRange, PollingSettings
+from .histories import EventRange
+from .polling import PollingSettings
 
 log = logging.getLogger(__name__)
 

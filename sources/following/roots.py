@@ -17,7 +17,7 @@ async def set_roots(
     runs: Sequence[tuple[Snapshot, ExecutionState | None]], store: FollowerStore, read_parents: ReadParents
 ) -> None:
     """Adds the root to each snapshot's fields. If an ancestor is missing, a run keeps its stored root."""
-    above = {identity(snapshot): _relative(snapshot.fields, "parent") for snapshot, _ in runs}
+    above = {identity(snapshot): relative(snapshot.fields, "parent") for snapshot, _ in runs}
     asked = set(above)
     for _ in range(_MOST_LOOKUPS):
         if not (wanted := sorted({run for run in above.values() if run and run not in asked})):
@@ -25,12 +25,12 @@ async def set_roots(
         asked.update(wanted)
         for run, stored in zip(wanted, await store.get_runs(wanted), strict=True):
             if stored:
-                above[run] = _relative(stored.fields, "root") or _relative(stored.fields, "parent")
+                above[run] = relative(stored.fields, "root") or relative(stored.fields, "parent")
         if unknown := [run for run in wanted if run not in above]:
             above |= await read_parents(unknown)
     roots: dict[Identity, Identity | None] = {}
     for snapshot, stored in runs:
-        root = _root_of(identity(snapshot), above, roots) or (stored and _relative(stored.fields, "root"))
+        root = _root_of(identity(snapshot), above, roots) or (stored and relative(stored.fields, "root"))
         if root and root != identity(snapshot):
             snapshot.fields.update(Fields(root_workflow_id=root[0], root_execution_id=root[1]))
 
@@ -49,6 +49,6 @@ def _root_of(
     return roots[run]
 
 
-def _relative(fields: Mapping[str, Any], kind: str) -> Identity | None:
+def relative(fields: Mapping[str, Any], kind: str) -> Identity | None:
     id = fields.get(f"{kind}_execution_id")
     return None if id is None else (fields.get(f"{kind}_workflow_id", id), id)

@@ -1,7 +1,7 @@
 """A follower's access to the store: it reads and writes the runs of one namespace."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import msgspec
@@ -16,13 +16,15 @@ from ...core.attributes import TEMPORAL_CUSTOM, TEMPORAL_SYSTEM, Write
 from ...core.model import OPEN_STATUSES, Status
 from ...core.records import Record, Snapshot, StepSnapshot
 from ...core.state import ExecutionState
-from ...core.values import AttributeType
+from ...core.values import AttributeType, suggest_type
 from .sanitize import attribute_write, sanitize, sanitize_key, sanitize_record
 
 Identity = tuple[str, str]  # a workflow id and an execution id
 
 VANISHED = "RunglassVanished"
 _RECORDS_AT_ONCE = 1_000
+# Some applications put an id in a tag's key, and each registration goes over the stored runs.
+_MOST_DEFINED_TO_FIT = 200
 
 
 class FollowerStore:
@@ -34,6 +36,7 @@ class FollowerStore:
         self._require_lease = require_lease
         self.runs = FollowedRuns(store.cluster, scope)
         self._defined: set[str] = set()
+        self._chosen: dict[str, AttributeType | None] | None = None  # a type of None is somebody else's
         self.commits = SeenCommits({})
         self.url_of: Callable[[str, str], str | None] = lambda _workflow_id, _execution_id: None
 
@@ -70,6 +73,36 @@ class FollowerStore:
                     pass
             await self.check_commits()
             self._defined.add(name)
+
+    async def define_to_fit(self, seen: Mapping[str, Set[AttributeType]]) -> None:
+        """For an engine that declares no types: registers each key as the narrowest type for its values.
+
+        A type that this source chose is widened when a value does not fit. An administrator's choice stays.
+        """
+        catalogue = self._store.catalogue(self._scope)
+        if self._chosen is None:
+            ours, held = self._scope.grant.subject, await catalogue.definitions()
+            self._chosen = {
+                each.key: each.definition.type if each.definition and each.definition.actor == ours else None
+                for each in held
+            }
+        for key in sorted(seen):
+            if key in self._chosen:
+                chosen = self._chosen[key]
+                if chosen is None or suggest_type({chosen, *seen[key]}) is chosen:
+                    continue
+            elif len(self._chosen) >= _MOST_DEFINED_TO_FIT:
+                continue
+            (report,) = await catalogue.reports([key])  # an administrator may have registered it since
+            if (held := report.definition) and held.actor != self._scope.grant.subject:
+                self._chosen[key] = None
+                continue
+            type = suggest_type({*seen[key], held.type} if held else seen[key])
+            await catalogue.register(key, type)
+            async for _ in catalogue.reprojection(key):
+                pass
+            await self.check_commits()
+            self._chosen[key] = type
 
     async def undefine_unused(self, keys: Sequence[str]) -> None:
         """Unregisters those of the keys that this source registered and that no execution holds."""

@@ -16,7 +16,7 @@ from ....core.state import ExecutionState
 from ....core.values import AttributeType
 from ...following import Identity, Progress
 from ...following.database import DatabaseSettings, SourceDatabase, within
-from ...following.polling import EventRange, FetchedRun, PollingFollower
+from ...following.histories import EventRange, FetchedRun, HistoryFollower
 from ...following.store import sequence_of
 from . import ulids
 from .clocks import Clock, as_written
@@ -67,7 +67,7 @@ class DurableSettings(DatabaseSettings, frozen=True, kw_only=True):
         return "flows", "instances", workflow_id, "runs", execution_id  # in Waterline
 
 
-class DurableFollower(PollingFollower[DurableSettings]):
+class DurableFollower(HistoryFollower[DurableSettings]):
     settings_type = DurableSettings
 
     @asynccontextmanager

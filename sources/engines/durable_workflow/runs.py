@@ -16,7 +16,7 @@ from ....core.model import OPEN_STATUSES, Status
 from ....core.records import EventRecord, Snapshot, StepSnapshot
 from ....core.state import ExecutionState
 from ...following import attribute_write
-from ...following.polling import FetchedRun
+from ...following.histories import FetchedRun
 from ...following.store import VANISHED, sequence_of, snapshot_steps
 from .clocks import Clock, as_written, clock_of
 from .steps import read_steps

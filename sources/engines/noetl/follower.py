@@ -14,7 +14,7 @@ from ....core.records import EventRecord, Snapshot
 from ....core.state import ExecutionState
 from ...following import Identity
 from ...following.database import DatabaseSettings, SourceDatabase, within
-from ...following.polling import EventRange, FetchedRun, PollingFollower, is_missing_events
+from ...following.histories import EventRange, FetchedRun, HistoryFollower, is_missing_events
 from .mapping import STARTS, event_of, order_in_time, states_of, with_step
 from .queries import bounded, catalog, created_at, event, milestones_of, newest_nodes_of, totals_of
 
@@ -37,7 +37,7 @@ class NoetlSettings(DatabaseSettings, frozen=True, kw_only=True):
         return (self.shards.split() if isinstance(self.shards, str) else self.shards) or [self.url]
 
 
-class NoetlFollower(PollingFollower[NoetlSettings]):
+class NoetlFollower(HistoryFollower[NoetlSettings]):
     """Asks every shard about every execution, so that it need not know where NoETL puts them."""
 
     settings_type = NoetlSettings

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from runglass.sources.engines.durable_workflow import ulids
 from runglass.sources.engines.durable_workflow.follower import DurableFollower
-from runglass.sources.following import Phase, SourceFailure, polling
+from runglass.sources.following import Phase, SourceFailure, histories, polling
 from testkit import durable_tables
 from testkit.durable_fixtures import attributes_of, engine, follow, sqlite_engine, tables
 from testkit.durable_tables import STARTED_AT, Run, definitions, runs
@@ -160,7 +160,7 @@ def test_steps_are_filled_in_once_their_tables_can_be_read(engine, follow):
 
 def test_polls_find_what_changes_during_and_after_a_resumed_backfill(engine, follow, monkeypatch):
     monkeypatch.setattr(polling, "STEP_SECONDS", 0)
-    monkeypatch.setattr(polling, "EVENTS_AT_ONCE", 2)
+    monkeypatch.setattr(histories, "EVENTS_AT_ONCE", 2)
     old = [Run(engine, f"old-{n}", timedelta(days=9 - n)).upsert(Region=EU, Tier=EU) for n in range(4)]
     following = follow(engine.reader_url)
 

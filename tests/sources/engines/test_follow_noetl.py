@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from runglass.core.errors import Misconfigured
-from runglass.sources.following import Phase, SourceFailure, polling
+from runglass.sources.following import Phase, SourceFailure, histories, polling
 from runglass.sources.following.registry import configured_sources
 from testkit import docs, noetl_tables
 from testkit.noetl_tables import SECOND_PARTITION, ago, catalog, event, events, run
@@ -219,7 +219,7 @@ def test_a_root_is_found_in_any_order_and_is_not_guessed(noetl, following):
 
 def test_a_backfill_resumes_and_misses_nothing_that_happens_meanwhile(noetl, following, monkeypatch):
     monkeypatch.setattr(polling, "STEP_SECONDS", 0)
-    monkeypatch.setattr(polling, "EVENTS_AT_ONCE", 4)
+    monkeypatch.setattr(histories, "EVENTS_AT_ONCE", 4)
     noetl.run(*(row for id in range(2, 9) for row in run(id, *["call.done"] * id, at=ago(days=1))))
 
     steps = [following.step()]

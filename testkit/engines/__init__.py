@@ -1,0 +1,1 @@
+"""Runs Airflow, Prefect, Dagster and DBOS from the environments that scripts/install-engines makes."""
