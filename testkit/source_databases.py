@@ -115,7 +115,7 @@ class Following:
         self._with_store(lambda store: Runner(store, self._source).run(once=True))
 
     def runs(self, fields):
-        nodes = self.tenant.query(f"{{ executions(first: 100) {{ nodes {{ id {fields} }} }} }}")
+        nodes = self.tenant.query(f"{{ executions(first: 100) {{ nodes {{ id: executionId {fields} }} }} }}")
         return {node.pop("id"): node for node in nodes["executions"]["nodes"]}
 
     def values(self, field):
@@ -129,7 +129,7 @@ class Following:
 
     def _with_follower(self, work):
         async def connected(store):
-            scope = Grant.for_operator("tester").scope(self.tenant.namespace, Permission.ADMIN)
+            scope = Grant.for_operator("follower").scope(self.tenant.namespace, Permission.ADMIN)
             checkpoint = msgspec.json.decode(msgspec.json.encode(self.checkpoint), type=Checkpoint)
             follower = self._source.engine(self._source.settings, checkpoint, FollowerStore(store, scope))
             async with follower.connected():
