@@ -1,5 +1,6 @@
 """The follower against a real server whose answers are made to fail, and on stores that lack something."""
 
+import asyncio
 import json
 from collections import Counter
 from datetime import timedelta
@@ -11,8 +12,10 @@ from temporalio.api.enums.v1 import ResourceExhaustedCause as Cause
 from temporalio.api.errordetails.v1 import ResourceExhaustedFailure
 from temporalio.service import RPCError, RPCStatusCode, _BridgeServiceClient
 
-from runglass.sources.engines.temporal import follower, retries, runs
+from runglass.core.records import EventRecord
+from runglass.sources.engines.temporal import follower, queues, retries, runs
 from runglass.sources.engines.temporal.attributes import Attributes
+from runglass.sources.following.store import FollowerStore
 from testkit.commands import run
 from testkit.faults import execute
 from testkit.gateways import wait_until
@@ -202,4 +205,28 @@ def test_a_copy_made_by_the_first_release_is_brought_up_to_date(shop, sqlite_ten
         ["child", "parent"],
         ["child"],
     ]
+    assert stored(sqlite_tenant) == shop.described()
+
+
+def test_closed_runs_are_read_once_each_and_while_the_store_is_busy(
+    shop, sqlite_tenant, configure, intercept, monkeypatch
+):
+    histories, put = Counter(), FollowerStore.put
+
+    def count(rpc, request):
+        if rpc == "get_workflow_execution_history" and not request.next_page_token:
+            histories[request.execution.run_id] += 1
+
+    async def slow_put(store, records):
+        async with asyncio.timeout(20):
+            while any(isinstance(record, EventRecord) for record in records) and len(histories) < 8:
+                await asyncio.sleep(0.01)
+        await put(store, records)
+
+    intercept(count)
+    monkeypatch.setattr(queues, "AT_ONCE", 2)
+    monkeypatch.setattr(FollowerStore, "put", slow_put)
+    follow_once(configure(sqlite_tenant, shop.source(sqlite_tenant.namespace)))
+
+    assert list(histories.values()) == [1] * 8
     assert stored(sqlite_tenant) == shop.described()
