@@ -14,7 +14,7 @@ _COMPARE = """query ($selection: String!, $query: String) {
   compare(selection: $selection, query: $query) { selectedCount differences { query } }
 }"""
 _SELECTIONS = ("Status = failed", "Duration > 30s", "Region = eu", "HAS STEP (Status = failed)")
-_ROUNDS = 15
+_ROUNDS = 9
 
 
 def main() -> None:

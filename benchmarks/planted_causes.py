@@ -31,7 +31,7 @@ def _rows(gateway: Gateway, seeds: range) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.planted_causes", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100, help="data sets for each cause; default: 100")
+    parser.add_argument("--seeds", type=int, default=50, help="data sets for each cause; default: 50")
     seeds = range(parser.parse_args().seeds)
     with tempfile.TemporaryDirectory() as folder:
         settings = settings_for(f"sqlite:///{folder}/runglass.db")

@@ -52,7 +52,7 @@ class Scanned(NamedTuple):
 def scanned_by_count(entity: Entity[object], where: Filter, *measured: Filter) -> Scanned | None:
     """None if the replica lacks a table that the read needs, or would be slow to plan it."""
     filters = (where, *measured)
-    related = list(_related(filters))
+    related = list(related_entities(filters))
     windows = sum(leaf in (Flag.IS_LATEST, Flag.IS_RETRIED) for each in filters for leaf, _ in leaves(each))
     if not {entity, *related} <= {EXECUTIONS, STEPS} or len(related) + windows > _MOST_SUBQUERIES:
         return None
@@ -71,7 +71,7 @@ def scanned_by_list(shard: StoredShard, query: CheckedList, paging: Paging) -> S
     is_newest = query.orders == (Order(*query.entity.default_order(None)),) and paging.after is None
     return (
         scanned._replace(newest=paging.first + 1)
-        if is_newest and not any(_related([query.where]))
+        if is_newest and not any(related_entities([query.where]))
         else scanned
     )
 
@@ -139,7 +139,7 @@ def _stops_early(shard: StoredShard, query: CheckedList) -> bool:
     tests = [leaf for leaf, _ in leaves(query.where) if isinstance(leaf, Compare)]
     if by is not entity.order_by:
         return by in (Field.ID, Field.WORKFLOW_ID) and not parts
-    if any(_related(parts)) or any(test.operator in _SEARCHES or test.ignore_case for test in tests):
+    if any(related_entities(parts)) or any(test.operator in _SEARCHES or test.ignore_case for test in tests):
         return False
     if Flag.IS_OPEN in parts or any(seeks_one_value(part, shard, entity) for part in parts):
         return True
@@ -147,14 +147,14 @@ def _stops_early(shard: StoredShard, query: CheckedList) -> bool:
     return all(test.subject in common for test in tests)
 
 
-def _related(filters: Iterable[Filter]) -> Iterator[Entity[object]]:
+def related_entities(filters: Iterable[Filter]) -> Iterator[Entity[object]]:
     for node in filters:
         match node:
             case And(parts) | Or(parts):
-                yield from _related(parts)
+                yield from related_entities(parts)
             case Not(part):
-                yield from _related([part])
+                yield from related_entities([part])
             case Related(entity, where):
-                yield from (entity, *_related([where]))
+                yield from (entity, *related_entities([where]))
             case _:
                 pass

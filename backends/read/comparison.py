@@ -21,6 +21,7 @@ from ...core.language.writing import name_of
 from ...core.paging import check_page_size
 from ...core.query import EVERYTHING, Compare, Dialect, Filter, Key, Operator, QueryText
 from ...core.values import AttributeType, Value
+from ..plan.scans import related_entities
 from .reader import Reader
 
 _COUNT = Measure(MeasureOp.COUNT)
@@ -33,7 +34,13 @@ async def compare(
     check_page_size(first)
     registry, now = await reader.registry(), instants.now()
     selected = _checked(selection, registry, now)
-    counter = _Counter(reader, AggregateQuery(EXECUTIONS, (), (), where, text), QueryText(selection), now)
+    counter = _Counter(
+        reader,
+        AggregateQuery(EXECUTIONS, (), (), where, text),
+        QueryText(selection),
+        any(related_entities([selected])),
+        now,
+    )
     totals = (await counter.counts()).get(None, Counts(0, 0))
     if not (first and totals.selected > 1 and totals.baseline):
         return Comparison(*totals, (), (), counter.freshness)
@@ -77,7 +84,7 @@ async def _among_values(
     counter: "_Counter", finder: Finder, subject: Field | Key, fewest: int
 ) -> list[Difference]:
     # Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
-    if subject in IDS and not await counter.repeats_in_selection(subject, fewest):
+    if subject in IDS and not await counter.selected(Dimension(subject), fewest):
         return []
     counts = await counter.counts(Dimension(subject), fewest)
     found = finder.among_values(subject, counts, len(counts))
@@ -87,28 +94,39 @@ async def _among_values(
 
 
 class _Counter:
-    def __init__(self, reader: Reader, base: AggregateQuery, selection: QueryText, now: int) -> None:
+    def __init__(
+        self, reader: Reader, base: AggregateQuery, selection: QueryText, has_subquery: bool, now: int
+    ) -> None:
         self._reader = reader
         self._base = base
         self._selection = selection
+        self._has_subquery = has_subquery
         self._now = now
         self.freshness = Freshness()  # of the first aggregate that was incomplete, or else of the last
 
     async def counts(self, by: Dimension | None = None, fewest: int = 0) -> dict[Value | None, Counts]:
         """Leaves out the values that have fewer selected executions."""
-        measures = (Measure(MeasureOp.COUNT, text=self._selection), _COUNT)
-        query = replace(self._base, measures=measures, dimensions=(by,) if by else (), min_count=fewest)
-        counts: dict[Value | None, Counts] = {}
-        for group in await self._groups(query):
-            selected, rows = map(_number, group.values)
-            counts[group.keys[0] if by else None] = Counts(selected, rows - selected)
-        return counts
+        if self._has_subquery:  # as a filter it is a join, which is several times quicker than in a measure
+            every = await self._by_key(self._base, by, fewest, _COUNT)
+            selected = await self.selected(by, fewest)
+            pairs = ((key, selected.get(key, (0,))[0], rows) for key, (rows,) in every.items())
+            both = {key: (count, rows) for key, count, rows in pairs if count >= fewest}
+        else:
+            of_selected = Measure(MeasureOp.COUNT, text=self._selection)
+            both = await self._by_key(self._base, by, fewest, of_selected, _COUNT)
+        return {key: Counts(count, max(rows - count, 0)) for key, (count, rows) in both.items()}
 
-    async def repeats_in_selection(self, subject: Field | Key, fewest: int) -> bool:
+    async def selected(self, by: Dimension | None, fewest: int) -> dict[Value | None, tuple[int, ...]]:
         texts = [each.text for each in (self._base.text, self._selection) if each and each.text.strip()]
-        text, by = QueryText(" AND ".join(f"({each})" for each in texts)), (Dimension(subject),)
-        query = replace(self._base, text=text, measures=(_COUNT,), dimensions=by, min_count=fewest)
-        return bool(await self._groups(query))
+        text = QueryText(" AND ".join(f"({each})" for each in texts))
+        return await self._by_key(replace(self._base, text=text), by, fewest, _COUNT)
+
+    async def _by_key(
+        self, base: AggregateQuery, by: Dimension | None, fewest: int, *measures: Measure
+    ) -> dict[Value | None, tuple[int, ...]]:
+        query = replace(base, measures=measures, dimensions=(by,) if by else (), min_count=fewest)
+        groups = await self._groups(query)
+        return {group.keys[0] if by else None: tuple(map(_number, group.values)) for group in groups}
 
     async def distinct(self, subject: Field | Key) -> int:
         return _number((await self._measured([Measure(MeasureOp.COUNT_DISTINCT, subject)]))[0])

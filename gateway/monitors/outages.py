@@ -4,6 +4,8 @@ Nothing can be stored then, so each process goes by the monitors that it has lat
 """
 
 import time
+from collections.abc import Generator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...core import instants
@@ -24,7 +26,7 @@ class Outages:
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
         self._listening_until: dict[_Audience, float] = {}
-        self._down_since: dict[str, float] = {}
+        self._silent_since: dict[str, float] = {}
         self._told: set[_Audience] = set()
 
     def note_evaluation(self, backend: str, namespace: str, monitor: Monitor, allowed: list[str]) -> None:
@@ -35,16 +37,17 @@ class Outages:
                 audience = _Audience(backend, namespace, channel)
                 self._listening_until[audience] = max(until, self._listening_until.get(audience, 0))
 
-    def note_poll(self, backend: str, began: float, has_answered: bool) -> None:
-        if has_answered:
-            self._down_since.pop(backend, None)
-        else:
-            self._down_since.setdefault(backend, began)
+    @contextmanager
+    def watching(self, backend: str) -> Generator[None]:
+        """The backend counts as silent until a block ends without an error, so one that hangs is noticed."""
+        self._silent_since.setdefault(backend, time.monotonic())
+        yield
+        del self._silent_since[backend]
 
     async def announce(self) -> None:
         """What a channel does not take is sent again at the next call."""
         for audience, until in list(self._listening_until.items()):
-            since, is_told = self._down_since.get(audience.backend), audience in self._told
+            since, is_told = self._silent_since.get(audience.backend), audience in self._told
             if since is None:
                 if is_told and await self._send(audience, is_down=False):
                     self._told.remove(audience)

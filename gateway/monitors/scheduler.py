@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -77,11 +76,8 @@ class _Scheduler:
 
     async def poll(self, backend: Backend) -> None:
         before_next_poll = instants.now() + int(_POLL_SECONDS * _SECOND)
-        began, due = time.monotonic(), None
-        try:
+        with self.outages.watching(backend.name):
             due = await jobs_due(backend, before_next_poll)
-        finally:
-            self.outages.note_poll(backend.name, began, has_answered=due is not None)
         for job, at in due.items():
             self._start(job, at)
 

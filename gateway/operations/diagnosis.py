@@ -103,7 +103,8 @@ def _is_unused(file: Path, cluster: Cluster) -> bool:
 
 
 async def _keys(auth: AuthSettings) -> list[Finding]:
-    if auth.uses_generated_key and not await asyncio.to_thread(Path(auth.generated_key_file or "").exists):
+    has_no_other_key = auth.uses_generated_key and not auth.oidc_issuer
+    if has_no_other_key and not await asyncio.to_thread(Path(auth.generated_key_file or "").exists):
         return [Finding("note", "keys", "A signing key will be generated, for this machine alone.")]
     try:
         count = len(local_keys(auth))
@@ -112,11 +113,15 @@ async def _keys(auth: AuthSettings) -> list[Finding]:
         return [Finding("problem", "keys", error.message)]
     except FetchFailed as error:
         return [Finding("problem", "keys", f"Cannot fetch the identity provider's keys: {error}.")]
-    if auth.uses_generated_key:
+    if has_no_other_key:
         return [Finding("note", "keys", "The generated key is in use, which other machines do not share.")]
     if published is None:
         return [Finding("ok", "keys", f"Trusted keys: {count}.")]
     notes = [Finding("note", "keys", reason) for reason in published.skipped]
+    if auth.uses_generated_key:
+        notes.append(
+            Finding("note", "keys", "Sessions use the generated key, which other machines do not share.")
+        )
     if not published.usable:
         return [*notes, Finding("problem", "keys", "The identity provider publishes no usable signing key.")]
     return [*notes, Finding("ok", "keys", f"Trusted keys: {count + len(published.usable)}.")]
@@ -188,14 +193,15 @@ def _replica(settings: Settings) -> list[Finding]:
 async def _sources(settings: Settings, cluster: Cluster, held: _Held) -> AsyncIterator[Finding]:
     try:
         sources = configured_sources(settings.sources)
-        for source in sources:
-            cluster.shards(source.settings.namespace)
+        named = {source.settings.namespace for source in sources if not source.group_type}
+        for namespace in sorted(named):
+            cluster.shards(namespace)
     except RunglassError as error:
         yield Finding("problem", "sources", error.message)
         return
-    wanted = {source.settings.namespace: source.name for source in sources}
     stored = {shard.namespace for some in held.values() for shard in some}
-    for namespace in sorted(wanted.keys() | stored):
+    wanted = {name: source.name for source in sources for name in named | stored if source.fills(name)}
+    for namespace in sorted(named | stored):
         name, reports = wanted.get(namespace), list[SourceReport]()
         try:
             if namespace in stored and cluster.shards(namespace)[0].backend in held:
@@ -206,7 +212,11 @@ async def _sources(settings: Settings, cluster: Cluster, held: _Held) -> AsyncIt
                 yield Finding("note", f"source {name}", "Its progress cannot be read: see its namespace.")
             continue
         if name:
-            yield _source(name, next((each for each in reports if each.name == name), None))
+            report = next((each for each in reports if each.name == name), None)
+            if (
+                report or namespace in named
+            ):  # the engine need not have every namespace that a pattern matches
+                yield _source(name if namespace in named else f"{name}/{namespace}", report)
         elif reports and not reports[0].is_followed:
             advice = f"If it is gone for good, run `runglass follow --forget {namespace}`."
             yield Finding("note", f"source {reports[0].name}", f"It is not in the settings. {advice}")

@@ -90,6 +90,22 @@ def test_each_difference_has_a_query_that_finds_exactly_its_runs(tenant):
     assert {"Gone IS NULL", "ErrorType = 7"} <= {each["query"] for each in differences}
 
 
+def test_a_selection_by_steps_gives_what_the_same_selection_by_status_does(tenant):
+    tenant.register(Region="keyword", Size="int")
+
+    def run(number):
+        status = "failed" if number % 8 == 0 or number > 60 else "completed"
+        attributes = {"Region": "eu" if number % 8 else "us", "Size": number}
+        return event(f"w{number}", status=status, node_name="bill", node_status=status, attributes=attributes)
+
+    tenant.ingest(*map(run, range(80)))
+
+    by_steps = compare(tenant, "HAS STEP (Status = failed)", query="Size > 3 OR Size = 0")
+
+    assert by_steps == compare(tenant, query="Size > 3 OR Size = 0")
+    assert queries(by_steps) == ["Size >= 60", 'Region = "us"']
+
+
 def test_a_value_seen_once_is_no_finding(tenant):
     tenant.register(Customer="keyword")
     tenant.ingest(

@@ -166,8 +166,8 @@ def test_a_monitor_whose_attribute_is_unregistered_keeps_its_alert_and_says_so(p
 
 
 @pytest.mark.slow
-def test_notices_wait_through_an_outage_and_a_restart_and_two_gateways_send_each_once(server):
-    with webhook() as hook, server.database() as url, ExitStack() as later:
+def test_notices_wait_through_an_outage_and_a_restart_and_two_gateways_send_each_once(server_of):
+    with webhook() as hook, server_of("sqlite").database() as url, ExitStack() as later:
         settings = settings_for(url, channels={"pager": ChannelSettings(hook.url, ("*",))})
         hook.is_down = True
         with running_gateway(settings) as gateway:
