@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed
 from testkit.gateways import event
 from testkit.subscribers import raw_socket
 
-PAGES = {"/", "/console/{name}", "/graphiql", "/graphiql/{name}"}
+PAGES = {"/", "/console/{name:path}", "/graphiql", "/graphiql/{name:path}"}
 PUBLIC = PAGES | {"/api/health", "/healthz", "/openapi.json", "/readyz"}
 RPC_MEMBERS = {
     "QueryWorkflows": {"query_json": "e30="},

@@ -46,7 +46,7 @@ _TEMPORAL_NAMES = {
     "RootRunId": Field.ROOT_EXECUTION_ID,
     "BuildIds": Field.BUILD_ID,
 }
-_ALIASES = {
+ALIASES = {
     **CANONICAL_NAMES,
     **_CAMEL_CASE,
     **_TEMPORAL_NAMES,
@@ -89,7 +89,7 @@ def resolve(name: Token, registry: Registry, entity: Entity[object] = EXECUTIONS
     own = _OWN_NAMES[entity]
     if name in own:
         return own[name]
-    if name.type == "QUOTED_KEY" or name in _ALIASES or name in registry.definitions:
+    if name.type == "QUOTED_KEY" or name in ALIASES or name in registry.definitions:
         advice = f" For its execution's, write {_EXECUTION_PREFIX}{name}."
     else:
         usual = ", ".join(each for each in own if each[0].isupper() and not each.endswith("Ms"))
@@ -111,7 +111,7 @@ def _resolve_in_executions(name: Token, registry: Registry) -> Field | Flag | Ke
     if registry.find(label):
         return Key(label)
     # Temporal's UI puts backticks round its own field names too.
-    if built_in := (_TEMPORAL_NAMES if in_backticks else _ALIASES).get(label):
+    if built_in := (_TEMPORAL_NAMES if in_backticks else ALIASES).get(label):
         return built_in
     # Temporal takes its own attributes with or without their prefix.
     prefixed = registry.definitions.get(f"Temporal{label}")
@@ -120,7 +120,7 @@ def _resolve_in_executions(name: Token, registry: Registry) -> Field | Flag | Ke
     if label == "TemporalNamespaceDivision":
         raise mistake(name, "Temporal's internal runs are not copied. Remove this condition.")
     if not in_backticks:
-        hint = did_you_mean(label, [*_ALIASES, *CANONICAL_NAMES, *registry.definitions])
+        hint = did_you_mean(label, [*ALIASES, *CANONICAL_NAMES, *registry.definitions])
         advice = hint or " To test the raw text of an unregistered attribute, put its key in backticks."
         raise mistake(name, f"{quoted(label)} is neither a field nor a registered attribute.{advice}")
     if fault := key_fault(label):

@@ -1,13 +1,16 @@
-// The token stays out of GraphiQL's header editor, whose history goes to localStorage.
-import { forgetToken, keepToken, readFragment, storedToken } from "./token.js";
+// GraphiQL. The token stays out of its header editor, whose history goes to localStorage.
+import * as session from "../console/session.js";
+import { borrowToken, readFragment } from "./token.js";
+import { send, subscribe } from "./transport.js";
 
 const HOW_TO_GET_A_TOKEN = "Paste one from `runglass token --namespace NAME`.";
 const DEFAULT_QUERY = `{
   namespaces {
     name
   }
-  executions(first: 10) {
+  executions(namespaces: ["*"], first: 10) {
     nodes {
+      namespace
       workflowId
       workflowType
       status
@@ -17,63 +20,72 @@ const DEFAULT_QUERY = `{
 }
 `;
 
-const root = ReactDOM.createRoot(document.getElementById("explorer"));
-const tokenInput = document.getElementById("token");
-const forgetButton = document.getElementById("forget-token");
-let link;
+/** @param {string} id @returns {Json} */
+const element = (id) => document.getElementById(id);
+const root = ReactDOM.createRoot(element("explorer"));
 
-function showStatus(text, needsToken) {
-  const status = document.getElementById("token-status");
-  status.textContent = text;
-  status.classList.toggle("needs-token", needsToken);
+/**
+ * @param {Operation} operation
+ * @param {{headers?: Record<string, string>, documentAST?: {definitions: Json[]}}} [options]
+ */
+function run(operation, { headers, documentAST } = {}) {
+  if (!session.state().signedIn)
+    return Promise.resolve({ errors: [{ message: `Queries need a token. ${HOW_TO_GET_A_TOKEN}` }] });
+  const chosen = documentAST?.definitions.find(
+    (each) => each.operation && (!operation.operationName || each.name?.value === operation.operationName),
+  );
+  if (chosen?.operation !== "subscription") return send(operation, { headers });
+  // A generator that waits for a message cannot be told to return, so Stop aborts its request.
+  const controller = new AbortController();
+  const messages = subscribe(operation, { headers, signal: controller.signal });
+  const iterator = { next: () => messages.next(), return: () => controller.abort() };
+  return { [Symbol.asyncIterator]: () => iterator };
 }
 
-function fetcherFor(token) {
-  return async (operation, options) => {
-    if (!token) return { errors: [{ message: `Queries need a token. ${HOW_TO_GET_A_TOKEN}` }] };
-    const headers = new Headers(options?.headers);
-    headers.set("Accept", "application/graphql-response+json, application/json");
-    headers.set("Content-Type", "application/json");
-    headers.set("Authorization", `Bearer ${token}`);
-    const response = await fetch("graphql", { method: "POST", headers, body: JSON.stringify(operation) });
-    if (response.status === 401 && token === storedToken()) {
-      showStatus(`The token is invalid or has expired. ${HOW_TO_GET_A_TOKEN}`, true);
-    }
-    return response.json().catch(() => ({ errors: [{ message: `The server answered ${response.status}.` }] }));
-  };
-}
+/**
+ * The address follows the editors, so that a reload or a link brings back both.
+ * @param {string} name
+ * @returns {(text: string) => void}
+ */
+const keeping = (name) => (text) => {
+  const link = readFragment();
+  link.set(name, text);
+  history.replaceState(null, "", `#${link}`);
+};
 
 function render() {
-  const token = storedToken();
-  showStatus(token ? "Using a token, kept for this tab only." : `No token yet. ${HOW_TO_GET_A_TOKEN}`, !token);
-  forgetButton.hidden = !token;
+  const link = readFragment();
+  const { signedIn, canSignIn, subject, problem } = session.state();
+  element("token-status").textContent = signedIn
+    ? `Signed in${subject ? ` as ${subject}` : ""}.`
+    : (problem ?? `No token yet. ${HOW_TO_GET_A_TOKEN}`);
+  element("token-status").classList.toggle("needs-token", !signedIn);
+  element("token-form").hidden = signedIn;
+  element("sign-in").hidden = signedIn || !canSignIn;
+  element("sign-out").hidden = !signedIn;
   root.render(
     React.createElement(GraphiQL, {
-      fetcher: fetcherFor(token), // a new fetcher makes GraphiQL introspect again
+      fetcher: run.bind(null), // a new fetcher makes GraphiQL introspect again
       defaultQuery: DEFAULT_QUERY,
       query: link.get("query") ?? undefined,
       variables: link.get("variables") ?? undefined,
+      onEditQuery: keeping("query"),
+      onEditVariables: keeping("variables"),
     }),
   );
 }
 
-function openLink() {
-  link = readFragment();
-  history.replaceState(null, "", location.pathname + location.search);
-  render();
-}
-
-document.getElementById("token-form").addEventListener("submit", (event) => {
+element("token-form").addEventListener("submit", (/** @type {Event} */ event) => {
   event.preventDefault();
-  keepToken(tokenInput.value);
-  tokenInput.value = "";
-  render();
+  session.useToken(element("token").value);
+  element("token").value = "";
 });
+element("sign-in").addEventListener("click", () => session.signIn());
+element("sign-out").addEventListener("click", () => session.signOut());
+addEventListener("hashchange", render);
 
-forgetButton.addEventListener("click", () => {
-  forgetToken();
-  render();
-});
-
-addEventListener("hashchange", openLink);
-openLink();
+readFragment();
+await session.start();
+if (!session.state().signedIn) borrowToken(session.useToken);
+session.onChange(render);
+render();

@@ -24,7 +24,8 @@ def page_routes(
 ) -> list[BaseRoute]:
     """`allowed` adds directives to the content security policy. `scripts` are assets that have no file."""
     files = StaticFiles(directory=folder, follow_symlink=True)  # some installers link files from a cache
-    assets = frozenset(path.name for path in folder.iterdir() if path.suffix in {".css", ".js", ".txt"})
+    paths = (path.relative_to(folder) for path in folder.rglob("*"))
+    assets = frozenset(path.as_posix() for path in paths if path.suffix in {".css", ".js", ".txt"})
     headers = {
         "Cache-Control": "no-cache",  # file names carry no version, so browsers must revalidate
         "Content-Security-Policy": "; ".join((*_POLICY, *allowed)),
@@ -42,4 +43,4 @@ def page_routes(
         response.headers.update(headers)
         return response
 
-    return [Route(page_path, serve), Route(f"{assets_path}/{{name}}", serve)]
+    return [Route(page_path, serve), Route(f"{assets_path}/{{name:path}}", serve)]

@@ -132,7 +132,7 @@ def test_no_root_field_is_left_out():
 def test_public_routes_need_no_token_and_name_no_namespace(owner):
     for path in PUBLIC:
         response = owner.gateway.http.get(
-            path.format(name="insights.js" if "console" in path else "explorer.js")
+            path.replace("{name:path}", "frame/app.js" if "console" in path else "explorer.js")
         )
 
         assert (response.status_code, NAMESPACE in response.text) == (200, False), path

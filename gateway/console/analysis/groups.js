@@ -1,0 +1,168 @@
+// Loads a page of ranked groups, and their figures over time.
+import { aggregate, aggregateOf, countOf, mostOf } from "../data/aggregates.js";
+import { ask } from "../data/api.js";
+import { cursorsOf, nowOf } from "../parts/pager.js";
+import { axisOf, edgesOf, MOST_LINES, overTime, startOf } from "../query/buckets.js";
+import { allOf, equals, literal, split } from "../query/language.js";
+import { spanOf } from "../query/range.js";
+import { numbersIn, RATE } from "./figures.js";
+
+export const PAGE_SIZE = 25;
+
+/** @typedef {PageProps & {entity: Entity, by?: Subject, figures: import("./figures.js").Figure[]}} Question */
+/** @typedef {{key: Value | null, condition: string}} Row */
+/** @typedef {Awaited<ReturnType<typeof loadRanking>>} Ranking */
+/** @typedef {NonNullable<Awaited<ReturnType<typeof loadTrends>>>} Trends */
+
+/** @param {Question} question */
+export const rankOf = ({ view, figures }) => figures.find(({ name }) => name === view.rank) ?? figures[0];
+
+/**
+ * The runs with an empty list can be named only by excluding every member, so that row needs them all.
+ * @param {Subject | undefined} by
+ * @param {Group[]} groups
+ * @param {boolean} hasEveryKey
+ * @returns {Row[]}
+ */
+function rowsOf(by, groups, hasEveryKey) {
+  if (!by) return [{ key: null, condition: "" }];
+  const members = groups.flatMap(({ keys }) => keys[0] ?? []);
+  return groups.flatMap(({ keys: [key] }) => {
+    if (key || by.type !== "KEYWORD_LIST") return { key, condition: equals(by.name, key) };
+    const condition = members.length ? `${by.name} NOT IN (${members.map(literal).join(", ")})` : equals(by.name, null);
+    return hasEveryKey ? { key, condition } : [];
+  });
+}
+
+/**
+ * Measures only some groups, and gives the answer's groups for each of them.
+ * @param {Question} question
+ * @param {Row[]} rows
+ * @param {{where: object, groupBy?: object[]}} part
+ * @param {AbortSignal} signal
+ */
+async function measureRows({ entity, scope, view, by, figures }, rows, { where, groupBy = [] }, signal) {
+  /** @param {Row[]} some @param {object[]} more */
+  const variablesOf = (some, more) => ({
+    where,
+    query: allOf(split(view.q).filter, some.map(({ condition }) => condition).join(" OR ")),
+    groupBy: [...groupBy, ...more],
+    measures: figures.map(({ measure }) => measure),
+  });
+  // Grouping by a list would also bring every other member that these runs hold.
+  const isApart = !by || by.type === "KEYWORD_LIST";
+  const requests = isApart ? rows.map((row) => variablesOf([row], [])) : [variablesOf(rows, [by.selector])];
+  const answers = await Promise.all(requests.map((variables) => aggregate(entity, scope, variables, signal)));
+  const groups = rows.map(({ key }, index) =>
+    isApart ? answers[index].nodes : answers[0].nodes.filter(({ keys }) => keys.at(-1)?.text === key?.text),
+  );
+  return { answers, groups, operation: aggregateOf(entity, scope, requests[0]) };
+}
+
+/**
+ * @template {Span} T
+ * @param {T} span
+ * @param {number} now
+ */
+function periodBefore(span, now) {
+  const [from, to] = [span.from ?? now, span.to ?? now];
+  return { ...span, from: 2 * from - to, to: from };
+}
+
+/**
+ * @param {Question} question
+ * @param {AbortSignal} signal
+ */
+export async function loadRanking(question, signal) {
+  const { entity, scope, view, by, figures } = question;
+  const now = nowOf(view);
+  const span = spanOf(view, now);
+  const where = entity.within(span);
+  const rank = rankOf(question);
+  // The rate leaves out what is still open, and the other figures do not. So it is ranked in a request of its own.
+  const isByRate = Boolean(by) && rank.name === "rate";
+  const place = isByRate ? 1 : figures.indexOf(rank);
+  const operation = aggregateOf(entity, scope, {
+    where: isByRate ? { ...where, ...entity.ended } : where,
+    query: split(view.q).filter,
+    groupBy: by ? [by.selector] : [],
+    measures: isByRate ? [countOf(), RATE] : figures.map(({ measure }) => measure),
+    having: by && Number(view.least) > 1 ? [{ measure: 0, int: { gte: Math.floor(Number(view.least)) } }] : [],
+    orderBy: [{ measure: place, direction: view.order === "asc" ? "ASC" : "DESC" }, ...(place ? [mostOf(0)] : [])],
+    first: PAGE_SIZE,
+    after: cursorsOf(view).at(-1),
+  });
+  /** @type {Connection<Group>} */
+  const page = (await ask(operation, signal)).groups;
+  const rows = rowsOf(by, page.nodes, !page.pageInfo.hasNextPage && !view.after && !view.least && !isByRate);
+  /** @param {object} where */
+  const again = (where) => (rows.length ? measureRows(question, rows, { where }, signal) : undefined);
+  const [rest, before] = await Promise.all([
+    isByRate ? again(where) : undefined,
+    view.previous && span.from !== undefined ? again(entity.within(periodBefore(span, now))) : undefined,
+  ]);
+  return {
+    question,
+    now,
+    span,
+    operation,
+    page,
+    others: [...(rest?.answers ?? []), ...(before?.answers ?? [])],
+    rows: rows.map((row, index) => ({
+      ...row,
+      colour: index < MOST_LINES ? `--series-${index}` : undefined,
+      numbers: numbersIn(
+        figures,
+        rest?.groups[index][0] ?? page.nodes.find(({ keys }) => keys[0]?.text === row.key?.text),
+      ),
+      before: before && numbersIn(figures, before.groups[index][0]),
+    })),
+  };
+}
+
+/**
+ * @param {Question} question
+ * @param {Row[]} rows
+ * @param {AbortSignal} signal
+ */
+export async function loadTrends(question, rows, signal) {
+  const { entity, scope, view, figures } = question;
+  const span = spanOf(view, Date.now());
+  const axis = await axisOf(entity, scope, span, split(view.q).filter, signal);
+  if (!axis || !rows.length) return null;
+  const earlier = periodBefore(axis, axis.to);
+  const [current, before] = await Promise.all([
+    measureRows(question, rows, overTime(entity, axis), signal),
+    view.previous && span.from !== undefined
+      ? measureRows(question, rows, overTime(entity, earlier), signal)
+      : undefined,
+  ]);
+  const edges = edgesOf(axis, current.groups.flat());
+  /**
+   * Each bucket takes the group that starts nearest to it, once that is moved on by `shift`.
+   * @param {Group[]} groups
+   * @param {number} shift
+   */
+  const inBuckets = (groups, shift) =>
+    edges.slice(1).map((end, index) => {
+      const reach = shift ? (end - edges[index]) / 2 : 0;
+      return numbersIn(
+        figures,
+        groups.find((group) => Math.abs(startOf(group) + shift - edges[index]) <= reach),
+      );
+    });
+  return {
+    question,
+    span,
+    axis,
+    edges,
+    operation: current.operation,
+    answers: [...current.answers, ...(before?.answers ?? [])],
+    lines: rows.map((row, index) => ({
+      ...row,
+      colour: `--series-${index}`,
+      points: inBuckets(current.groups[index], 0),
+      before: before && inBuckets(before.groups[index], axis.from - earlier.from),
+    })),
+  };
+}

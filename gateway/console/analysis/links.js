@@ -1,0 +1,29 @@
+// Where a figure leads.
+import { RUNS } from "../query/entities.js";
+import { allOf, split } from "../query/language.js";
+import { rangeOf } from "../query/range.js";
+
+/**
+ * The list of the runs or steps behind a group's figure. For a duration, the longest come first.
+ * @param {import("./groups.js").Question} question
+ * @param {string | undefined} condition
+ * @param {import("./figures.js").Figure} [figure]
+ * @returns {View}
+ */
+export function listBehind({ entity, view }, condition, figure) {
+  const filter = allOf(split(view.q).filter, condition, figure?.only);
+  const q = figure?.field ? `${filter} ORDER BY ${figure.field} DESC`.trim() : filter;
+  return { ...entity.list, ns: view.ns, q, ...rangeOf(view) };
+}
+
+/**
+ * A new monitor of a chart's figure, over what has ended lately.
+ * @param {PageProps & {entity: Entity, by?: Subject}} question
+ * @param {string} measure
+ * @returns {View}
+ */
+export function monitorOf({ entity, view, by }, measure) {
+  const window = `${entity === RUNS && measure === "count" ? "StartedAt" : "ClosedAt"} > now - 1h`;
+  const q = allOf(split(view.q).filter, window);
+  return { page: "monitors", show: "form", ns: view.ns, subject: entity.name, q, by: by?.name, measure };
+}

@@ -1,0 +1,98 @@
+// Alerts, each with a link to its runs and one to what sets them apart.
+import { useAnswer } from "../data/answers.js";
+import { askEach } from "../data/api.js";
+import { linkTo } from "../data/view.js";
+import { decimal, duration, NONE, percent, time } from "../parts/format.js";
+import { Answer, Failure } from "../parts/notices.js";
+import { Card, Key, Legend, Table } from "../parts/parts.js";
+import { html } from "../preact.js";
+import { entityNamed, STEPS } from "../query/entities.js";
+import { allOf } from "../query/language.js";
+
+const MOST_ALERTS = 50;
+export const CHECKED_MS = 5000; // an alert changes with no write to the runs
+export const ALERT = `monitor subject groupBy measure condition unit query selection state firedAt resolvedAt
+  keys { type text } value { text number }`;
+
+/** @type {Record<string, (value: number | null) => string>} */
+export const FORMATS = { NUMBER: decimal, RATIO: percent, MILLISECONDS: duration, TIME: time };
+
+/**
+ * @param {{text: string, number: number | null} | null} value
+ * @param {string} unit
+ */
+export const numberOf = (value, unit) => (value && unit === "TIME" ? Date.parse(value.text) : (value?.number ?? null));
+
+/** @param {{keys: (Value | null)[]}} props */
+export const Keys = ({ keys }) =>
+  keys.length ? keys.map((key, index) => html`${index > 0 && ", "}<${Key} value=${key} />`) : NONE;
+
+/**
+ * A rate's cause is among the rows that it counts, and a duration's among those past the limit.
+ * Any other measure's rows are compared with the rest.
+ * @param {Json} alert
+ * @returns {View}
+ */
+function causeOf({ subject, query, selection, measure, condition, unit }) {
+  const page = entityNamed(subject) === STEPS ? "steps" : "insights";
+  const field = unit === "MILLISECONDS" && /:(\w+)/.exec(measure)?.[1];
+  const select = field ? allOf(selection, `${field} ${condition}`) : selection;
+  return select ? { page, q: query, select, range: "all" } : { page, select: query, range: "all" };
+}
+
+/** @param {{alerts: Json[], showsNamespace?: boolean, isOfOne?: boolean}} props */
+export const AlertTable = ({ alerts, showsNamespace, isOfOne }) => html`
+  <${Table} heads=${[...(isOfOne ? [] : ["Monitor"]), "Group", "#Value", "Condition", "Fired", "State", html`<td />`]}>
+    ${alerts.map((alert) => {
+      const { ns, monitor, keys, value, unit, condition, firedAt, resolvedAt } = alert;
+      const rows = linkTo({
+        ...entityNamed(alert.subject).list,
+        ns,
+        q: allOf(alert.query, alert.selection),
+        range: "all",
+      });
+      const state = resolvedAt ? `Resolved after ${duration(Date.parse(resolvedAt) - Date.parse(firedAt))}` : "Firing";
+      return html`<tr>
+        ${
+          !isOfOne &&
+          html`<td>
+            <a href=${linkTo({ page: "monitors", ns, monitor })}>${monitor}</a>
+            ${showsNamespace && html` <span class="tag">${ns}</span>`}
+          </td>`
+        }
+        <td><${Keys} keys=${keys} /></td>
+        <td class="number"><a class="figure" href=${rows}>${FORMATS[unit](numberOf(value, unit))}</a></td>
+        <td class="muted">${condition}</td><td>${time(firedAt)}</td>
+        <td><${Legend} colour=${resolvedAt ? "--completed" : "--failed"} label=${state} /></td>
+        <td class="number"><a href=${linkTo({ ...causeOf(alert), ns })}>Why?</a></td>
+      </tr>`;
+    })}
+  <//>`;
+
+/** @param {PageProps & {title: string, state?: "FIRING" | "RESOLVED", monitor?: string}} props */
+export function Alerts({ scope, title, state, monitor }) {
+  const tests = [state && `state: ${state}`, monitor && `monitor: ${JSON.stringify(monitor)}`]
+    .filter(Boolean)
+    .join(" ");
+  /** @param {string} namespace */
+  const fieldOf = (namespace) =>
+    `alerts(${namespace} ${tests} first: ${MOST_ALERTS}) { nodes { ${ALERT} } pageInfo { hasNextPage } }`;
+  const answer = useAnswer(tests, (signal) => askEach(scope.namespaces, fieldOf, signal), { everyMs: CHECKED_MS });
+  /** @param {NonNullable<typeof answer.data>} data */
+  function show({ answers, failures }) {
+    const alerts = answers
+      .flatMap(([ns, { nodes }]) => nodes.map((/** @type {Json} */ alert) => ({ ...alert, ns })))
+      .sort((a, b) => b.firedAt.localeCompare(a.firedAt));
+    const isCut = alerts.length > MOST_ALERTS || answers.some(([, { pageInfo }]) => pageInfo.hasNextPage);
+    return html`
+      <${Failure} error=${failures[0]} />
+      ${
+        alerts.length
+          ? html`<${AlertTable} alerts=${alerts.slice(0, MOST_ALERTS)} showsNamespace=${scope.namespaces.length > 1}
+            isOfOne=${Boolean(monitor)} />`
+          : html`<p class="empty">${state === "FIRING" ? "No alert is firing." : "There are none."}</p>`
+      }
+      ${isCut && html`<footer class="muted">These are the newest ${MOST_ALERTS}.</footer>`}`;
+  }
+  return html`<${Card} title=${title}><${Answer} answer=${answer}>${show}<//><//>`;
+}
