@@ -19,7 +19,7 @@ from ..core.access import Grant, Permission
 from ..core.records import EventRecord
 from ..core.values import AttributeType
 from ..sources.event_records import parse_event
-from ..sources.sample import SAMPLE_ATTRIBUTES, later_events, sample_events
+from ..sources.sample import SAMPLE_ATTRIBUTES, SAMPLE_MONITORS, SAMPLE_VIEWS, later_events, sample_events
 from . import server
 from .auth import mint_token
 from .settings import AuthSettings, BackendSettings, Settings
@@ -89,6 +89,10 @@ async def _load_samples(settings: Settings) -> None:
                 await store.catalogue(scope).register(key, AttributeType(type))
                 await store.catalogue(scope).reproject(key)
             await store.project(scope, events[namespace])
+            for monitor in SAMPLE_MONITORS.get(namespace, ()):
+                await store.saved.monitors(scope).save(monitor)
+            for view in SAMPLE_VIEWS.get(namespace, ()):
+                await store.saved.views(scope).save(view)
 
 
 def _welcome(url: str, token: str) -> str:

@@ -76,13 +76,13 @@ function announce() {
  * @param {string} path
  * @returns {Promise<Answer>}
  */
-function post(path) {
+async function post(path) {
   async function send() {
     // With keepalive, the new cookie is kept even if the page is left meanwhile.
     const response = await fetch(path, { method: "POST", keepalive: true, signal: AbortSignal.timeout(30_000) });
     return response.ok ? response.json() : { problem: "offline" };
   }
-  return (navigator.locks?.request(otherTabs.name, send) ?? send()).catch(() => ({ problem: "offline" }));
+  return await (navigator.locks?.request(otherTabs.name, send) ?? send()).catch(() => ({ problem: "offline" }));
 }
 
 function renew() {
@@ -116,7 +116,8 @@ function comeBack() {
   sessionStorage.removeItem(RETURN_KEY);
   if (sent) history.replaceState(null, "", location.pathname);
   if (left && !location.hash) {
-    if (sent || new URL(left).pathname === location.pathname) history.replaceState(null, "", new URL(left).hash || null);
+    if (sent || new URL(left).pathname === location.pathname)
+      history.replaceState(null, "", new URL(left).hash || null);
     else location.replace(left);
   }
   return sent;

@@ -32,7 +32,7 @@ _INCIDENT_SPAN = timedelta(hours=5)
 _INCIDENT_REGION = "eu"
 _INCIDENT_ERROR = "GatewayTimeout"
 _INCIDENT_SLOWDOWN = 12
-_INCIDENT_ORDERS = 30
+_INCIDENT_ORDERS = 60
 
 _Event = dict[str, object]
 
@@ -128,13 +128,13 @@ class _Simulation:
         return _Run(workflow, number, start, workflow.attributes(self._random, start))
 
     def _incident_orders(self, first_number: int) -> Iterator[_Run]:
-        """These come steadily, so that some are retrying at any hour of the day."""
+        """These come steadily, so that at any hour some are retrying. Every other one is from elsewhere."""
         for index in range(_INCIDENT_ORDERS):
             start = self._now - _INCIDENT_SPAN * (1 - index / _INCIDENT_ORDERS)
             run = self._new_run(FULFILLMENT, first_number + index, start)
-            while run.attributes["Region"] != _INCIDENT_REGION:
+            while (run.attributes["Region"] == _INCIDENT_REGION) != (index % 2 == 0):
                 run = self._new_run(FULFILLMENT, run.number, start)
-            run.script = None if index % 3 else (CHARGE_CARD,) * _MOST_ATTEMPTS
+            run.script = None if index % 6 else (CHARGE_CARD,) * _MOST_ATTEMPTS
             yield run
 
     def _arrival(self) -> datetime:

@@ -4,7 +4,7 @@ import { ask, FRESHNESS } from "../data/api.js";
 import { go, linkTo, refined } from "../data/view.js";
 import { count, counted, percent, shareOf } from "../parts/format.js";
 import { Answer, Incomplete } from "../parts/notices.js";
-import { Card, Empty, Explore, Table } from "../parts/parts.js";
+import { Card, Empty, Explore, NEXT, Table } from "../parts/parts.js";
 import { html, useEffect, useRef } from "../preact.js";
 import { RUNS, STEPS } from "../query/entities.js";
 import { allOf, forSteps, split } from "../query/language.js";
@@ -64,7 +64,7 @@ export function Differences(props) {
         <${Incomplete} of=${[{ freshness }]} />
         ${
           differences.length
-            ? html`<${Table} heads=${["Runs with", "Of the selected", "Of the rest", html`<td />`]}>
+            ? html`<${Table} heads=${["Runs with", "Selected", "The rest", NEXT]}>
               ${differences.map(
                 (/** @type {Json} */ each) => html`<tr>
                   <td class="wrap">
@@ -73,7 +73,7 @@ export function Differences(props) {
                   </td>
                   <td><${Share} part=${each.selectedCount} whole=${selectedCount} colour="--series-1" /></td>
                   <td><${Share} part=${each.baselineCount} whole=${baselineCount} colour="--series-0" /></td>
-                  <td class="number"><a href=${selected(each.query)}>List</a></td>
+                  <td class="next"><a href=${selected(each.query)}>List</a></td>
                 </tr>`,
               )}
             <//>`

@@ -3,7 +3,7 @@ import { go, linkTo, refined } from "../data/view.js";
 import { NONE } from "../parts/format.js";
 import { Incomplete } from "../parts/notices.js";
 import { Pager } from "../parts/pager.js";
-import { Card, Dot, Explore, Key, Select, SortingHead, Table } from "../parts/parts.js";
+import { Card, Dot, Explore, Key, NEXT, Select, SortingHead, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { MOST_LINES } from "../query/buckets.js";
 import { HAS_FAILED } from "../query/entities.js";
@@ -40,7 +40,7 @@ export function RankingCard({ view, ranking: { question, rows, page, others, now
 
   return html`<${Card} title=${by ? `By ${by.name}` : "Totals"} tools=${tools}>
     ${page.freshness.complete && html`<${Incomplete} of=${others} />`}
-    <${Table} heads=${[by?.label ?? "Group", ...heads, html`<td />`]}>
+    <${Table} heads=${[by?.label ?? "Group", ...heads, NEXT]}>
       ${rows.map(
         ({ key, condition, colour, numbers, before }) => html`<tr>
           <td>
@@ -54,7 +54,7 @@ export function RankingCard({ view, ranking: { question, rows, page, others, now
               ${before && html`<small class="before">was ${figure.format(before[figure.name])}</small>`}
             </td>`;
           })}
-          <td class="number">
+          <td class="next">
             ${Boolean(numbers.failures) && html`<a href=${linkTo({ ...view, select: allOf(condition, HAS_FAILED) })}>Why?</a>`}
           </td>
         </tr>`,

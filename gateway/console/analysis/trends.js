@@ -2,11 +2,11 @@
 import { go, linkTo } from "../data/view.js";
 import { Chart } from "../parts/chart.js";
 import { count } from "../parts/format.js";
-import { MOST_LINES } from "../query/buckets.js";
 import { Incomplete, Notice } from "../parts/notices.js";
 import { Card, Key, Legend } from "../parts/parts.js";
 import { isLogarithmic } from "../parts/plot.js";
 import { html } from "../preact.js";
+import { MOST_LINES } from "../query/buckets.js";
 import { STEPS } from "../query/entities.js";
 import { allOf } from "../query/language.js";
 import { during, narrowed } from "../query/range.js";
@@ -83,7 +83,10 @@ export function TrendCards({ view, trends }) {
     html`<${Trend} view=${view} trends=${trends} title=${title} main=${main} figures=${[main]} ...${more} />`;
   const volume = trend(`${named.count.label} ${entity.time.verb} per ${trends.axis.bucket.label}`, named.count, {
     hasLegend: Boolean(by),
-    hints: [trends.lines.length === MOST_LINES && `The first ${MOST_LINES} groups`, trends.lines[0].before && "Dashed: the period before"],
+    hints: [
+      trends.lines.length === MOST_LINES && `The first ${MOST_LINES} groups`,
+      trends.lines[0].before && "Dashed: the period before",
+    ],
   });
   return html`<div class="stack">
     <${Incomplete} of=${trends.answers} />

@@ -115,7 +115,7 @@ function Registry({ view, scope }) {
   /** @param {Json[]} definitions */
   const showRegistered = (definitions) =>
     definitions.length
-      ? html`<${Table} heads=${["Key", "Type", "#Version", "Actor", "Registered", "#Values", "#Unparseable", "#Stale", html`<td />`]}>
+      ? html`<${Table} heads=${["Key", "Type", "#Version", "Actor", "Registered", "#Values", "#Unparseable", "#Stale", "#Actions"]}>
         ${definitions.map((each) => html`<${Registered} key="${each.version} ${each.key}" namespace=${namespace} definition=${each} />`)}
       <//>`
       : html`<${Empty} title="Nothing is registered">Register a key to compare, sort and group by it.<//>`;

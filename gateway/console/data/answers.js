@@ -7,7 +7,7 @@ const AFTER_CHANGE_MS = 1500;
 const AFTER_FAILURE_MS = 2000;
 const UNCHANGED_MS = 15000; // ranges and ages move with the clock
 const SLOW_MS = 2000;
-const REST_FACTOR = 10; // a quick answer's refreshing takes at most a tenth of the time
+const REST_FACTOR = 4; // so that refreshing leaves the server idle for most of the time
 const LASTING_FAILURES = ["INVALID_QUERY", "FORBIDDEN", "RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"];
 
 const changes = createStore(0);

@@ -4,7 +4,7 @@ import { askEach } from "../data/api.js";
 import { linkTo } from "../data/view.js";
 import { decimal, duration, NONE, percent, time } from "../parts/format.js";
 import { Answer, Failure } from "../parts/notices.js";
-import { Card, Key, Legend, Table } from "../parts/parts.js";
+import { Card, Key, Legend, NEXT, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { entityNamed, STEPS } from "../query/entities.js";
 import { allOf } from "../query/language.js";
@@ -42,7 +42,7 @@ function causeOf({ subject, query, selection, measure, condition, unit }) {
 
 /** @param {{alerts: Json[], showsNamespace?: boolean, isOfOne?: boolean}} props */
 export const AlertTable = ({ alerts, showsNamespace, isOfOne }) => html`
-  <${Table} heads=${[...(isOfOne ? [] : ["Monitor"]), "Group", "#Value", "Condition", "Fired", "State", html`<td />`]}>
+  <${Table} heads=${[...(isOfOne ? [] : ["Monitor"]), "Group", "#Value when fired", "Condition", "Fired", "State", NEXT]}>
     ${alerts.map((alert) => {
       const { ns, monitor, keys, value, unit, condition, firedAt, resolvedAt } = alert;
       const rows = linkTo({
@@ -64,7 +64,7 @@ export const AlertTable = ({ alerts, showsNamespace, isOfOne }) => html`
         <td class="number"><a class="figure" href=${rows}>${FORMATS[unit](numberOf(value, unit))}</a></td>
         <td class="muted">${condition}</td><td>${time(firedAt)}</td>
         <td><${Legend} colour=${resolvedAt ? "--completed" : "--failed"} label=${state} /></td>
-        <td class="number"><a href=${linkTo({ ...causeOf(alert), ns })}>Why?</a></td>
+        <td class="next"><a href=${linkTo({ ...causeOf(alert), ns })}>Why?</a></td>
       </tr>`;
     })}
   <//>`;

@@ -55,7 +55,7 @@ function Actions({ monitor }) {
 function List({ scope, monitors }) {
   if (!monitors.length)
     return html`<${Empty} title="There are no monitors yet">Any chart becomes one with "Monitor this".<//>`;
-  return html`<${Table} heads=${["Monitor", "State", "Fires when", "Channels", html`<td />`]}>
+  return html`<${Table} heads=${["Monitor", "State", "Fires when", "Channels", "#Actions"]}>
     ${monitors.map(
       (monitor) => html`<tr key=${JSON.stringify([monitor.ns, monitor.name])}>
         <td>

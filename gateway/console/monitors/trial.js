@@ -10,7 +10,7 @@ import { RangePicker, rangeOf, spanOf } from "../query/range.js";
 import { ALERT, AlertTable, FORMATS, numberOf } from "./alerts.js";
 
 const TRY = `query ($namespace: String, $monitor: MonitorInput!, $from: DateTime, $to: DateTime) {
-  tryMonitor(namespace: $namespace, monitor: $monitor, from: $from, to: $to, points: 48) {
+  tryMonitor(namespace: $namespace, monitor: $monitor, from: $from, to: $to, points: 49) {
     unit stepSeconds hasMoreAlerts
     threshold { text number }
     points { at groups { value { text number } } }
@@ -44,7 +44,7 @@ function Outcome({ trial, namespace, isGrouped }) {
     }
     ${alerts.length > 0 && html`<div class="tall"><${AlertTable} alerts=${alerts.map((alert) => ({ ...alert, ns: namespace }))} isOfOne /></div>`}
     <footer><span class="muted">
-      ${alerts.length ? `It would have fired ${hasMoreAlerts ? "more than " : ""}${counted(alerts.length, "time")}` : "It would not have fired"},
+      ${alerts.length ? `It would have fired ${hasMoreAlerts ? "more than " : ""}${alerts.length > 1 ? counted(alerts.length, "time") : "once"}` : "It would not have fired"},
       checked every ${duration(stepSeconds * SECOND)}.
     </span></footer>`;
 }

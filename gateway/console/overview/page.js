@@ -30,7 +30,7 @@ function Totals({ view, scope }) {
     const rateBefore = allBefore ? `${percent(shareOf(failedBefore, allBefore))} in the week before` : "";
     const tiles = [
       { label: "Ended", figure: count(all), q: ended, note: "in this time range" },
-      { label: "Failed or timed out", figure: count(failed), q: allOf(HAS_FAILED, ended), note: "in this time range" },
+      { label: "Failures", figure: count(failed), q: allOf(HAS_FAILED, ended), note: "failed or timed out" },
       { label: "Failure rate", figure: percent(shareOf(failed, all)), q: allOf(HAS_FAILED, ended), note: rateBefore },
       { label: "Open", figure: count(open), q: "NOT IsTerminal", note: "of any age" },
       { label: "Stuck", figure: count(silent), q: stuck.filter, note: `with no event for ${stuck.name}` },

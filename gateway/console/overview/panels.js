@@ -4,7 +4,7 @@ import { useAnswer } from "../data/answers.js";
 import { go, linkTo } from "../data/view.js";
 import { count, DAY, duration, HOUR, iso, MINUTE, percent, shareOf } from "../parts/format.js";
 import { Answer, Incomplete } from "../parts/notices.js";
-import { Card, Key, Select, Table } from "../parts/parts.js";
+import { Card, Key, NEXT, Select, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { FAILURES, HAS_FAILED, RUNS, STEPS, timeTest } from "../query/entities.js";
 import { allOf, equals } from "../query/language.js";
@@ -71,7 +71,7 @@ export function Failing({ view, scope }) {
     <${Incomplete} of=${[page]} />
     ${
       page.nodes.length
-        ? html`<${Table} heads=${["Workflow type", "#Failures", "#Rate", "#Week before", html`<td />`]}>
+        ? html`<${Table} heads=${["Workflow type", "#Failures", "#Rate", "#Week before", NEXT]}>
           ${page.nodes.map((group) => {
             const [failed, all, failedBefore, allBefore] = numbersOf(group);
             const [ns, q] = [group.keys[0]?.text, allOf(equals("WorkflowType", group.keys[1]), ended)];
@@ -82,7 +82,7 @@ export function Failing({ view, scope }) {
               <td class="number"><a class="figure" href=${failures}>${count(failed)}</a></td>
               <td class="number"><a class="figure" href=${failures}>${percent(shareOf(failed, all))}</a></td>
               <td class="number muted">${percent(shareOf(failedBefore, allBefore))}</td>
-              <td class="number"><a href=${linkTo({ page: "insights", ns, q: type, ...rangeOf(view), select: HAS_FAILED })}>Why?</a></td>
+              <td class="next"><a href=${linkTo({ page: "insights", ns, q: type, ...rangeOf(view), select: HAS_FAILED })}>Why?</a></td>
             </tr>`;
           })}
         <//>`
@@ -158,7 +158,7 @@ export function Slower({ view, scope, entity }) {
       <${Incomplete} of=${[page]} />
       ${
         slower.length
-          ? html`<${Table} heads=${[entity === STEPS ? "Step" : "Workflow type", "#p95", "#Week before", "#Change", html`<td />`]}>
+          ? html`<${Table} heads=${[entity === STEPS ? "Step" : "Workflow type", "#p95", "#Week before", "#Change", NEXT]}>
             ${slower.slice(0, MOST_ROWS).map(({ keys, now, before, ratio }) => {
               const [ns, q] = [keys[0]?.text, equals(name, keys[1])];
               const href = listLink(ns, `${allOf(q, ended)} ORDER BY DurationMs DESC`, entity);

@@ -67,6 +67,9 @@ export function Table({ heads, children }) {
   </div>`;
 }
 
+/** Heads a last column of links to the next step, which stays in sight on a narrow screen. */
+export const NEXT = html`<th class="next"><span class="unseen">Next step</span></th>`;
+
 /** @param {{label: string, order?: string | null, isNumber?: boolean, onSort: () => void}} props */
 export const SortingHead = ({ label, order, isNumber, onSort }) =>
   html`<th aria-sort=${order} class=${isNumber ? "number" : ""}><button onClick=${onSort}>${label}</button></th>`;
@@ -98,7 +101,7 @@ export function Menu({ label, name, onToggle, children }) {
     menu.current.firstChild.focus();
   }
   return html`<details class="menu" ref=${menu} onKeyDown=${onKeyDown} onToggle=${() => onToggle?.(menu.current.open)}>
-    <summary class="button" title=${name}><span>${label}</span></summary>
+    <summary class="button" title=${name ?? label}><span>${label}</span></summary>
     <div class="popover">${children}</div>
   </details>`;
 }

@@ -11,7 +11,7 @@ const BUCKETS = [
   { name: "MINUTE", label: "minute", ms: MINUTE, most: 90 },
   { name: "FIVE_MINUTES", label: "5 minutes", ms: 5 * MINUTE, most: 80 },
   { name: "FIFTEEN_MINUTES", label: "15 minutes", ms: 15 * MINUTE, most: 60 },
-  
+
   { name: "HOUR", label: "hour", ms: HOUR, most: MOST_BUCKETS },
   { name: "DAY", label: "day", ms: DAY, most: MOST_BUCKETS },
   { name: "WEEK", label: "week", ms: 7 * DAY, most: MOST_BUCKETS },

@@ -74,8 +74,9 @@ function WaitingOn({ run, now }) {
     <h2>Waiting on</h2>
     ${nodes.map(
       ({ name, kind, status, attempt, errorType, ageMs }) => html`<p>
-        <b>${name}</b>${kind && ` (${kind})`}, ${status === "RUNNING" ? "running" : "not started"}
-        ${(attempt ?? 1) > 1 && ` on attempt ${attempt}`}${errorType && ` after ${errorType}`}${ageMs && `, open for ${duration(ageMs)}`}
+        <b>${name}</b>${kind && ` (${kind})`}${ageMs && `, open for ${duration(ageMs)}`}.
+        ${` ${(attempt ?? 1) > 1 ? `Attempt ${attempt}` : "It"} ${status === "RUNNING" ? "is running" : "has yet to start"}.`}
+        ${errorType && ` The last failure was ${errorType}.`}
       </p>`,
     )}
     ${pageInfo.hasNextPage && html`<p class="muted">More are open.</p>`}

@@ -1,4 +1,4 @@
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -7,17 +7,20 @@ from starlette.testclient import TestClient
 
 from runglass.gateway.explorer import routes
 from testkit.browser import running_browser, watched_page
+from testkit.console import at, link, visit
+from testkit.gateways import event
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(sqlite_gateway):
     with running_browser() as browser:
         yield browser
 
 
 @pytest.fixture
-def page(browser, demo):
-    with watched_page(browser, demo.url) as page:
+def page(browser, demo, sqlite_gateway):
+    expected = "status of 401|ERR_INTERNET_DISCONNECTED"
+    with watched_page(browser, demo.url, sqlite_gateway.url, expected_errors=expected) as page:
         yield page
 
 
@@ -49,7 +52,8 @@ def test_the_token_leaves_the_address_bar_and_stays_in_the_tab(page, demo):
     page.reload()
     expect(run_query(page)).to_contain_text('"workflowId"')
     assert demo.token not in str(page.context.storage_state())
-    page.get_by_role("button", name="Forget token").click()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token", exact=True)).to_be_visible()
     assert page.evaluate("sessionStorage.length") == 0
 
 
@@ -68,6 +72,48 @@ def test_without_a_good_token_the_page_asks_for_one(page, demo):
     expect(status).to_contain_text("invalid or has expired")
     paste_token(page, demo.token)
     expect(run_query(page)).to_contain_text('"workflowId"')
+
+
+def test_a_consoles_query_survives_a_new_tab_and_a_reload_and_there_is_a_way_back(page, sqlite_tenant):
+    sqlite_tenant.ingest(event("order", at=at(1)))
+    visit(
+        page,
+        sqlite_tenant,
+        token=sqlite_tenant.gateway.token(sqlite_tenant.namespace, "another"),
+        ns=sqlite_tenant.namespace,
+    )
+    address = link(page, "Open in explorer").get_attribute("href")
+
+    tab = page.context.new_page()
+    tab.set_viewport_size({"width": 375, "height": 700})
+    tab.goto(f"{sqlite_tenant.gateway.url}/{address}")
+    expect(tab.locator("#token-status")).to_have_text("Signed in as tester.")
+    tab.reload()
+    expect(run_query(tab)).to_contain_text('"workflowId": "order"')
+    assert tab.locator(".graphiql-query-editor .CodeMirror").bounding_box()["width"] > 250
+
+    page.context.set_offline(True)
+    expect(run_query(tab)).to_contain_text("The server cannot be reached.")
+    expect(tab.locator(".result-window")).not_to_contain_text("stack")
+    page.context.set_offline(False)
+    link(tab, "Back to the console").click()
+    expect(tab.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+def test_a_subscription_streams_until_it_is_stopped(page, sqlite_tenant):
+    sqlite_tenant.ingest(event("before"))
+    after = sqlite_tenant.query("{ executions { changesCursor } }")["executions"]["changesCursor"]
+    query = f'subscription {{ executionChanges(after: "{after}") {{ node {{ workflowId }} }} }}'
+    page.goto(
+        f"{sqlite_tenant.gateway.url}/graphiql#{urlencode({'token': sqlite_tenant.token, 'query': query})}"
+    )
+    result = run_query(page)
+    for id in ("first", "second"):
+        sqlite_tenant.ingest(event(id))
+        expect(result).to_contain_text(f'"workflowId": "{id}"')
+
+    with page.expect_event("requestfailed"):
+        page.locator(".graphiql-execute-button").click()
 
 
 @pytest.fixture

@@ -1,0 +1,80 @@
+"""Monitors, alerts and saved views, in a real browser."""
+
+from playwright.sync_api import expect
+
+from testkit.console import (
+    browser,
+    button,
+    card,
+    link,
+    listed,
+    page,
+    row,
+    shop,
+    view_of,
+    visit,
+)
+from testkit.gateways import wait_until
+
+__all__ = ["browser", "page", "shop"]  # fixtures
+
+
+def test_a_chart_becomes_a_monitor_whose_alert_leads_to_the_cause_in_three_clicks(page, shop):
+    visit(page, shop, "insights", by="WorkflowType")
+    link(card(page, "Failure rate"), "Monitor this").click()
+    trial = card(page, "When it would have fired")
+    expect(page.get_by_label("For each")).to_have_value("WorkflowType")
+    page.get_by_label("That match").fill("ClosedAt > now - 1d")
+    page.get_by_label("Fires when it is").fill("> 100%")
+    page.get_by_label("Name", exact=True).fill("Failing")
+    expect(trial).to_contain_text("It would not have fired")
+    page.get_by_label("Fires when it is").fill("> 5%")
+    page.keyboard.press("Tab")
+    expect(row(trial, "order")).to_contain_text(["order", "100%"])
+    page.get_by_label("Seconds between checks").fill("1")
+    button(page, "Save monitor").click()
+    expect(page.get_by_role("heading", name="Failing")).to_be_visible()
+    wait_until(lambda: shop.query("{ alerts { nodes { state } } }")["alerts"]["nodes"])
+
+    link(page, "Overview").click()
+    expect(row(card(page, "Firing"), "Failing")).to_contain_text(["order", "10%"])
+    link(card(page, "Firing"), "Why?").click()
+    link(row(card(page, "What is different"), "apac"), "List").click()
+    expect(listed(page)).to_have_count(6)
+    link(page, "bad-0").click()
+    expect(row(page, "Region")).to_contain_text(["apac"])
+
+    link(page, "Monitors").click()
+    page.get_by_label("Mute Failing").select_option(label="For 1h")
+    button(page, "Unmute").click()
+    link(page, "Change").click()
+    page.get_by_label("Measure").fill("p95:Nothing")
+    button(page, "Save monitor").click()
+    expect(card(page, "Change a monitor").get_by_role("alert")).to_contain_text("Nothing")
+    link(page, "Cancel").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    button(page, "Delete").click()
+    expect(page.get_by_text("No such monitor")).to_be_visible()
+
+
+def test_a_view_is_saved_for_everyone_in_the_namespace(page, shop):
+    def open_views():
+        page.get_by_title("Views").click()
+
+    visit(page, shop, "insights", by="Region", q="Total > 99", rank="rate")
+    open_views()
+    page.get_by_label("Name of this view").fill("Large orders")
+    button(page, "Save").click()
+    expect(link(page, "Large orders")).to_be_visible()
+
+    visit(page, shop, "monitors", token=shop.gateway.token(shop.namespace, subject="reader"))
+    expect(page.get_by_title("reader")).to_be_visible()
+    open_views()
+    link(page, "Large orders").click()
+    expect(card(page, "By Region").locator("tbody tr")).to_contain_text(["apac"])
+    assert view_of(page)["q"] == "Total > 99"
+
+    open_views()
+    page.once("dialog", lambda dialog: dialog.accept())
+    button(page, "Delete").click()
+    expect(page.get_by_role("alert")).to_contain_text("use a token that grants this")
