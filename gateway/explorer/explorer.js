@@ -49,8 +49,9 @@ function run(operation, { headers, documentAST } = {}) {
  */
 const keeping = (name) => (text) => {
   const link = readFragment();
-  link.set(name, text);
-  history.replaceState(null, "", `#${link}`);
+  if (text && text !== DEFAULT_QUERY) link.set(name, text);
+  else link.delete(name);
+  history.replaceState(null, "", link.size ? `#${link}` : location.pathname);
 };
 
 function render() {

@@ -9,7 +9,7 @@ const MOST_BUCKETS = 190;
 
 const BUCKETS = [
   { name: "MINUTE", label: "minute", ms: MINUTE, most: 90 },
-  { name: "FIVE_MINUTES", label: "5 minutes", ms: 5 * MINUTE, most: 80 },
+  { name: "FIVE_MINUTES", label: "5 minutes", ms: 5 * MINUTE, most: 40 },
   { name: "FIFTEEN_MINUTES", label: "15 minutes", ms: 15 * MINUTE, most: 60 },
 
   { name: "HOUR", label: "hour", ms: HOUR, most: MOST_BUCKETS },
