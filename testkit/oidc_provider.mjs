@@ -1,13 +1,14 @@
-// Serves oidc-provider on loopback, and prints its issuer. A test sets it up through the routes under /test.
+// Serves oidc-provider on loopback, and a proxy for gateways. A test sets it up through the routes under /test.
 import { generateKeyPairSync } from "node:crypto";
-import { createServer } from "node:http";
+import { createServer, request as forward } from "node:http";
 import { json, text } from "node:stream/consumers";
 import Provider from "oidc-provider";
 
+const PREFIX = "/tools/runglass";
 const key = generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" });
 // The package's own pages load fonts from the internet.
 const page = (body) => `<!doctype html><link rel="icon" href="data:,"><title>Provider</title>${body}`;
-const state = { accounts: {}, failing: [], grants: [] };
+const state = { accounts: {}, failing: [], grants: [], upstreams: [] };
 let provider;
 
 function configure({ clients, refreshTokens, claimsInIdToken, accessTokenClaims, api }) {
@@ -66,8 +67,18 @@ const server = createServer(async (request, response) => {
   else return provider.callback()(request, response);
   response.end(JSON.stringify(state));
 });
-await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
+const proxy = createServer((request, response) => {
+  if (!request.url.startsWith(`${PREFIX}/`)) return response.writeHead(404).end();
+  state.upstreams.push(state.upstreams.shift());
+  const { method, headers, url } = request;
+  const onward = forward(state.upstreams[0] + url.slice(PREFIX.length), { method, headers }, (answer) =>
+    answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
+  );
+  response.on("close", () => onward.destroy());
+  request.pipe(onward.on("error", () => response.destroy()));
+});
+for (const each of [server, proxy]) await new Promise((resolve) => each.listen(0, "127.0.0.1", resolve));
 // To a browser, localhost is another site than the gateways' 127.0.0.1.
 const issuer = `http://localhost:${server.address().port}`;
-console.log(issuer);
+console.log(issuer, `http://127.0.0.1:${proxy.address().port}${PREFIX}`);
 process.stdin.on("end", () => process.exit()).resume();

@@ -24,8 +24,8 @@ RULES = (
 
 
 class OidcProvider:
-    def __init__(self, issuer, http):
-        self.issuer, self.http = issuer, http
+    def __init__(self, issuer, proxy_url, http):
+        self.issuer, self.proxy_url, self.http = issuer, proxy_url, http
 
     def configure(self, *public_urls, client=(), **options):
         """Starts afresh, with one client for the gateways at these addresses."""
@@ -40,7 +40,7 @@ class OidcProvider:
         self.change(accounts=ACCOUNTS, failing=[], grants=[])
 
     def change(self, **state):
-        """Sets `accounts`, or the paths that are `failing`."""
+        """Sets `accounts`, the paths that are `failing`, or the `upstreams` that the proxy alternates."""
         return self.http.post("/test/state", json=state).json()
 
     @property
@@ -69,9 +69,9 @@ def running_oidc_provider():
     with ExitStack() as running:
         process = running.enter_context(subprocess.Popen(command, text=True, **pipes))
         running.callback(process.terminate)
-        issuer = process.stdout.readline().strip()
-        assert issuer.startswith("http://"), "the provider did not start"
-        yield OidcProvider(issuer, running.enter_context(httpx2.Client(base_url=issuer, trust_env=False)))
+        issuer, proxy_url = process.stdout.readline().split()
+        http = running.enter_context(httpx2.Client(base_url=issuer, trust_env=False))
+        yield OidcProvider(issuer, proxy_url, http)
 
 
 @pytest.fixture(scope="session")

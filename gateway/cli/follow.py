@@ -121,6 +121,8 @@ def _display(in_lines: bool) -> "Generator[Callable[[SourceReport], None]]":
             if report.name not in bars:
                 bars[report.name] = display.add_task("", total=None)
             label = f"{report.name}: {doing}"
+            if not any(task.description == label for task in display.tasks):
+                display.reset(bars[report.name])  # the count was of the last phase
             display.update(bars[report.name], description=label, completed=report.done, total=report.total)
             is_due = report.total and instants.now() >= next_line_at.get((report.name, doing), 0)
             if in_lines and is_due and not console.is_terminal and report.name not in caught_up:
