@@ -60,7 +60,7 @@ def test_a_field_takes_its_declaration_its_migration_and_its_graphql_line(tmp_pa
     (tmp_path / "runglass" / "__init__.py").touch()
     (tmp_path / "testkit").symlink_to(docs.ROOT / "testkit")
     insert("core/fields.py", "class Field(BuiltIn):", DECLARATION)
-    insert("schema/executions.py", "\nclass Execution:", GRAPHQL_LINE)
+    insert("schema/executions.py", "\nclass Execution(Node):", GRAPHQL_LINE)
     newest = ScriptDirectory.from_config(alembic_config()).get_current_head()
     versions = tmp_path / "runglass/migrations/versions"
     helpers = next(versions.glob("0002*.py")).read_text().partition("def upgrade")[0]
