@@ -54,7 +54,8 @@ def _times(page: Page) -> tuple[float, float]:
 
 
 def _sample(page: Page, url: str, fragment: str) -> tuple[float, float, float]:
-    """From a click in an open console to its first figure and to all of them, and from loading its address."""
+    """From a click in an open console to its first figure and to all of them,
+    and from loading its address."""
     page.goto("about:blank")
     page.goto(f"{url}/#{fragment}")
     _, loaded = _times(page)

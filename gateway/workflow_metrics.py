@@ -26,6 +26,7 @@ from ..core.monitors.model import Unit
 from ..core.query import Compare, Filter, Flag, Instant, Not, Operator, equals
 from ..core.values import Value
 from .http.errors import error_response, json_handler
+from .quotas.admission import holders_of
 from .services import Services, services_of
 
 MAX_LABEL_VALUES = 50  # workflow types or task queues, for each namespace
@@ -58,7 +59,7 @@ async def _scrape(request: Request) -> Response:
     services = services_of(request)
     grant = await services.authenticate(request)
     if not (names := sorted(set(request.query_params.getlist("namespace")))):
-        with services.quotas.admit([]) as request_budget:
+        with services.quotas.admit(holders_of(grant)) as request_budget:
             names = await services.store.namespaces(grant, request_budget)
     scopes = [grant.scope(name) for name in names]
     if len(scopes) > MAX_NAMESPACES:

@@ -15,7 +15,7 @@ from ...core.access import Grant, Scope
 from ...core.errors import RunglassError
 from ...core.paging import Node, Page
 from ...core.query import ListQuery
-from ..quotas.admission import BudgetChoice, NotAdmitted
+from ..quotas.admission import BudgetChoice, NotAdmitted, holders_of
 from ..services import services_of
 
 # A shim that gathers pages in memory charges each row to the budget at this estimated size.
@@ -81,7 +81,9 @@ class Caller:
         """Adds what was spent to the details of any error, as `cost`."""
         admitted = None
         try:
-            admitted = services_of(self.request).quotas.admit(namespaces, budget or self.default_budget)
+            admitted = services_of(self.request).quotas.admit(
+                list(namespaces) or holders_of(self.grant), budget or self.default_budget
+            )
             with admitted:
                 yield admitted
         except RunglassError as error:

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ...backends.connections.request_budget import RequestBudget
+from ...core.access import Grant
 from ...core.budget import Budget, Meter
 from ...core.errors import ResourceExhausted
 from .policy import QuotaPolicy, TenantPolicy
@@ -20,8 +21,11 @@ _DEFAULT_INGESTS = 128
 _DEFAULT_INGEST_BYTES = 128 * 2**20
 _MOST_INGESTS = 1_024
 _WHOLE_SERVER = ""
-# Requests that name no namespace, such as for the list of them, share the quota of one extra tenant.
-_NO_NAMESPACE = "no namespace"
+
+
+def holders_of(grant: Grant) -> list[str]:
+    """Work in no namespace, such as listing them, is charged to all who hold the same grants."""
+    return [f"holders of {' '.join(sorted(grant.namespaces))}"]
 
 
 class _Quota(NamedTuple):
@@ -87,7 +91,7 @@ class Quotas:
 
     def admit(self, namespaces: Iterable[str], wanted: BudgetChoice | None = None) -> RequestBudget:
         """Holds a permit of each tenant until the budget is closed and its work has stopped."""
-        tenants = self._tenants_of(namespaces) or self._tenants_of([_NO_NAMESPACE])
+        tenants = self._tenants_of(namespaces)
         ceiling = reduce(Budget.within, [quota.ceiling for quota in tenants.values()])
         budget = wanted(ceiling) if wanted else ceiling
         if budget is not ceiling:
