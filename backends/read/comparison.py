@@ -61,7 +61,7 @@ async def compare(
         differences += finder.among_ranges(subject, types[subject], cut, counts)
     for subject in others:
         try:
-            differences += await _among_values(counter, finder, subject, fewest)
+            differences += await _among_values(counter, finder, subject, types[subject], fewest)
         except ResourceExhausted as error:
             if error.details.get("bound") not in _TOO_MANY_VALUES:
                 raise
@@ -81,10 +81,11 @@ def _checked(selection: str, registry: Registry, now: int) -> Filter:
 
 
 async def _among_values(
-    counter: "_Counter", finder: Finder, subject: Field | Key, fewest: int
+    counter: "_Counter", finder: Finder, subject: Field | Key, type: AttributeType, fewest: int
 ) -> list[Difference]:
     # Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
-    if subject in IDS and not await counter.selected(Dimension(subject), fewest):
+    may_be_an_id = subject in IDS or (isinstance(subject, Key) and type is AttributeType.KEYWORD)
+    if may_be_an_id and not await counter.selected(Dimension(subject), fewest):
         return []
     counts = await counter.counts(Dimension(subject), fewest)
     found = finder.among_values(subject, counts, len(counts))

@@ -1,5 +1,6 @@
 """Makes a group's alert, with a query that finds the group's rows later."""
 
+import re
 from contextlib import suppress
 from typing import cast
 
@@ -17,6 +18,7 @@ from ..values import AttributeType, Value
 from .model import Alert, MonitorGroup
 from .rule import Rule
 
+_MAY_HAVE_OR = re.compile(r"(?<![a-z])or\b", re.IGNORECASE)
 _MINUTE = 60 * 10**6
 
 
@@ -41,11 +43,9 @@ def alert_of(rule: Rule, group: MonitorGroup) -> Alert:
 def joined(*texts: str | None) -> str:
     parts = [text for text in texts if text]
     needs_brackets = len(parts) > 1
-    return " AND ".join(f"({part})" if needs_brackets and _has_or(part) else part for part in parts)
-
-
-def _has_or(text: str) -> bool:
-    return any(syntax_tree(text, "full").find_data("any_of"))
+    return " AND ".join(
+        f"({part})" if needs_brackets and _MAY_HAVE_OR.search(part) else part for part in parts
+    )
 
 
 def _at(text: str, now: int) -> str:

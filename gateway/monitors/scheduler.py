@@ -125,11 +125,8 @@ class _Scheduler:
         turn = self._turns.setdefault(job.namespace, asyncio.Semaphore(_EVALUATIONS_IN_A_NAMESPACE))
         async with turn, self._leased(job, scope):
             if monitor := await monitors.if_due(job.name):
-                home, allowed = (
-                    self._store.cluster.shards(job.namespace)[0],
-                    self._store.saved.channels(scope),
-                )
-                self.outages.note_evaluation(home.backend, job.namespace, monitor, allowed)
+                home = self._store.cluster.shards(job.namespace)[0].backend
+                self.outages.note_evaluation(home, job.namespace, monitor, self._store.saved.channels(scope))
                 definition, max_lag = monitor.definition, self._settings.max_lag_seconds
                 reading = await evaluate(self._store, self._quotas, scope, definition, max_lag)
                 for channel in definition.channels if await monitors.record(monitor, reading) else ():

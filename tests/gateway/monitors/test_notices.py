@@ -220,6 +220,28 @@ def test_views_monitors_alerts_and_notices_move_with_their_namespace(tmp_path, s
 
 
 @pytest.mark.slow
+def test_with_a_shard_missing_nothing_resolves_and_no_answer_passes_for_whole(tmp_path, server_of):
+    sqlite = server_of("sqlite")
+    comparing = '{ compare(selection: "Status = failed") { selectedCount %s } }'
+    with deployment_on(tmp_path, main=sqlite, east=sqlite) as deployment:
+        deployment.place("main", "east").load(closed(f"w{n}", "order", "failed") for n in range(12))
+        with deployment.serving() as tenant:
+            save(tenant, name="many", condition=">= 12")
+            save(tenant, name="few", condition="< 12")
+            in_state(tenant, "many", "FIRING")
+
+        deployment.urls["east"] = f"sqlite:///{tmp_path / 'empty.db'}"
+        with deployment.serving() as tenant:
+            assert in_state(tenant, "few", "UNKNOWN")["problem"].startswith("Shard east")
+            wait_until(lambda: monitor_named(tenant, "many")["problem"])
+            assert [(each["monitor"], each["state"]) for each in alerts(tenant)] == [("many", "FIRING")]
+            assert tenant.error(comparing % "")["code"] == "UNAVAILABLE"
+            assert tenant.query(comparing % "freshness { complete }")["compare"]["freshness"] == {
+                "complete": False
+            }
+
+
+@pytest.mark.slow
 def test_a_server_links_to_its_own_address_and_never_logs_a_channels_url(environment, tmp_path):
     (tmp_path / "s.toml").write_text('[channels.pager]\nurl_env = "PAGER_URL"\nnamespaces = ["*"]')
     environment |= {"RUNGLASS_CONFIG": str(tmp_path / "s.toml"), "RUNGLASS_LOG_LEVEL": "debug"}
