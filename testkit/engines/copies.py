@@ -91,7 +91,7 @@ def eventually(read, expected, seconds=60):
     give_up_at = time.monotonic() + seconds
     while (value := read()) != expected and time.monotonic() < give_up_at:
         time.sleep(0.2)
-    assert value == expected
+    assert value == expected, f"{value!r} is not {expected!r}"
 
 
 def like(theirs, ours):
@@ -121,20 +121,22 @@ def with_statuses(theirs, statuses):
     return theirs
 
 
+def settings_file(tenant, source, folder):
+    """Returns the path of settings with which a process follows the source into the tenant's store."""
+    store = json.dumps(tenant.gateway.settings.backends["main"].url)
+    keys = (
+        f"{key} = {json.dumps(value)}" for key, value in (source | {"namespace": tenant.namespace}).items()
+    )
+    path = folder / "runglass.toml"
+    path.write_text("\n".join(["[backends.main]", f"url = {store}", "[sources.engine]", *keys]))
+    return str(path)
+
+
 def check_a_kill(gateway, source, expected, environment, folder):
     """Kills a follower's process during its backfill. Another must then end with the same runs."""
     copy = Copy(gateway.tenant(), **source, lease_seconds=1)
-    table = source | {"namespace": copy.tenant.namespace, "page_size": 1, "lease_seconds": 1}
-    lines = [
-        "[backends.main]",
-        f"url = {json.dumps(gateway.settings.backends['main'].url)}",
-        "[sources.engine]",
-    ]
-    settings = folder / "runglass.toml"
-    settings.write_text(
-        "\n".join([*lines, *(f"{key} = {json.dumps(value)}" for key, value in table.items())])
-    )
-    with started(environment | {"RUNGLASS_CONFIG": str(settings)}, "follow") as process:
+    settings = settings_file(copy.tenant, source | {"page_size": 1, "lease_seconds": 1}, folder)
+    with started(environment | {"RUNGLASS_CONFIG": settings}, "follow") as process:
         wait_until(copy.tenant.workflow_ids, 60)
         process.kill()
         output = "".join(process.communicate())

@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx2
+import psutil
 
 from testkit.source_databases import PLANTED
 from testkit.tools import missing
@@ -35,16 +35,14 @@ class Installation:
 
     @contextmanager
     def running(self, program, *arguments, **options):
-        """The program gets a process group of its own, as some leave their children behind."""
         command = [self.bin / program, *map(str, arguments)]
         with self.log.open("a") as log:
             options = {"stdout": log, "stderr": log, "cwd": self.folder, "env": self.variables} | options
-            with subprocess.Popen(command, start_new_session=True, **options) as process:
+            with subprocess.Popen(command, **options) as process:
                 try:
                     yield process
                 finally:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
+                    _kill_tree(process)
 
     def run(self, program, *arguments):
         with self.running(program, *arguments) as process:
@@ -68,6 +66,15 @@ class Installation:
 
     def end_of_log(self):
         return self.log.read_text(errors="replace")[-4_000:]
+
+
+def _kill_tree(process):
+    """Some engines leave their children behind, and Airflow puts each task in a session of its own."""
+    if process.poll() is None:
+        root = psutil.Process(process.pid)
+        for each in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
 
 
 class App:

@@ -39,7 +39,7 @@ def running_dagster(folder, database=None):
     installation.variables["DAGSTER_HOME"] = str(folder)
     settings = {"telemetry": {"enabled": False}}
     if database:
-        settings["storage"] = {"postgres": {"postgres_url": database}}
+        settings["storage"] = {"postgres": {"postgres_url": _with_driver(database, "psycopg2")}}
     (folder / "dagster.yaml").write_text(json.dumps(settings))
     url, options = f"http://127.0.0.1:{port}", ("--empty-workspace", "--read-only", "--host", "127.0.0.1")
     with installation.app("dagster_app.py") as app:

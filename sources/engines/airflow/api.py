@@ -5,25 +5,24 @@ Every request is a GET, because Airflow writes a row to its audit log for each P
 """
 
 import re
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
+from operator import attrgetter
 from typing import Generic, TypeVar
 from urllib.parse import quote, unquote
 
 import msgspec
 
 from ...following import SourceFailure
-from ...following.polling import in_pages
 from ...following.web import EngineApi, NotFound
 
 Item = TypeVar("Item")
 
-# These keep a request's URL under 8 KB, the usual limit of a proxy.
-_RUNS_AT_ONCE, _LONGEST_TERM = 50, 60
-# Runs further apart than this are asked for separately, as Airflow goes over all the runs between them.
-_WIDEST_GAP = timedelta(hours=25)
+# This keeps a request under 8 KB, the usual limit of a proxy.
+_MOST_PATTERN_BYTES = 6_000
+# A pattern is split at each bar, and its upper bound is right in every collation only for ASCII.
+_PAST_PREFIX = re.compile(r"[^!-{}~]")
 _RUN_PAGE = re.compile(r"/dags/([^/]+)/runs/(.+)\Z")
 
 
@@ -120,28 +119,21 @@ class AirflowApi:
                 return
 
     async def find_runs(self, workflow_ids: Iterable[str]) -> list[DagRun]:
-        wanted, by_dag = set(workflow_ids), defaultdict[str, list[str]](list)
-        for dag_id, _, run_id in sorted(id.partition("/") for id in wanted):
-            if dag_id and run_id:
-                by_dag[dag_id].append(run_id)
-        found: dict[str, DagRun] = {}
-        for dag_id, run_ids in by_dag.items():
-            for some in in_pages(run_ids, _RUNS_AT_ONCE):
-                with suppress(NotFound):  # the DAG has been deleted
-                    query = {"run_id_pattern": _pattern(some)}
-                    async for rows in self.pages(f"{_path(dag_id)}/dagRuns", DagRun, query):
-                        found |= {row.workflow_id: row for row in rows if row.workflow_id in wanted}
+        wanted, found = set(workflow_ids), dict[str, DagRun]()
+        for ids in _in_batches(sorted(id for id in wanted if "/" in id)):
+            async for rows in self.pages(self.RUNS, DagRun, _matching(ids)):
+                found |= {row.workflow_id: row for row in rows if row.workflow_id in wanted}
         return list(found.values())
 
     async def tasks_of(self, runs: Sequence[DagRun]) -> dict[str, dict[str, Task]]:
         """Returns each run's tasks by their node ids, under its workflow id."""
-        tasks: dict[str, dict[str, Task]] = {run.workflow_id: {} for run in runs}
-        for group in _close_in_time(runs):
-            query = {
-                "run_after_gte": group[0].run_after.isoformat(),
-                "run_after_lte": group[-1].run_after.isoformat(),
-                "dag_id_pattern": _pattern(run.dag_id for run in group),
-                "run_id_pattern": _pattern(run.dag_run_id for run in group),
+        times = {run.workflow_id: run.run_after for run in sorted(runs, key=attrgetter("run_after"))}
+        tasks: dict[str, dict[str, Task]] = {id: {} for id in times}
+        for ids in _in_batches(times):
+            query = _matching(ids) | {
+                "run_after_gte": times[ids[0]].isoformat(),
+                "run_after_lte": times[ids[-1]].isoformat(),
+                "order_by": "run_after",
             }
             async for page in self.pages(self.TASKS, Task, query):
                 for task in page:
@@ -179,17 +171,25 @@ def _task_path(task: Task) -> str:
     return f"{_path(task.dag_id)}/dagRuns/{run}/taskInstances/{name}"
 
 
-def _pattern(ids: Iterable[str]) -> str:
-    """No GET takes a list of ids. This LIKE pattern matches those, and others that the caller drops."""
-    return "|".join(sorted({re.sub(r"[^A-Za-z0-9.-]", "_", id[-_LONGEST_TERM:]) for id in ids}))
+def _matching(workflow_ids: Sequence[str]) -> dict[str, str | None]:
+    """No GET takes a list of ids. Their prefixes match those runs, and others that the caller drops."""
+    dag_ids, _, run_ids = zip(*(id.partition("/") for id in workflow_ids), strict=True)
+    return {"dag_id_prefix_pattern": _prefixes(dag_ids), "run_id_prefix_pattern": _prefixes(run_ids)}
 
 
-def _close_in_time(runs: Sequence[DagRun]) -> Iterator[list[DagRun]]:
-    group: list[DagRun] = []
-    for run in sorted(runs, key=lambda run: run.run_after):
-        if group and (len(group) == _RUNS_AT_ONCE or run.run_after - group[-1].run_after > _WIDEST_GAP):
-            yield group
-            group = []
-        group.append(run)
-    if group:
-        yield group
+def _prefixes(ids: Iterable[str]) -> str | None:
+    prefixes = {_PAST_PREFIX.split(id, maxsplit=1)[0] for id in ids}
+    return None if "" in prefixes else "|".join(sorted(prefixes))
+
+
+def _in_batches(workflow_ids: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = list[str](), 0
+    for id in workflow_ids:
+        length = len(quote(f"{id}|", safe=""))
+        if batch and size + length > _MOST_PATTERN_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(id)
+        size += length
+    if batch:
+        yield batch

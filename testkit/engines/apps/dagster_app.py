@@ -3,7 +3,6 @@
 import threading
 import uuid
 from collections import defaultdict
-from contextlib import suppress
 
 import dagster as dg
 from calls import PLANTED, serve
@@ -97,8 +96,7 @@ def gated():
 def _execute(job, id, tags):
     config = {"ops": {"extract": {"config": {"secret": PLANTED}}}}
     config["loggers"] = {"console": {"config": {"log_level": "CRITICAL"}}}
-    with suppress(Exception):  # a test may delete the run meanwhile
-        globals()[job].execute_in_process(config, instance=instance, run_id=id, tags=tags)
+    globals()[job].execute_in_process(config, instance=instance, run_id=id, tags=tags, raise_on_error=False)
 
 
 def start(job, tags=None):
@@ -130,17 +128,6 @@ def create(job, parent=None, tags=None):
 
 def cancel(id):
     instance.report_run_canceled(instance.get_run_by_id(id), PLANTED)
-
-
-def copy_run(id, count):
-    """Stores a finished run again under new ids, with its events, through Dagster's own storage."""
-    run, events = instance.get_run_by_id(id), instance.all_logs(id)
-    for number in range(count):
-        copy = str(uuid.uuid4())
-        tags = {"team": f"team-{number % 5}"}
-        instance.add_run(run._replace(run_id=copy, status=dg.DagsterRunStatus.NOT_STARTED, tags=tags))
-        for event in events:
-            instance.handle_new_event(event._replace(run_id=copy))
 
 
 def _milliseconds(seconds):

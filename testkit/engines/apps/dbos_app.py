@@ -95,12 +95,6 @@ def run(workflow, id, attributes=None, timeout=None):
     wait(id)
 
 
-def run_many(count, prefix):
-    for number in range(count):
-        with SetWorkflowID(f"{prefix}-{number}"), SetWorkflowAttributes({"team": f"team-{number % 5}"}):
-            small(PLANTED)
-
-
 def open_gate(gate):
     gates[gate].set()
 

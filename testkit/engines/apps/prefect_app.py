@@ -71,6 +71,12 @@ def payment(secret):
     charge(secret)
 
 
+@flow
+def small(secret):
+    for _ in range(3):
+        extract(secret)
+
+
 @flow(timeout_seconds=0.1)
 def slow(secret):
     for _ in range(200):

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from runglass.sources.engines.airflow import api
 from runglass.sources.following import SourceFailure
 from testkit.engines.copies import (
     Copy,
@@ -27,7 +28,7 @@ STATUSES = {
     "failed": "FAILED",
     "upstream_failed": "CANCELLED",
 }
-ODD_ID = "same+id:1~x"
+ODD_ID = "same+id:1~z"
 MIDNIGHT = "2026-01-01T00:00:00Z"
 
 
@@ -95,7 +96,7 @@ def check_the_backfill(airflow, copy, url):
     assert_same_as_airflow(airflow, copy)
     runs = copy.runs()
     etl = runs[f"etl/{ODD_ID}"]
-    assert (etl["type"], etl["url"]) == ("etl", f"{url}/dags/etl/runs/same%2Bid%3A1~x")
+    assert (etl["type"], etl["url"]) == ("etl", f"{url}/dags/etl/runs/same%2Bid%3A1~z")
     assert etl["attributes"]["Tags"] == ("KEYWORD_LIST", '["daily","finance"]')
     assert etl["attributes"]["AirflowRunType"] == ("KEYWORD", "manual")
     flaky = etl["steps"]["flaky"]
@@ -174,8 +175,9 @@ def check_deleted_and_reused_ids(airflow, copy):
 
 
 @pytest.mark.slow
-def test_airflow_is_followed(sqlite_gateway, environment, tmp_path, caplog):
+def test_airflow_is_followed(sqlite_gateway, environment, tmp_path, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG, logger="runglass")
+    monkeypatch.setattr(api, "_MOST_PATTERN_BYTES", 60)
     with running_airflow(tmp_path) as engine:
         airflow, source = Airflow(engine), engine.source
         copy = Copy(sqlite_gateway.tenant(), **source, poll_seconds=1)
