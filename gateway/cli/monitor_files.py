@@ -68,9 +68,11 @@ def _monitor(table: Json, place: str) -> Json:
         given["subject"] = subject.lower()
     try:
         definition = msgspec.convert(given, MonitorDefinition)
+        plain = cast(dict[str, Any], json.loads(msgspec.json.encode(definition)))
     except msgspec.ValidationError as error:
         raise Mistake(f"{place} is not valid: {inert(error)}.") from None
-    plain = cast(dict[str, Any], json.loads(msgspec.json.encode(definition)))
+    except UnicodeEncodeError:  # JSON and YAML can write half of a surrogate pair
+        raise Mistake(f"{place} holds text that is not valid Unicode.") from None
     return {member: plain[key] for key, member in MEMBERS.items()} | {"subject": definition.subject.name}
 
 

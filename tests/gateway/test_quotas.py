@@ -12,9 +12,10 @@ import pytest
 import sqlalchemy as sa
 
 from runglass.backends.connections.request_budget import RequestBudget
+from runglass.core.access import Grant
 from runglass.core.budget import Budget
 from runglass.core.errors import Misconfigured
-from runglass.gateway.quotas.admission import NotAdmitted, Quotas
+from runglass.gateway.quotas.admission import NotAdmitted, Quotas, holders_of
 from runglass.gateway.quotas.policy import QuotaPolicy, read_quota_file
 from runglass.gateway.settings import BackendSettings, ServerSettings
 from testkit.fixtures import RUNGLASS
@@ -134,9 +135,12 @@ def test_authorisation_comes_before_the_quota(limited, stall):
 def test_requests_that_name_no_namespace_cannot_take_all_of_the_servers_permits():
     quotas = Quotas(msgspec.convert(POLICY, QuotaPolicy), Budget())
 
-    with quotas.admit([]) as request_budget:
+    holders = holders_of(Grant("tester", frozenset({"a", "b"}), frozenset()))
+    with quotas.admit(holders) as request_budget:
         with pytest.raises(NotAdmitted, match="This tenant"):
-            quotas.admit([])
+            quotas.admit(holders)
+        with quotas.admit(holders_of(Grant("tester", frozenset({"c"}), frozenset()))):
+            pass
         assert (
             request_budget.tenant != RequestBudget(Budget()).tenant
         )  # whose connections the server's own work uses
