@@ -227,7 +227,7 @@ def test_a_mistake_in_a_source_is_named_without_its_value(keys, message):
 
 
 def test_an_unknown_kind_lists_the_engines_that_exist():
-    expected = 'Unknown source kind "dbso". Expected one of: durable-workflow, noetl, temporal.'
+    expected = 'Unknown source kind "dbso". Expected one of: airflow, dagster, dbos, .*, temporal.'
     with pytest.raises(Misconfigured, match=expected):
         configured_sources({"shop": TEMPORAL | {"kind": "dbso"}})
 

@@ -34,43 +34,32 @@ def linked(environment, *arguments):
 
 
 @pytest.mark.slow
-def test_one_command_leads_from_temporal_to_a_signed_in_view_of_its_runs(temporal, environment):
-    name = temporal.client.namespace
+def test_one_command_leads_to_a_signed_in_view_of_three_engines(
+    temporal, sqlite_engine, server_of, environment
+):
+    names = [temporal.client.namespace, "durable-workflow", "noetl"]
     temporal.start("order-1", FINISH)
-    wait_until(lambda: temporal.count("CloseTime IS NOT NULL"))
-
-    with linked(environment, "--follow", f"temporal://127.0.0.1:{temporal.port}/{name}") as (
-        process,
-        view,
-        user,
-    ):
-        assert (view["page"], view["ns"]) == ("insights", name)
-        assert process.stdout.readline() == f"{name}: caught up.\n"
-        assert user.workflow_ids() == ["order-1"]
-        assert user.error('{ executions(namespace: "other") { totalCount } }')["code"] == "FORBIDDEN"
-        process.terminate()
-        assert process.wait(30) == 0
-
-
-@pytest.mark.slow
-def test_two_engines_are_followed_beside_several_workers(sqlite_engine, server_of, environment):
-    durable_tables.Run(sqlite_engine, "order-1").close()
+    durable_tables.Run(sqlite_engine, "order-2").close()
     with engine_database(server_of("postgresql")) as noetl:
         noetl_tables.create(noetl)
         noetl_tables.reset(noetl)
         noetl.run(*noetl_tables.run(7))
-        addresses = (f"durable-workflow+{sqlite_engine.reader_url}", f"noetl+{noetl.reader_url}")
-        with linked(environment, "--workers", "2", *(f"--follow={each}" for each in addresses)) as (
-            process,
-            _,
-            user,
-        ):
-            lines = {process.stdout.readline() for _ in addresses}
-            assert lines == {"durable-workflow: caught up.\n", "noetl: caught up.\n"}
-            both = '{ executions(namespaces: ["durable-workflow", "noetl"]) { nodes { workflowId } } }'
-            assert {run["workflowId"] for run in user.query(both)["executions"]["nodes"]} == {"order-1", "7"}
+        wait_until(lambda: temporal.count("CloseTime IS NOT NULL"))
+        addresses = (
+            f"temporal://127.0.0.1:{temporal.port}/{names[0]}#lists_per_second=100",
+            f"durable-workflow+{sqlite_engine.reader_url}",
+            f"noetl+{noetl.reader_url}",
+        )
+        with linked(environment, *(f"--follow={each}" for each in addresses)) as (process, view, user):
+            assert (view["page"], view["ns"]) == ("insights", names[0])
+            assert {process.stdout.readline() for _ in names} == {f"{name}: caught up.\n" for name in names}
+            document = "query ($all: [String!]) { executions(namespaces: $all) { nodes { workflowId } } }"
+            runs = user.query(document, all=names)["executions"]["nodes"]
+            assert {run["workflowId"] for run in runs} == {"order-1", "order-2", "7"}
+            assert user.error(document, all=["other"])["code"] == "FORBIDDEN"
             process.terminate()
             assert READER_PASSWORD not in "".join(process.communicate(timeout=30))
+            assert process.returncode == 0
 
 
 @pytest.mark.parametrize("address", EXAMPLES)

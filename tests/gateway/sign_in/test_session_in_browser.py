@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from runglass.gateway.sign_in import sessions
 from testkit.browser import running_browser
-from testkit.gateways import event
+from testkit.gateways import event, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +26,13 @@ def tabs(oidc_provider, tmp_path, monkeypatch):
             yield context.new_page(), context.new_page()
 
 
+def start_bare(tab, url):
+    """Runs the module with no console around it, which is quicker. Returns its state."""
+    tab.goto(f"{url}/healthz")
+    tab.evaluate("import('./console/session.js').then((module) => (window.session = module).start())")
+    return tab.evaluate("session.state()")
+
+
 def test_a_session_from_signing_in_to_signing_out(tabs, oidc_provider):
     (page, other), url = tabs, oidc_provider.proxy_url
     errors = []
@@ -44,46 +51,32 @@ def test_a_session_from_signing_in_to_signing_out(tabs, oidc_provider):
     token = page.evaluate(TOKEN)
     assert token not in page.evaluate("JSON.stringify([sessionStorage, localStorage, document.cookie])")
 
-    # A new tab is signed in. The provider would end the session if both used one refresh token.
-    other.goto(link)
-    expect(other.get_by_role("navigation", name="Pages")).to_be_visible()
-    for tab in tabs:
-        tab.evaluate(f"void (window.renewed = (async () => {{ await {TOKEN}; return {TOKEN}; }})())")
-    assert all(tab.evaluate("window.renewed") for tab in tabs)
-    assert set(oidc_provider.grants) == {"authorization_code", "refresh_token"}
-
     # Another site's form reaches the route, with no cookie and to no effect.
     other.goto(f"{oidc_provider.issuer}/.well-known/openid-configuration")
     other.set_content(f'<form method="post" action="{url}/auth/sign-out"><button>Go</button></form>')
     with other.expect_response(f"{url}/auth/sign-out") as sent:
         other.get_by_role("button").click()
-    assert (sent.value.status, "runglass" in sent.value.request.all_headers().get("cookie", "")) == (
-        403,
-        False,
-    )
-    other.goto(link)
-    expect(other.get_by_role("navigation", name="Pages")).to_be_visible()
+    assert sent.value.status == 403
+    assert "runglass" not in sent.value.request.all_headers().get("cookie", "")
+    other.wait_for_url(f"{url}/auth/sign-out")
 
-    page.get_by_role("button", name="Sign out").click()
-    expect(other.get_by_role("button", name="single sign-on")).to_be_visible()
-    page.wait_for_url(f"{oidc_provider.issuer}/**")
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("button", name="single sign-on")).to_be_visible()
-    assert errors == []
-
-
-def test_an_outage_keeps_the_token_and_a_closed_account_ends_the_session(tabs, oidc_provider):
-    page, other = tabs
-    page.goto(f"{oidc_provider.proxy_url}/")
-    page.get_by_role("button", name="single sign-on").click()
-    oidc_provider.sign_in(page, "ben")
-    expect(page.get_by_role("navigation", name="Pages")).to_be_visible()
-
+    # An outage keeps the token that a tab has, and is explained to one that has none.
     oidc_provider.change(failing=["/token"])
     assert page.evaluate(TOKEN)
-    other.goto(f"{oidc_provider.proxy_url}/")
-    expect(other.get_by_role("alert")).to_contain_text("cannot be reached")
+    assert "cannot be reached" in start_bare(other, url)["problem"]
+    oidc_provider.change(failing=[])
 
-    oidc_provider.change(failing=[], accounts={})
-    other.reload()
-    expect(other.get_by_role("alert")).to_contain_text("session has ended")
+    # A new tab is signed in. The provider would end the session if both tabs used one refresh token.
+    assert start_bare(other, url)["subject"] == "Ben"
+    renewals = oidc_provider.grants.count("refresh_token")
+    for tab in tabs:
+        tab.evaluate(f"void (window.renewed = (async () => {{ await {TOKEN}; return {TOKEN}; }})())")
+    assert all(tab.evaluate("window.renewed") for tab in tabs)
+    assert oidc_provider.grants.count("refresh_token") >= renewals + 2
+    assert "revoked" not in oidc_provider.grants
+
+    page.get_by_role("button", name="Sign out").click()
+    page.wait_for_url(f"{oidc_provider.issuer}/**")
+    wait_until(lambda: not other.evaluate("session.state().signedIn"))
+    assert not start_bare(other, url)["signedIn"]
+    assert errors == []

@@ -78,7 +78,6 @@ def copied(gateway, pattern="*"):
     return {each["name"]: gateway.tenant(each["name"]).workflow_ids() for each in names["namespaces"]}
 
 
-@pytest.mark.slow
 def test_each_match_is_copied_into_a_namespace_of_its_own(company, sqlite_tenant, configure, monkeypatch):
     monkeypatch.setattr(service, "_NAMESPACES_IN_A_PAGE", 2)
     company.add("eu.prod", "EU.prod", "us.prod", "eu.test")
@@ -147,7 +146,6 @@ def test_all_namespaces_and_gateways_share_one_rate_limit(company, tmp_path, cal
     assert {name for _, name in lists} == set(names)
 
 
-@pytest.mark.slow
 def test_once_says_why_it_has_nothing_to_follow(company, sqlite_tenant, configure, monkeypatch):
     environment = configure(sqlite_tenant, company.source(source_namespace="temporal-*"))
     result = run(environment, "follow", "--once")
@@ -162,7 +160,6 @@ def test_once_says_why_it_has_nothing_to_follow(company, sqlite_tenant, configur
     assert (result.exit_code, "list its namespaces" in result.output) == (1, True)
 
 
-@pytest.mark.slow
 def test_two_namespaces_never_share_a_copy(company, sqlite_tenant, configure):
     lookalike = patterns.namespace_for(f"{company.prefix}EU").removeprefix(company.prefix)
     company.add("EU", lookalike, "us")
