@@ -4,18 +4,19 @@ Usage: RUNGLASS_URL=… RUNGLASS_TOKEN=… python -m benchmarks.console
 """
 
 import os
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from statistics import median
 from urllib.parse import urlencode
 
 from playwright.sync_api import Page, sync_playwright
 
-from .dataset import END, NAMESPACE
+from .dataset import NAMESPACE
 from .programs import find
-from .realistic import DAYS, runs
+from .realistic import DAYS, END_MS, runs
 
-_SAMPLES = 5
-_MONTH = {"ns": NAMESPACE, "from": (END - timedelta(days=DAYS)).isoformat(), "to": END.isoformat()}
+_SAMPLES = 3
+_END = datetime.fromtimestamp(END_MS / 1_000, UTC)
+_MONTH = {"ns": NAMESPACE, "from": (_END - timedelta(days=DAYS)).isoformat(), "to": _END.isoformat()}
 _VIEWS = {
     "Overview": {"page": "overview"},
     "Executions": {"page": "executions"},
@@ -54,8 +55,7 @@ def _times(page: Page) -> tuple[float, float]:
 
 
 def _sample(page: Page, url: str, fragment: str) -> tuple[float, float, float]:
-    """From a click in an open console to its first figure and to all of them,
-    and from loading its address."""
+    """From a click in an open console to the first figure and to all, and from loading the address."""
     page.goto("about:blank")
     page.goto(f"{url}/#{fragment}")
     _, loaded = _times(page)

@@ -18,7 +18,7 @@ type Scope = { namespaces: string[]; definitions: { key: string; type: string }[
 type PageProps = { view: View; scope: Scope };
 
 type Operation = { query: string; variables?: Record<string, Json>; operationName?: string };
-type Failure = Error & { code?: string; position?: number; path?: (string | number)[] };
+type Failure = Error & { code?: string; position?: number; missingShards?: string[] };
 type Answer<Data> = {
   data?: Data;
   error?: Failure;

@@ -23,6 +23,7 @@ const DEFAULT_QUERY = `{
 /** @param {string} id @returns {Json} */
 const element = (id) => document.getElementById(id);
 const root = ReactDOM.createRoot(element("explorer"));
+let shownLink = "";
 
 /**
  * @param {Operation} operation
@@ -49,13 +50,16 @@ function run(operation, { headers, documentAST } = {}) {
  */
 const keeping = (name) => (text) => {
   const link = readFragment();
+  if (String(link) !== shownLink) return; // another link is about to be shown
   if (text && text !== DEFAULT_QUERY) link.set(name, text);
   else link.delete(name);
+  shownLink = String(link);
   history.replaceState(null, "", link.size ? `#${link}` : location.pathname);
 };
 
 function render() {
   const link = readFragment();
+  shownLink = String(link);
   const { signedIn, canSignIn, subject, problem } = session.state();
   element("token-status").textContent = signedIn
     ? `Signed in${subject ? ` as ${subject}` : ""}.`

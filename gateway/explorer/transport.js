@@ -1,7 +1,7 @@
 // How the explorer and the console reach /graphql. Every failure comes back as a GraphQL error with a code.
 import * as session from "../console/session.js";
 
-/** @typedef {{data?: Json, errors?: {message: string, path?: string[], extensions?: Json}[]}} Result */
+/** @typedef {{data?: Json, errors?: {message: string,  extensions?: Json}[]}} Result */
 /** @typedef {{signal?: AbortSignal, headers?: Record<string, string>}} Options */
 
 /**

@@ -5,7 +5,7 @@ import { cursorsOf, nowOf } from "../parts/pager.js";
 import { axisOf, edgesOf, MOST_LINES, overTime, startOf } from "../query/buckets.js";
 import { allOf, equals, literal, split } from "../query/language.js";
 import { spanOf } from "../query/range.js";
-import { numbersIn, RATE } from "./figures.js";
+import { numbersIn, percentileIn, RATE } from "./figures.js";
 
 export const PAGE_SIZE = 25;
 
@@ -79,26 +79,35 @@ export async function loadRanking(question, signal) {
   const span = spanOf(view, now);
   const where = entity.within(span);
   const rank = rankOf(question);
-  // The rate leaves out what is still open, and the other figures do not. So it is ranked in a request of its own.
   const isByRate = Boolean(by) && rank.name === "rate";
-  const place = isByRate ? 1 : figures.indexOf(rank);
-  const operation = aggregateOf(entity, scope, {
-    where: isByRate ? { ...where, ...entity.ended } : where,
-    query: split(view.q).filter,
-    groupBy: by ? [by.selector] : [],
-    measures: isByRate ? [countOf(), RATE] : figures.map(({ measure }) => measure),
-    having: by && Number(view.least) > 1 ? [{ measure: 0, int: { gte: Math.floor(Number(view.least)) } }] : [],
-    orderBy: [{ measure: place, direction: view.order === "asc" ? "ASC" : "DESC" }, ...(place ? [mostOf(0)] : [])],
-    first: PAGE_SIZE,
-    after: cursorsOf(view).at(-1),
-  });
+  /** @param {object[]} measures @param {number} place */
+  const rankedBy = (measures, place) =>
+    aggregateOf(entity, scope, {
+      where: isByRate ? { ...where, ...entity.ended } : where,
+      query: split(view.q).filter,
+      groupBy: by ? [by.selector] : [],
+      measures,
+      having: by && Number(view.least) > 1 ? [{ measure: 0, int: { gte: Math.floor(Number(view.least)) } }] : [],
+      orderBy: [{ measure: place, direction: view.order === "asc" ? "ASC" : "DESC" }, ...(place ? [mostOf(0)] : [])],
+      first: PAGE_SIZE,
+    });
+  const whole = rankedBy(
+    figures.map(({ measure }) => measure),
+    figures.indexOf(rank),
+  );
+  // The groups are ranked first and measured afterwards in two cases. The rate leaves out what is still open, and the
+  // other figures do not. An attribute may have thousands of values, whose percentiles are not all needed.
+  const isRankedFirst = isByRate || (by?.key !== undefined && by.type !== "KEYWORD_LIST");
+  const ranking = isRankedFirst ? rankedBy([countOf(), isByRate ? RATE : rank.measure], 1) : whole;
+  const operation = isByRate ? ranking : whole;
   /** @type {Connection<Group>} */
-  const page = (await ask(operation, signal)).groups;
+  const page = (await ask({ ...ranking, variables: { ...ranking.variables, after: cursorsOf(view).at(-1) } }, signal))
+    .groups;
   const rows = rowsOf(by, page.nodes, !page.pageInfo.hasNextPage && !view.after && !view.least && !isByRate);
   /** @param {object} where */
   const again = (where) => (rows.length ? measureRows(question, rows, { where }, signal) : undefined);
   const [rest, before] = await Promise.all([
-    isByRate ? again(where) : undefined,
+    isRankedFirst ? again(where) : undefined,
     view.previous && span.from !== undefined ? again(entity.within(periodBefore(span, now))) : undefined,
   ]);
   return {
@@ -113,7 +122,7 @@ export async function loadRanking(question, signal) {
       colour: index < MOST_LINES ? `--series-${index}` : undefined,
       numbers: numbersIn(
         figures,
-        rest?.groups[index][0] ?? page.nodes.find(({ keys }) => keys[0]?.text === row.key?.text),
+        rest ? rest.groups[index][0] : page.nodes.find(({ keys }) => keys[0]?.text === row.key?.text),
       ),
       before: before && numbersIn(figures, before.groups[index][0]),
     })),
@@ -121,12 +130,17 @@ export async function loadRanking(question, signal) {
 }
 
 /**
- * @param {Question} question
+ * @param {Question} asked
  * @param {Row[]} rows
  * @param {AbortSignal} signal
  */
-export async function loadTrends(question, rows, signal) {
-  const { entity, scope, view, figures } = question;
+export async function loadTrends(asked, rows, signal) {
+  const { entity, scope, view, by } = asked;
+  // With a line for each group, only one percentile of duration is drawn.
+  const figures = asked.figures.filter(
+    ({ name, field }) => !by || field !== "DurationMs" || name === `p${percentileIn(view)}`,
+  );
+  const question = { ...asked, figures };
   const span = spanOf(view, Date.now());
   const axis = await axisOf(entity, scope, span, split(view.q).filter, signal);
   if (!axis || !rows.length) return null;

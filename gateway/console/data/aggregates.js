@@ -33,6 +33,20 @@ export const aggregateOf = ({ root, typePrefix }, { namespaces }, variables) => 
 export const aggregate = async (entity, scope, variables, signal) =>
   (await ask(aggregateOf(entity, scope, variables), signal)).groups;
 
+/**
+ * As `aggregate`, with the namespace as each group's first key. One namespace needs no such dimension, which for steps
+ * would join every one to its run.
+ * @type {typeof aggregate}
+ */
+export async function aggregateByNamespace(entity, scope, { groupBy, ...variables }, signal) {
+  const dimension = { [entity.name === "STEPS" ? "executionField" : "field"]: "NAMESPACE" };
+  if (scope.namespaces.length > 1)
+    return aggregate(entity, scope, { ...variables, groupBy: [dimension, ...groupBy] }, signal);
+  const page = await aggregate(entity, scope, { ...variables, groupBy }, signal);
+  const key = { type: "KEYWORD", text: scope.namespaces[0] };
+  return { ...page, nodes: page.nodes.map((group) => ({ ...group, keys: [key, ...group.keys] })) };
+}
+
 /** @param {Group} group */
 export const numbersOf = (group) => group.values.map((value) => value?.number ?? null);
 

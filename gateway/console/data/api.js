@@ -15,9 +15,7 @@ export const PAGE = `pageInfo { hasNextPage endCursor }
  */
 export async function askInPart(operation, signal) {
   const { data, errors = [] } = await send(operation, { signal });
-  const failures = errors.map(({ message, path, extensions }) =>
-    Object.assign(new Error(message), { path }, extensions),
-  );
+  const failures = errors.map(({ message, extensions }) => Object.assign(new Error(message), extensions));
   if (!data) throw failures[0];
   return { data, failures };
 }

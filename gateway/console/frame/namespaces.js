@@ -2,14 +2,14 @@
 import { noteChange, useAnswer } from "../data/answers.js";
 import { ask, askEach } from "../data/api.js";
 import { go, linkTo, refined } from "../data/view.js";
-import { Answer } from "../parts/notices.js";
+import { Answer, shardProblems, shardTrouble } from "../parts/notices.js";
 import { Empty, Menu } from "../parts/parts.js";
 import { html, useEffect, useRef } from "../preact.js";
 
 export const MOST_NAMESPACES = 64;
 const WATCHED_MS = 2000;
 const POSITIONS = `query ($namespaces: [String!]) {
-  executions(namespaces: $namespaces, first: 0) { freshness { complete shards { position epoch } sources { phase } } }
+  executions(namespaces: $namespaces, first: 0) { freshness { complete shards { backend position epoch problem } sources { phase } } }
 }`;
 
 /**
@@ -40,6 +40,7 @@ function useWatch(namespaces) {
   useEffect(() => {
     if (earlier.current) noteChange();
     earlier.current = state;
+    shardTrouble.set(data && !error ? shardProblems(data) : "");
   }, [state]);
   return Boolean(data?.shards.every((/** @type {Json} */ { position }) => position === "0"));
 }

@@ -1,5 +1,5 @@
 // What is failing, stuck and slower. Each figure leads to its runs.
-import { aggregate, countOf, mostOf, numbersOf, percentileOf } from "../data/aggregates.js";
+import { aggregateByNamespace, countOf, mostOf, numbersOf, percentileOf } from "../data/aggregates.js";
 import { useAnswer } from "../data/answers.js";
 import { go, linkTo } from "../data/view.js";
 import { count, DAY, duration, HOUR, iso, MINUTE, percent, shareOf } from "../parts/format.js";
@@ -14,7 +14,7 @@ const MOST_ROWS = 8;
 const [LEAST_TO_COMPARE, SLOWER_RATIO] = [10, 1.25];
 /** @type {Record<string, number>} */
 const SILENCES = { "15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "1d": DAY };
-const BY_TYPE = [{ field: "NAMESPACE" }, { field: "WORKFLOW_TYPE" }];
+const BY_TYPE = [{ field: "WORKFLOW_TYPE" }];
 export const FAILED = { status: { in: FAILURES } };
 
 /**
@@ -64,7 +64,7 @@ export function Failing({ view, scope }) {
     const measures = [now, then].flatMap((period) => [countOf({ ...period, ...FAILED }), countOf(period)]);
     const having = [{ measure: 0, int: { gt: 0 } }];
     const variables = { where: both, groupBy: BY_TYPE, measures, having, orderBy: [mostOf(0)], first: MOST_ROWS };
-    return { ended, page: await aggregate(RUNS, scope, variables, signal) };
+    return { ended, page: await aggregateByNamespace(RUNS, scope, variables, signal) };
   });
   /** @param {NonNullable<typeof answer.data>} data */
   const show = ({ ended, page }) => html`
@@ -100,7 +100,7 @@ export function Stuck({ view, scope }) {
     const groupBy = [...BY_TYPE, { field: "CURRENT_NODE" }];
     const measures = [countOf(), { op: "MAX", field: "AGE_MS" }];
     const variables = { query: filter, groupBy, measures, orderBy: [mostOf(0)], first: MOST_ROWS };
-    return { filter, page: await aggregate(RUNS, scope, variables, signal) };
+    return { filter, page: await aggregateByNamespace(RUNS, scope, variables, signal) };
   });
   /** @param {NonNullable<typeof answer.data>} data */
   const show = ({ filter, page }) => html`
@@ -130,8 +130,7 @@ export function Stuck({ view, scope }) {
 
 /** @param {PageProps & {entity: Entity}} props */
 export function Slower({ view, scope, entity }) {
-  const [name, groupBy] =
-    entity === STEPS ? ["Name", [{ executionField: "NAMESPACE" }, { field: "NAME" }]] : ["WorkflowType", BY_TYPE];
+  const [name, groupBy] = entity === STEPS ? ["Name", [{ field: "NAME" }]] : ["WorkflowType", BY_TYPE];
   const answer = useAnswer(rangeOf(view), async (signal) => {
     const { now, then, both, ended } = periodsOf(view);
     const measures = [
@@ -143,7 +142,12 @@ export function Slower({ view, scope, entity }) {
     const where = { ...both, durationMs: { exists: true } };
     return {
       ended,
-      page: await aggregate(entity, scope, { where, groupBy, measures, having, orderBy: [mostOf(0)] }, signal),
+      page: await aggregateByNamespace(
+        entity,
+        scope,
+        { where, groupBy, measures, having, orderBy: [mostOf(0)] },
+        signal,
+      ),
     };
   });
   /** @param {NonNullable<typeof answer.data>} data */

@@ -1,4 +1,5 @@
 // The one way in which pages show waiting, failure, and an answer that is not the whole truth.
+import { createStore } from "../data/store.js";
 import { linkTo } from "../data/view.js";
 import { html } from "../preact.js";
 import { count, duration, time } from "./format.js";
@@ -11,6 +12,10 @@ const ADVICE = {
   RESOURCE_EXHAUSTED: "Choose a shorter time range, or wait a moment.",
 };
 
+/** What is wrong with the view's shards. A read that needs only one shard fails without naming it. */
+export const shardTrouble = createStore("");
+const ShardTrouble = () => shardTrouble.useValue();
+
 /** @param {{children: Markup}} props */
 export const Notice = ({ children }) => html`<p class="notice" role="status">${children}</p>`;
 
@@ -18,7 +23,10 @@ export const Notice = ({ children }) => html`<p class="notice" role="status">${c
 export const Failure = ({ error, shownFrom, retry }) =>
   error &&
   html`<p class="notice failure" role="alert">
-    <span>${error.message} ${ADVICE[error.code ?? ""]} ${shownFrom && `This is from ${time(shownFrom)}.`}</span>
+    <span>
+      ${error.message} ${ADVICE[error.code ?? ""]} ${shownFrom && `This is from ${time(shownFrom)}. `}
+      ${["UNAVAILABLE", "DEADLINE_EXCEEDED"].includes(error.code ?? "") && !error.missingShards && html`<${ShardTrouble} />`}
+    </span>
     ${retry && error.code !== "INVALID_QUERY" && html`<button onClick=${retry}>Try again</button>`}
   </p>`;
 
@@ -28,7 +36,7 @@ export const Failure = ({ error, shownFrom, retry }) =>
  */
 export const Answer = ({ answer: { data, at, error, isOutdated, isSlow, reload }, children }) => html`
   <${Failure} error=${error} shownFrom=${at} retry=${reload} />
-  ${isSlow && html`<${Notice}>Still waiting for the server. A shard may be slow or down.<//>`}
+  ${isSlow && html`<${Notice}>Still waiting for the server. <${ShardTrouble} /><//>`}
   ${
     data === undefined
       ? !error && html`<p class="empty" aria-busy="true">Loading…</p>`

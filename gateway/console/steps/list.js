@@ -9,14 +9,14 @@ import { cursorsOf, nowOf, Pager } from "../parts/pager.js";
 import { Card, Explore, RunLink, SortingHead, Status, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { STEPS } from "../query/entities.js";
-import { sortingBy } from "../query/language.js";
+import { sortingBy, split } from "../query/language.js";
 import { QueryBar } from "../query/query-bar.js";
 import { RangePicker, rangeOf, spanOf } from "../query/range.js";
 
 const PAGE_SIZE = 50;
 export const STEP = "stepId name kind status attempt errorType scheduledAt startedAt closedAt waitMs durationMs ageMs";
-const LIST = `query ($namespaces: [String!], $where: StepFilter, $query: String, $after: String) {
-  steps(namespaces: $namespaces, where: $where, query: $query, first: ${PAGE_SIZE}, after: $after) {
+const LIST = `query ($namespaces: [String!], $where: StepFilter, $query: String, $orderBy: [StepOrder!], $after: String) {
+  steps(namespaces: $namespaces, where: $where, query: $query, orderBy: $orderBy, first: ${PAGE_SIZE}, after: $after) {
     nodes {
       ${STEP}
       execution { namespace workflowId executionId }
@@ -42,14 +42,15 @@ export function StepList({ view, scope, children }) {
   const answer = useAnswer([view.q, rangeOf(view), view.after], async (signal) => {
     const now = nowOf(view);
     const where = STEPS.within(spanOf(view, now));
+    const orderBy = split(view.q).sortedBy ? undefined : [{ field: "STARTED_AT", direction: "DESC" }];
     const operation = {
       query: LIST,
-      variables: { namespaces: scope.namespaces, where, query: view.q, after: cursorsOf(view).at(-1) },
+      variables: { namespaces: scope.namespaces, where, query: view.q, orderBy, after: cursorsOf(view).at(-1) },
     };
     return { now, operation, page: (await ask(operation, signal)).steps };
   });
   const heads = COLUMNS.map(({ name, label, isNumber }) => {
-    const { order, q } = sortingBy(name, view.q, STEPS.subjects(scope));
+    const { order, q } = sortingBy(name, view.q, STEPS.subjects(scope), "StartedAt");
     return html`<${SortingHead} label=${label} isNumber=${isNumber} order=${order} onSort=${() => go(refined(view, { q }))} />`;
   });
   return html`
