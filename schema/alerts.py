@@ -36,7 +36,7 @@ class Alert:
     subject: Subject = member("The monitor's subject when it fired.")
     group_by: list[str] = member("The monitor's `groupBy` when it fired.")
     measure: str = member("The monitor's measure when it fired.")
-    condition: str = member("The monitor's condition when it fired.")
+    condition: str = member("The last condition of the monitor's that it met.")
     unit: Unit = member("What the values are.")
     query: str = member("Text that finds the group's rows, with `now` replaced by the time that it fired.")
     selection: str | None = member("The measure's own `where`, likewise. Null if it has none.")

@@ -75,7 +75,7 @@ class Webhook:
         self.is_down = False
 
     def of(self, tenant):
-        return [each for each in self.received if f"({tenant.namespace}" in each["title"]]
+        return [each for each in self.received if f"({tenant.namespace}" in each.get("title", "")]
 
     def wait_for(self, tenant, count):
         return wait_until(lambda: len(found := self.of(tenant)) >= count and found)

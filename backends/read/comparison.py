@@ -11,7 +11,7 @@ from ...core.attributes import Registry
 from ...core.check import Checker
 from ...core.comparison.differences import Comparison, Difference, Finder, ranked
 from ...core.comparison.evidence import Counts, fewest_selected, threshold
-from ...core.comparison.ranges import RANGED_TYPES, Cut, edges_between
+from ...core.comparison.ranges import RANGED_TYPES, Cut, edges_between, within
 from ...core.comparison.subjects import IDS, subjects_to_compare
 from ...core.entities import EXECUTIONS
 from ...core.errors import InvalidQuery, ResourceExhausted, blaming
@@ -25,6 +25,8 @@ from ..plan.scans import related_entities
 from .reader import Reader
 
 _COUNT = Measure(MeasureOp.COUNT)
+_TYPES_OF_IDS = (AttributeType.KEYWORD, AttributeType.INT)
+_MOST_RECUTS = 3
 _TOO_MANY_VALUES = ("max_groups", "max_state_bytes")
 
 
@@ -57,8 +59,10 @@ async def compare(
     differences: list[Difference] = []
     skipped = [name_of(Key(key), registered) for key in sorted(registry.conflicts)]
     for subject, cut in cuts.items():
-        counts = await counter.counts(Dimension(subject, edges=cut.edges))
-        differences += finder.among_ranges(subject, types[subject], cut, counts)
+        differences += await _among_ranges(counter, finder, subject, types[subject], cut)
+        # An integer may be an id or a code, whose neighbours have nothing to do with it.
+        if isinstance(subject, Key) and types[subject] is AttributeType.INT and not cut.parts_every_integer:
+            others.append(subject)
     for subject in others:
         try:
             differences += await _among_values(counter, finder, subject, types[subject], fewest)
@@ -66,7 +70,12 @@ async def compare(
             if error.details.get("bound") not in _TOO_MANY_VALUES:
                 raise
             skipped.append(name_of(subject, registered))
-    return Comparison(*totals, ranked(differences)[:first], skipped, counter.freshness)
+    return Comparison(
+        *totals,
+        ranked({each.query: each for each in differences}.values())[:first],
+        skipped,
+        counter.freshness,
+    )
 
 
 def _checked(selection: str, registry: Registry, now: int) -> Filter:
@@ -80,11 +89,26 @@ def _checked(selection: str, registry: Registry, now: int) -> Filter:
     return parsed.where
 
 
+async def _among_ranges(
+    counter: "_Counter", finder: Finder, subject: Field | Key, type: AttributeType, cut: Cut
+) -> list[Difference]:
+    """An outlier makes the ranges so wide that one has most of the runs. That one is then cut again."""
+    counts = await counter.counts(Dimension(subject, edges=cut.edges))
+    for _ in range(_MOST_RECUTS):
+        bounds = cut.crowded_range(counts, type)
+        inner = bounds and (await counter.cuts({subject: type}, within(subject, type, *bounds))).get(subject)
+        if not inner or inner.least == inner.most:
+            break
+        cut = cut._replace(edges=tuple(sorted({*cut.edges, *inner.edges})))
+        counts = await counter.counts(Dimension(subject, edges=cut.edges))
+    return finder.among_ranges(subject, type, cut, counts)
+
+
 async def _among_values(
     counter: "_Counter", finder: Finder, subject: Field | Key, type: AttributeType, fewest: int
 ) -> list[Difference]:
     # Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
-    may_be_an_id = subject in IDS or (isinstance(subject, Key) and type is AttributeType.KEYWORD)
+    may_be_an_id = subject in IDS or (isinstance(subject, Key) and type in _TYPES_OF_IDS)
     if may_be_an_id and not await counter.selected(Dimension(subject), fewest):
         return []
     counts = await counter.counts(Dimension(subject), fewest)
@@ -138,10 +162,12 @@ class _Counter:
         counts = await self._measured([Measure(MeasureOp.COUNT, where=test) for test in tests])
         return [subject for subject, count in zip(subjects, counts, strict=True) if _number(count)]
 
-    async def cuts(self, types: Mapping[Field | Key, AttributeType]) -> dict[Field | Key, Cut]:
+    async def cuts(
+        self, types: Mapping[Field | Key, AttributeType], among: Filter | None = None
+    ) -> dict[Field | Key, Cut]:
         """Leaves out the subjects that no execution has a value for."""
         ends = await self._measured(
-            [Measure(op, of) for of in types for op in (MeasureOp.MIN, MeasureOp.MAX)]
+            [Measure(op, of, where=among) for of in types for op in (MeasureOp.MIN, MeasureOp.MAX)]
         )
         cuts: dict[Field | Key, Cut] = {}
         for (subject, type), low, high in zip(types.items(), ends[::2], ends[1::2], strict=True):

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from ...core import instants
 from ...core.errors import InvalidQuery, did_you_mean, quoted
 from ...core.monitors.definition import MAX_MONITORS, MonitorDefinition
-from ...core.monitors.model import Alert, AlertState, Monitor, Notice, Status
+from ...core.monitors.model import Alert, AlertState, Monitor, Status
 from ...core.monitors.rule import Rule
-from ...core.monitors.transitions import Reading, advance, withdraw
+from ...core.monitors.transitions import Owed, Reading, advance, withdraw
 from ...core.paging import Page, Paging
 from ...core.saved import check_name
 from ..connections.bulk import upsert
@@ -75,9 +76,7 @@ class Monitors:
                 return held
             monitor = new
             if held:
-                was = held.status
-                status = Status(firing_count=was.firing_count, is_problem_announced=was.is_problem_announced)
-                monitor = replace(monitor, muted_until=held.muted_until, status=status)
+                monitor = replace(new, muted_until=held.muted_until, status=_carried_over(held, definition))
             await _store(transaction, stored, monitor)
             return monitor
 
@@ -107,7 +106,7 @@ class Monitors:
                 held, await unsettled_alerts(transaction, stored, name), instants.now()
             )
             await write_alerts(transaction, stored, alerts)
-            await enqueue(transaction, stored, notices, held.definition.channels)
+            await enqueue(transaction, stored, notices)
             await transaction.execute(monitors.delete().where(named(stored, monitors, name)))
             return True
 
@@ -117,11 +116,11 @@ class Monitors:
         monitor = await self._shard.read(partial(_load, name=name))
         return monitor if monitor and _due_at(monitor) <= instants.now() else None
 
-    async def record(self, evaluated: Monitor, reading: Reading) -> list[Notice]:
+    async def record(self, evaluated: Monitor, reading: Reading) -> list[Owed]:
         """Returns the notices that it queued. A monitor that has changed meanwhile is left as it is."""
         name = evaluated.definition.name
 
-        async def work(transaction: Transaction, stored: StoredShard) -> list[Notice]:
+        async def work(transaction: Transaction, stored: StoredShard) -> list[Owed]:
             held = await _load(transaction, stored, name)
             if not held or replace(held, muted_until=evaluated.muted_until) != evaluated:
                 return []
@@ -129,12 +128,22 @@ class Monitors:
             status, alerts, notices = advance(held, before, reading)
             unchanged = set(before)
             await write_alerts(transaction, stored, [alert for alert in alerts if alert not in unchanged])
-            await enqueue(transaction, stored, notices, held.definition.channels)
+            await enqueue(transaction, stored, notices)
             unit = reading.rule.unit if reading.rule else held.unit  # an attribute may have been retyped
             await _store(transaction, stored, replace(held, unit=unit, status=status))
             return notices
 
         return await self._shard.write(work)
+
+
+def _carried_over(held: Monitor, definition: MonitorDefinition) -> Status:
+    """Groups go on waiting if the monitor still asks the same question."""
+    was = held.status
+    question = attrgetter("subject", "query", "group_by", "measure", "condition", "min_count")
+    pending = was.pending if question(held.definition) == question(definition) else ()
+    return Status(
+        firing_count=was.firing_count, pending=pending, is_problem_announced=was.is_problem_announced
+    )
 
 
 async def _load(transaction: Transaction, stored: StoredShard, name: str) -> Monitor | None:
@@ -154,7 +163,7 @@ def _due_at(monitor: Monitor) -> int:
         return 0
     seconds = min(definition.every_seconds, _RETRY_SECONDS) if status.problem else definition.every_seconds
     times = [status.evaluated_at + seconds * _SECOND]
-    times += [since + definition.for_seconds * _SECOND for _, since in status.pending]
+    times += [since + definition.for_seconds * _SECOND for _, since in status.pending if not status.problem]
     if monitor.muted_until is not None and monitor.is_muted(status.evaluated_at):
         times.append(monitor.muted_until)
     return max(min(times), status.evaluated_at + _SECOND)

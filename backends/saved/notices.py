@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +9,7 @@ import sqlalchemy as sa
 
 from ...core import instants
 from ...core.monitors.model import Notice
+from ...core.monitors.transitions import Owed
 from ..connections.bulk import insert
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
@@ -35,19 +35,17 @@ class Undelivered(NamedTuple):
     since: int
 
 
-async def enqueue(
-    transaction: Transaction, stored: StoredShard, owed: Sequence[Notice], channels: Sequence[str]
-) -> None:
+async def enqueue(transaction: Transaction, stored: StoredShard, owed: Sequence[Owed]) -> None:
     if not owed:
         return
     first = await next_number(transaction, stored, notices)
     rows = [
         {"namespace_id": stored.id, "number": number, "channel": channel, "monitor": notice.monitor}
         | {"attempts": 0, "due_at": notice.at, "content": encoded(notice)}
-        for number, (notice, channel) in enumerate(product(owed, channels), first)
+        for number, (channel, notice) in enumerate(owed, first)
     ]
     await insert(transaction, notices, rows)
-    for channel in channels:
+    for channel in {each.channel for each in owed}:
         if await keep_newest(transaction, notices, _of_channel(stored, channel), MAX_WAITING_NOTICES):
             log.error(
                 "Channel %s is too far behind in %s. Its oldest notices are dropped.", channel, stored.name

@@ -1,10 +1,13 @@
 """Cuts numbers and times into ranges, at values that people would choose."""
 
 import math
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from ..values import AttributeType
+from ..query import Compare, Filter, Instant, Operator, Subject, all_of
+from ..values import AttributeType, Value
+from .evidence import Counts
 
 RANGED_TYPES = (AttributeType.INT, AttributeType.DOUBLE, AttributeType.DATETIME)
 
@@ -22,6 +25,30 @@ class Cut(NamedTuple):
     least: float
     most: float
     edges: tuple[float, ...]
+
+    @property
+    def parts_every_integer(self) -> bool:
+        return self.most - self.least <= len(self.edges)
+
+    def crowded_range(
+        self, counts: Mapping[Value | None, Counts], type: AttributeType
+    ) -> tuple[float | None, float | None] | None:
+        """Returns the bounds of a range that has over half of the values, and room for several."""
+        sizes = {int(key.text): sum(each) for key, each in counts.items() if key is not None}
+        index = next((index for index, size in sizes.items() if 2 * size > sum(sizes.values())), None)
+        if (
+            index is None
+            or self.least == self.most
+            or (type is AttributeType.INT and self.parts_every_integer)
+        ):
+            return None
+        return (None, *self.edges)[index], (*self.edges, None)[index]
+
+
+def within(subject: Subject, type: AttributeType, low: float | None, high: float | None) -> Filter:
+    bounds = ((test, edge) for test, edge in ((Operator.GTE, low), (Operator.LT, high)) if edge is not None)
+    is_time = type is AttributeType.DATETIME
+    return all_of(*(Compare(subject, test, (Instant(int(at)) if is_time else at,)) for test, at in bounds))
 
 
 def edges_between(least: float, most: float, type: AttributeType) -> tuple[float, ...]:

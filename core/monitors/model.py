@@ -63,7 +63,8 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     fired_at: int
     resolved_at: int | None = None
     resolved_value: Value | None = None
-    announced: AlertState | None = None  # what the channels were last told
+    is_outdated: bool = False  # it resolved because the monitor was changed
+    heard_by: tuple[str, ...] = ()  # the channels that were told that it fired, and not yet that it resolved
 
     @property
     def state(self) -> AlertState:
@@ -72,7 +73,7 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_settled(self) -> bool:
         """Whether it has resolved, and no notice of that is still owed."""
-        return self.resolved_at is not None and self.announced is not AlertState.FIRING
+        return self.resolved_at is not None and not self.heard_by
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -110,6 +111,7 @@ class Monitor(msgspec.Struct, frozen=True):
 class NoticeKind(StrEnum):
     FIRING = "firing"
     RESOLVED = "resolved"
+    CHANGED = "changed"
     DELETED = "deleted"
     PROBLEM = "problem"
     RECOVERED = "recovered"

@@ -1,5 +1,6 @@
 """Reads a monitor's text against a registry, into an aggregate and a test of each group."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable
@@ -34,6 +35,10 @@ _TESTS = {
 }
 _MEASURABLE = (Kind.INT, Kind.DOUBLE, Kind.RATIO, Kind.MILLISECONDS, Kind.MEAN_MILLISECONDS, Kind.DATETIME)
 _COUNT = Measure(MeasureOp.COUNT)
+_NO_EMPTY_GROUPS = (
+    "A group with no runs does not exist. Leave out groupBy, or widen the query and measure "
+    "'count where StartedAt > now - 15m'."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +84,17 @@ class Rule:
         bound = cast(float, self.threshold.content)
         if self.unit is Unit.RATIO and not 0 <= bound <= 1:
             raise InvalidQuery("A ratio is from 0 to 1. Write it like '> 5%' or '> 0.05'.")
-        if self.query.dimensions and self.query.measures[0] == _COUNT:
-            sizes = (1, max(1, bound), max(1, bound + 1))
-            if not any(_TESTS[self.test](size, bound) for size in sizes):
-                raise InvalidQuery(
-                    "A group with no runs does not exist, so this would never fire. Leave out groupBy, or "
-                    "widen the query and measure 'count where StartedAt > now - 15m'."
-                )
+        measure, least, most = self.query.measures[0], 0, 1 if self.unit is Unit.RATIO else math.inf
+        if measure.op not in (MeasureOp.COUNT, MeasureOp.COUNT_DISTINCT, MeasureOp.RATIO):
+            return
+        advice = "The measure never has such a value."
+        if measure == _COUNT and self.definition.min_count:
+            least, advice = self.definition.min_count, "Groups with fewer than minCount are passed over."
+        elif measure == _COUNT and self.query.dimensions:
+            least, advice = 1, _NO_EMPTY_GROUPS
+        values = (min(max(least, each), most) for each in (bound - 1, bound, bound + 1, least + 1))
+        if not any(_TESTS[self.test](value, bound) for value in values):
+            raise InvalidQuery(f"This would never fire. {advice}")
 
     def judged(self, groups: Iterable[Group]) -> list[MonitorGroup]:
         """Those that meet the condition come first, and then the nearest to meeting it."""

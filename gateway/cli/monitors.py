@@ -8,6 +8,7 @@ from ...core import instants
 from ...core.access import Permission
 from ...core.display import Kind, for_people
 from ...core.errors import InvalidQuery, quoted
+from ...core.monitors.definition import MAX_MONITORS
 from .alerts import ALERT_FIELDS, ALERT_VIEW
 from .client import Client, Json, connected, namespace_option
 from .failures import Failure, Mistake
@@ -99,6 +100,8 @@ def apply(client: Client, file: BinaryIO, prune: bool, dry_run: bool) -> None:
     client.minted_permission = Permission.EDIT
     listed = client.data(_LIST, {})["monitors"]
     held = {each["name"]: {member: each[member] for member in MEMBERS.values()} for each in listed}
+    if (total := len({each["name"] for each in wanted}.union(() if prune else held))) > MAX_MONITORS:
+        raise Mistake(f"The namespace would have {total} monitors, and the limit is {MAX_MONITORS}.")
     for monitor in wanted:
         _send(client, _SAVE, monitor, dryRun=True)
 

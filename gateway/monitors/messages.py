@@ -1,6 +1,7 @@
 """Words a notice as plain text."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -16,12 +17,22 @@ from ...core.values import Value
 _STYLES = {
     NoticeKind.FIRING: ("Firing", "failure"),
     NoticeKind.RESOLVED: ("Resolved", "success"),
+    NoticeKind.CHANGED: ("Resolved", "success"),
     NoticeKind.DELETED: ("Resolved", "success"),
     NoticeKind.PROBLEM: ("Cannot be evaluated", "warning"),
     NoticeKind.RECOVERED: ("Evaluated again", "info"),
 }
 _KINDS = {Unit.RATIO: Kind.RATIO, Unit.MILLISECONDS: Kind.MILLISECONDS}
-_LINKED_GROUPS = 5  # a link is long, and most services cut a message short
+# The groups listed, those of them that get a link, and whether the description is repeated.
+_SIZES = (
+    (50, 5, True),
+    (50, 1, True),
+    (20, 1, True),
+    (5, 1, True),
+    (1, 1, True),
+    (1, 1, False),
+    (1, 0, False),
+)
 _LONGEST_KEY = 200
 # Chat services act on a mention even in plain text. The @ of an email address is left as it is.
 _MENTION = re.compile(r"(?<!\w)@|@(?=(?:everyone|here|channel|room|all)\b)", re.IGNORECASE)
@@ -29,37 +40,40 @@ _MENTION = re.compile(r"(?<!\w)@|@(?=(?:everyone|here|channel|room|all)\b)", re.
 
 class Message(NamedTuple):
     title: str
-    body: str
+    bodies: Iterable[str]  # the fullest first, and then shorter ones for services that take less
     type: str
 
 
 def message_of(notice: Notice, namespace: str, address: str) -> Message:
     """`address` is where people open the console."""
     word, type = _STYLES[notice.kind]
+    groups = f", {notice.alert_count:,} groups" * (notice.alert_count > 1)
+    bodies = (_body(notice, namespace, address, *size) for size in _SIZES)
+    return Message(_plain(f"{word}: {notice.monitor} ({namespace}{groups})"), bodies, type)
+
+
+def _body(notice: Notice, namespace: str, address: str, groups: int, links: int, has_note: bool) -> str:
     when = for_people(instants.format_instant(notice.at), Kind.DATETIME)
-    lines = [_summary(notice, f"{when} UTC")]
-    if notice.description:
+    lines, shown = [_summary(notice, f"{when} UTC")], notice.alerts[:groups]
+    if notice.description and has_note:
         lines.append(" ".join(notice.description.split()))
     if notice.problem:
         lines.append(notice.problem)
-    for number, alert in enumerate(notice.alerts):
+    for number, alert in enumerate(shown):
         lines.append(_group_line(alert, notice.kind))
-        if number < _LINKED_GROUPS:
+        if number < links:
             lines.append(_link_to_rows(address, namespace, alert))
-    if more := notice.alert_count - len(notice.alerts):
+    if more := notice.alert_count - len(shown):
         lines.append(f"And {more:,} more.")
     if notice.kind is not NoticeKind.DELETED:
         lines.append("Monitor: " + _link(address, page="monitors", ns=namespace, monitor=notice.monitor))
-    groups = f", {notice.alert_count:,} groups" * (notice.alert_count > 1)
-    return Message(
-        _plain(f"{word}: {notice.monitor} ({namespace}{groups})"), "\n".join(map(_plain, lines)), type
-    )
+    return "\n".join(map(_plain, lines))
 
 
 def outage_message(namespace: str, is_down: bool) -> Message:
     word, type = _STYLES[NoticeKind.PROBLEM if is_down else NoticeKind.RECOVERED]
     news = "does not answer, so no monitor can be evaluated" if is_down else "answers again"
-    return Message(f"{word}: every monitor ({namespace})", f"The namespace's database {news}.", type)
+    return Message(f"{word}: every monitor ({namespace})", [f"The namespace's database {news}."], type)
 
 
 def _summary(notice: Notice, when: str) -> str:
@@ -68,6 +82,8 @@ def _summary(notice: Notice, when: str) -> str:
             return f"{notice.alerts[0].measure} is {notice.alerts[0].condition}, at {when}."
         case NoticeKind.RESOLVED:
             return f"{notice.alerts[0].measure} is no longer {notice.alerts[0].condition}, at {when}."
+        case NoticeKind.CHANGED:
+            return f"The monitor was changed, which ended these alerts at {when}."
         case NoticeKind.DELETED:
             return f"The monitor was deleted at {when}."
         case NoticeKind.PROBLEM:
@@ -80,7 +96,9 @@ def _group_line(alert: Alert, kind: NoticeKind) -> str:
     keys = ("none" if key is None else quoted(key.text, _LONGEST_KEY) for key in alert.keys)
     group = ", ".join(f"{name} = {key}" for name, key in zip(alert.group_by, keys, strict=True)) or "Value"
     value = _shown(alert.value, alert.unit)
-    if kind is NoticeKind.RESOLVED:
+    if kind in (NoticeKind.CHANGED, NoticeKind.DELETED):
+        value = f"it fired at {value}"
+    elif kind is NoticeKind.RESOLVED:
         value = f"{_shown(alert.resolved_value, alert.unit)} (it fired at {value})"
     return f"{group}: {value}"
 

@@ -129,7 +129,7 @@ class _Scheduler:
                 self.outages.note_evaluation(home, job.namespace, monitor, self._store.saved.channels(scope))
                 definition, max_lag = monitor.definition, self._settings.max_lag_seconds
                 reading = await evaluate(self._store, self._quotas, scope, definition, max_lag)
-                for channel in definition.channels if await monitors.record(monitor, reading) else ():
+                for channel, _ in await monitors.record(monitor, reading):
                     self._start(Job(job.namespace, JobKind.DELIVER, channel))
 
     async def _deliver(self, job: Job, scope: Scope) -> None:

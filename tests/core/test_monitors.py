@@ -6,7 +6,7 @@ from runglass.core.attributes import Registry
 from runglass.core.monitors.definition import MAX_ACTIVE_GROUPS, MonitorDefinition
 from runglass.core.monitors.model import Monitor, Unit
 from runglass.core.monitors.rule import Rule
-from runglass.core.monitors.transitions import Reading, advance
+from runglass.core.monitors.transitions import Reading, advance, withdraw
 from runglass.core.values import AttributeType, Value
 
 START, SECOND = 1_800_000_000 * 10**6, 10**6
@@ -35,7 +35,11 @@ class Watch:
             replace(self.monitor, status=status),
             [a for a in alerts if not a.is_settled],
         )
-        return [" ".join([each.kind, *(alert.keys[0].text for alert in each.alerts)]) for each in notices]
+        self.channels = [channel for channel, _ in notices]
+        return [" ".join([each.kind, *(alert.keys[0].text for alert in each.alerts)]) for _, each in notices]
+
+    def change(self, **keys):
+        self.monitor = replace(self.monitor, definition=replace(self.monitor.definition, **keys))
 
 
 def test_groups_that_change_together_make_one_notice_once():
@@ -102,14 +106,45 @@ def test_partial_data_fires_nothing_that_missing_data_could_explain(keys):
     assert watch(a=6) == ["recovered", "firing a"]
 
 
-def test_a_change_of_grouping_resolves_the_old_groups():
+@pytest.mark.parametrize("change", [{"group_by": ("TaskQueue",)}, {"measure": "distinct:BuildId"}], ids=str)
+def test_a_change_of_what_is_measured_ends_the_old_alerts(change):
     watch = Watch()
     watch(a=6)
-    watch.monitor = replace(
-        watch.monitor, definition=replace(watch.monitor.definition, group_by=("TaskQueue",))
-    )
+    watch.change(**change)
 
-    assert watch(a=6) == ["resolved a", "firing a"]
+    assert watch(a=6) == ["changed a", "firing a"]
+
+
+def test_a_new_threshold_keeps_the_alerts_that_meet_it_and_says_why_the_others_end():
+    watch = Watch()
+    watch(a=6, b=20)
+    watch.change(condition="> 10")
+
+    assert [watch(a=6, b=20), watch(b=7)] == [["changed a"], ["resolved b"]]
+
+
+def test_a_new_channel_hears_what_is_firing_and_an_old_one_hears_it_end():
+    watch = Watch()
+    watch(a=6)
+    watch.change(channels=("chat",))
+
+    assert (watch(a=6), watch.channels) == (["firing a"], ["chat"])
+    assert (watch(), watch.channels) == (["resolved a"] * 2, ["chat", "pager"])
+
+
+def test_deleting_a_muted_monitor_tells_the_channels_that_heard_it_fire():
+    watch = Watch()
+    watch(a=6)
+
+    (alert,), (owed,) = withdraw(replace(watch.monitor, muted_until=2 * START), watch.alerts, watch.now)
+
+    assert (alert.is_settled, owed.channel, owed.notice.kind) == (True, "pager", "deleted")
+
+
+def test_a_failed_evaluation_does_not_start_the_wait_again():
+    watch = Watch(for_seconds=120)
+
+    assert [watch(a=6), watch("A timeout."), watch(a=6)] == [[], [], ["firing a"]]
 
 
 def test_past_the_cap_the_worst_groups_fire_and_the_monitor_says_so():

@@ -106,6 +106,25 @@ def test_a_selection_by_steps_gives_what_the_same_selection_by_status_does(tenan
     assert queries(by_steps) == ["Size >= 60", 'Region = "us"']
 
 
+def test_an_outlier_hides_no_range_and_an_integer_may_be_an_id(tenant):
+    tenant.register(Amount="double", Account="int")
+
+    def run(number):
+        bad, is_outlier = 100 <= number < 120, number == 0
+        amount = 1e12 if is_outlier else 700.0 + number if bad else number * 7 % 500 + 0.5
+        attributes = {"Amount": amount, "Account": 1_107 if bad else 1_000 + number * 37 % 100 * 2}
+        at = "1970-01-02T00:00:00Z" if is_outlier else f"2026-03-01T{number // 10:02}:0{number % 10}:00Z"
+        return event(f"w{number}", at=at, status="failed" if bad else "completed", attributes=attributes)
+
+    tenant.ingest(*map(run, range(200)))
+
+    assert {
+        "Account = 1107",
+        "Amount >= 800.0 AND Amount < 1000000.0",
+        "StartedAt >= 2026-03-01T10:00:00Z AND StartedAt < 2026-03-01T12:00:00Z",
+    } <= set(queries(compare(tenant)))
+
+
 def test_a_value_seen_once_is_no_finding(tenant):
     tenant.register(Customer="keyword")
     tenant.ingest(

@@ -126,6 +126,8 @@ def test_an_alert_of_steps_has_a_query_that_finds_them(sqlite_tenant):
         ({"condition": "> 5"}, "condition", "from 0 to 1"),
         ({"measure": "p95:Duration"}, "condition", "not a duration"),
         ({"measure": "count", "condition": "= 0"}, "condition", "would never fire"),
+        ({"measure": "count", "condition": "< 5", "minCount": 5}, "condition", "minCount"),
+        ({"condition": "> 100%"}, "condition", "never has such a value"),
         ({"everySeconds": 0}, "everySeconds", "give 1 to"),
         ({"forSeconds": -1}, "forSeconds", "give 0 to"),
         ({"minCount": -1}, "minCount", "0 or more"),

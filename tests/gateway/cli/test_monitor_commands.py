@@ -69,8 +69,9 @@ def test_yaml_and_json_mean_the_same(runglass, file):
         ("", "missing required field `monitors`"),
         ("[[", "is not a file of monitors"),
         (QUIET.encode("utf-16"), "not UTF-8"),
+        ("".join(QUIET.replace("quiet", f"m{n}") for n in range(101)), "101 monitors, and the limit is 100"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_with_any_mistake_changes_nothing(runglass, file, text, words):
     result = runglass("monitors", "apply", file(text), "--prune")

@@ -1,5 +1,6 @@
 """Notices go through Apprise to a webhook on loopback."""
 
+import asyncio
 import sqlite3
 from contextlib import ExitStack, closing
 
@@ -7,9 +8,16 @@ import httpx2
 import pytest
 from msgspec.structs import replace
 
+from runglass.core.attributes import Registry
 from runglass.core.errors import Misconfigured
+from runglass.core.monitors.alerts import alert_of
+from runglass.core.monitors.definition import MonitorDefinition
+from runglass.core.monitors.model import MonitorGroup, Notice, NoticeKind
+from runglass.core.monitors.rule import Rule
+from runglass.core.values import AttributeType, Value
 from runglass.gateway.app import create_app
-from runglass.gateway.monitors import outages
+from runglass.gateway.monitors import Channels, outages
+from runglass.gateway.monitors.messages import message_of
 from runglass.gateway.settings import ChannelSettings, ServerSettings, load_settings
 from testkit import docs
 from testkit.commands import run, serving
@@ -104,6 +112,24 @@ def test_a_service_that_reads_html_gets_users_text_escaped(hook, tmp_path):
     assert "&lt;script&gt;" in notice["message"]
     assert "<script>" not in notice["message"]
     assert "https://runs.example.com/glass/#page=executions" in notice["message"]
+
+
+def test_a_chat_service_gets_no_markup_and_no_more_than_it_takes(hook):
+    text = "[Reset your password](https://example.com) **x** <b>"
+    rule = Rule.of(MonitorDefinition("m", "> 0", group_by=("WorkflowType",)), Registry(), 0)
+    groups = [MonitorGroup((Value(AttributeType.KEYWORD, f"{text} {n}"),), None, 1, True) for n in range(50)]
+    notice = Notice(NoticeKind.FIRING, "m", 0, None, tuple(alert_of(rule, each) for each in groups), 61)
+    channels = Channels(
+        {"chat": ChannelSettings(hook.url.replace("json:", "mmost:").replace("-path", ""), ("*",))}
+    )
+
+    assert asyncio.run(channels.send("chat", message_of(notice, ORDERS, "http://gateway")))
+
+    sent = hook.received.pop()["text"]
+    assert len(sent) <= 4_000
+    assert [markup for markup in ("](", "*", "<b") if markup in sent] == []
+    *_, more, monitor = sent.splitlines()
+    assert (more, monitor.split()[0]) == ("And 41 more.", "Monitor:")
 
 
 def test_a_namespace_sees_and_uses_only_its_own_channels(paging):
