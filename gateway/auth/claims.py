@@ -61,7 +61,7 @@ def _part(namespaces: Iterable[str], scopes: Iterable[str]) -> _Part:
 def _ruled(claims: Mapping[str, object], subject: str, settings: AuthSettings) -> list[_Part]:
     def holds(wanted: str | tuple[str, ...], sources: str | tuple[str, ...]) -> bool:
         # A string is one name: "Site Admins" is not the group "Admins".
-        held = (name for claim in listed(sources) for name in _entries(claims, claim, split=False))
+        held = (name for claim in listed(sources) for name in _texts(_find(claims, claim)))
         return bool(wanted) and not set(listed(wanted)).isdisjoint(held)
 
     # Some providers let a user enter any address. Cognito gives the flag as text.
@@ -98,14 +98,20 @@ def _names(claims: Mapping[str, object], sources: str | tuple[str, ...], prefix:
     return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
 
-def _entries(claims: Mapping[str, object], claim: str, *, split: bool = True) -> list[str]:
+def _entries(claims: Mapping[str, object], claim: str) -> list[str]:
     try:
         value = msgspec.convert(_find(claims, claim), str | list[str] | None)
     except msgspec.ValidationError:
         raise Unauthenticated(f"The token's '{claim}' claim must be a string or a list of strings.") from None
     if isinstance(value, str):
-        return value.split(" ") if split else [value]
+        return value.split(" ")
     return value or []
+
+
+def _texts(value: object) -> list[str]:
+    """Another application's odd entry among the groups must not lock a user out."""
+    entries = cast(list[object], value) if isinstance(value, list) else [value]
+    return [each for each in entries if isinstance(each, str)]
 
 
 def _find(claims: Mapping[str, object], path: str) -> object:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 from urllib.parse import parse_qsl
 
 import httpx2
@@ -18,10 +18,11 @@ from joserfc.errors import JoseError
 from ...core.errors import Unauthenticated, quoted
 from ..auth import TokenVerifier
 from ..auth.discovery import FetchFailed, ProviderMetadata, discover, fetch_json, fetch_timeout
-from ..settings import AuthSettings, is_loopback
+from ..settings import AuthSettings, is_loopback, listed
 from .cookies import Attempt
 
 _USUAL_SCOPES = ("profile", "email", "offline_access")
+_KEYCLOAK_AUDIENCE = "account"  # of a token that is for no API in particular
 _PASSING_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "too_many_requests")
 
 
@@ -117,7 +118,7 @@ class Provider:
             self._settings.expected_issuer,
             identity["sub"],
         )
-        return (access if is_same_user else {}) | user_info | identity
+        return (access if is_same_user and self._is_for_us(access) else {}) | user_info | identity
 
     async def revoke(self, refresh_token: str) -> None:
         metadata = await self.metadata()
@@ -125,11 +126,21 @@ class Provider:
             async with self._client(metadata) as client:
                 answer = await client.revoke_token(url, refresh_token, token_type_hint="refresh_token")
                 answer.raise_for_status()
+        else:
+            raise FetchFailed("it has no revocation_endpoint")
 
     async def sign_out_url(self, return_to: str, id_token: str | None) -> str | None:
         url = (await self.metadata()).end_session_endpoint
         parameters = {"client_id": self._settings.client_id or "", "post_logout_redirect_uri": return_to}
         return url and add_params_to_uri(url, parameters | ({"id_token_hint": id_token} if id_token else {}))
+
+    def _is_for_us(self, access: Mapping[str, Any]) -> bool:
+        """The roles in a token for another API are that API's."""
+        given: Any = access.get("aud") or _KEYCLOAK_AUDIENCE
+        ours = (*listed(self._settings.audience), self._settings.client_id, _KEYCLOAK_AUDIENCE)
+        return any(
+            each in ours for each in (cast(list[object], given) if isinstance(given, list) else [given])
+        )
 
     async def _id_claims(self, tokens: Tokens, nonce: str | None) -> dict[str, Any]:
         claims, algorithm = await self._verifier.provider_claims(tokens.id_token or "")

@@ -36,6 +36,10 @@ def _table(address: str) -> dict[str, Any]:
         raise Misconfigured("--follow takes an address such as temporal://localhost:7233/default.")
     kind, scheme, rest, options = parts.groups("")
     kind, scheme = kind.lower().replace("_", "-"), scheme.lower()
+    if kind in ("http", "https", "postgres", "postgresql", "mysql", "sqlite"):
+        raise Misconfigured(
+            f"Name the engine first, as in {'prefect' if 'http' in kind else 'dbos'}+{kind}://…"
+        )
     shape = engine_module(kind, "--follow").FOLLOWER.settings_type
     if "@" in options:  # the rest of a password
         raise Misconfigured(f"The {kind} address has an @ after its #. {_ESCAPE}")

@@ -22,7 +22,7 @@ _TRIES_FOR_ONCE = 3
 
 class MemberRunner(Protocol):
     @property
-    def is_following(self) -> bool: ...
+    def is_followed_elsewhere(self) -> bool: ...
 
     async def run(self, once: bool = False) -> None: ...
 
@@ -53,9 +53,8 @@ class PatternRunner:
 
     def _share(self) -> float:
         """Each namespace has a lease of its own, so processes divide the rate limits as they hold those."""
-        held = sum(member.runner.is_following for member in self._members.values())
-        unfinished = sum(not member.task.done() for member in self._members.values())
-        return max(held, 1) / max(unfinished, 1)
+        runners = [member.runner for member in self._members.values() if not member.task.done()]
+        return max(sum(not each.is_followed_elsewhere for each in runners), 1) / max(len(runners), 1)
 
     async def _names(self, once: bool) -> list[str]:
         failures = 0

@@ -43,14 +43,15 @@ class Runner:
         self._settings = source.settings
         self._scope = _grant_of(source).scope(source.settings.namespace)
         self._row = SourceRow(store.cluster, self._scope, source.name, source.settings.kind)
+        self._has_tried_lease = False
         self._lease = Lease(self._row, source.settings.lease_seconds)
         self._on_report = on_report
         self._failures = 0
         self._needed_as_of: int | None = None  # set when the runner is to stop once it has caught up
 
     @property
-    def is_following(self) -> bool:
-        return self._lease.is_held
+    def is_followed_elsewhere(self) -> bool:
+        return self._has_tried_lease and not self._lease.is_held
 
     async def announce(self) -> None:
         """Makes the source show in freshness before anything has followed it."""
@@ -75,6 +76,7 @@ class Runner:
     async def _lead_or_wait(self) -> None:
         while True:
             state = self._reported(await self._lease.try_to_take())
+            self._has_tried_lease = True
             if self._lease.is_held:
                 async with asyncio.TaskGroup() as tasks:
                     keeping = tasks.create_task(self._lease.keep())

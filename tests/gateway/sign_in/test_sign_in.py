@@ -296,19 +296,21 @@ def test_signing_out_works_while_the_provider_is_down(visit, oidc_provider):
     assert "token" not in browser.session()
 
 
-def test_a_public_client_with_roles_in_the_access_token(visit, oidc_provider, gateways):
+@pytest.mark.parametrize(("audience", "problem"), [("runglass", None), ("another-api", "no_access")])
+def test_a_public_client_with_roles_in_the_access_token(visit, oidc_provider, gateways, audience, problem):
     client = {"client_secret": None, "token_endpoint_auth_method": "none"}
-    claims = {"realm_access": {"roles": ["viewer"]}}
+    claims = {"realm_access": {"roles": [42, "viewer"]}}
     oidc_provider.configure(PUBLIC, client=client, api="urn:runglass", accessTokenClaims=claims)
     browser = visit(
         client_secret=None,
+        audience=audience,
         roles_claim="realm_access.roles",
         grants=(GrantRule(roles="viewer", namespaces="*"),),
         sign_in_scope="openid offline_access",
         sign_in_parameters="prompt=consent",
     )
-    assert browser.sign_in("cy") is None
-    assert browser.session()["subject"] == "cy"
+    assert browser.sign_in("cy") == problem
+    assert browser.session().get("subject") == (None if problem else "cy")
 
 
 def test_a_machines_token_from_the_provider_gets_its_subjects_grant(oidc_provider, tmp_path):
