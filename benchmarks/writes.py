@@ -82,7 +82,7 @@ def _over_http(bench: Bench, releases: dict[str, Release]) -> Iterator[Figure]:
         streams: dict[str, Stream] = {}
         for name, release in releases.items():
             url = bench.create(_database(name), release)
-            replica = bench.replica_variables("writes-replica", fresh=True)
+            replica = {} if release.folder else bench.replica_variables("writes-replica", fresh=True)
             streams[name] = Stream(running.enter_context(gateway(url, release, replica)), file)
             streams[name].rate(lines=100, producers=1, seconds=1)  # so that updates find runs to update
         for work, (lines, producers, least) in works.items():

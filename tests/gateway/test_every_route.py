@@ -119,6 +119,7 @@ def test_no_route_is_left_out(app):
     rpc = {f"{path.rpartition('/')[0]}/{{method}}" for path in METHODS}
     walked = {"/graphql", "/graphql/subgraph", "socket /graphql", "/ingest/{namespace}", "/metrics", *rpc}
     walked.add("/metrics/workflows")
+    walked |= {f"/auth/{name}" for name in ("sign-in", "callback", "token", "sign-out")}  # in sign_in/
 
     assert others | {route.path for route in rest if not route.described.needs_token} == walked | PUBLIC
 
