@@ -134,7 +134,7 @@ class _Simulation:
             run = self._new_run(FULFILLMENT, first_number + index, start)
             while (run.attributes["Region"] == _INCIDENT_REGION) != (index % 2 == 0):
                 run = self._new_run(FULFILLMENT, run.number, start)
-            run.script = None if index % 6 else (CHARGE_CARD,) * _MOST_ATTEMPTS
+            run.script = ((CHARGE_CARD,) * _MOST_ATTEMPTS, (), None, ())[index % 4]
             yield run
 
     def _arrival(self) -> datetime:

@@ -6,6 +6,7 @@ import { count, counted, percent, shareOf } from "../parts/format.js";
 import { Answer, Incomplete } from "../parts/notices.js";
 import { Card, Empty, Explore, NEXT, Table } from "../parts/parts.js";
 import { html, useEffect, useRef } from "../preact.js";
+import { againstTheRest } from "../query/clauses.js";
 import { RUNS, STEPS } from "../query/entities.js";
 import { allOf, forSteps, split } from "../query/language.js";
 import { rangeOf, spanOf } from "../query/range.js";
@@ -46,12 +47,13 @@ export function Differences(props) {
     const operation = { query: COMPARE, variables: variablesOf(props) };
     return { operation, ...(await ask(operation, signal)).compare };
   });
+  const { filter } = split(view.q);
+  const wider = againstTheRest(filter, view.select);
   const box = useRef(/** @type {Json} */ (null));
   useEffect(() => void box.current.scrollIntoView({ block: "nearest" }), [view.select]);
 
   /** @param {string} [condition] */
-  const narrowedTo = (condition) =>
-    allOf(split(view.q).filter, entity === STEPS ? forSteps(condition ?? "") : condition);
+  const narrowedTo = (condition) => allOf(filter, entity === STEPS ? forSteps(condition ?? "") : condition);
   /** @param {string} [condition] */
   const selected = (condition) =>
     linkTo({ ...entity.list, ns: view.ns, ...rangeOf(view), q: allOf(narrowedTo(condition), view.select) });
@@ -77,11 +79,16 @@ export function Differences(props) {
                 </tr>`,
               )}
             <//>`
-            : html`<${Empty} title="Nothing stands out">
+            : html`<${Empty} title=${view.q ? "Nothing else stands out" : "Nothing stands out"}>
               ${
                 Number(selectedCount) && Number(baselineCount)
                   ? "No field or registered attribute differs by more than chance would explain."
                   : "A comparison needs some runs in the selection, and some outside it."
+              }
+              ${
+                baselineCount === "0" &&
+                wider.q !== filter.trim() &&
+                html`<a href=${linkTo(refined(view, { ...rangeOf(view), ...wider }))}>Compare them with all others</a>`
               }
             <//>`
         }

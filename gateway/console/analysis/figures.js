@@ -1,7 +1,7 @@
 // The figures that Insights and Steps show for a group, and the measures behind them.
 import { countOf, numbersOf, percentileOf } from "../data/aggregates.js";
 import { count, duration, percent, shareOf } from "../parts/format.js";
-import { FAILURES, HAS_FAILED, STEPS } from "../query/entities.js";
+import { FAILED, HAS_FAILED, STEPS } from "../query/entities.js";
 
 /**
  * @typedef {object} Figure
@@ -14,8 +14,6 @@ import { FAILURES, HAS_FAILED, STEPS } from "../query/entities.js";
  * @property {string} monitored The measure of a monitor that watches it.
  */
 /** @typedef {Record<string, number | null>} Numbers By the figures' names. */
-
-const FAILED = { status: { in: FAILURES } };
 
 /** @param {View} view */
 export function percentileIn({ p }) {

@@ -1,4 +1,5 @@
 // Where a figure leads.
+import { forMonitor } from "../query/clauses.js";
 import { RUNS } from "../query/entities.js";
 import { allOf, split } from "../query/language.js";
 import { rangeOf } from "../query/range.js";
@@ -17,13 +18,13 @@ export function listBehind({ entity, view }, condition, figure) {
 }
 
 /**
- * A new monitor of a chart's figure, over what has ended lately.
+ * A new monitor of a chart's figure.
  * @param {PageProps & {entity: Entity, by?: Subject}} question
  * @param {string} measure
  * @returns {View}
  */
 export function monitorOf({ entity, view, by }, measure) {
   const window = `${entity === RUNS && measure === "count" ? "StartedAt" : "ClosedAt"} > now - 1h`;
-  const q = allOf(split(view.q).filter, window);
+  const q = forMonitor(split(view.q).filter, measure, window);
   return { page: "monitors", show: "form", ns: view.ns, subject: entity.name, q, by: by?.name, measure };
 }

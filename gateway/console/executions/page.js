@@ -9,8 +9,9 @@ import { Answer, Failure, Notice, Shortcomings, shardProblems } from "../parts/n
 import { cursorsOf, nowOf, Pager } from "../parts/pager.js";
 import { Card, Explore } from "../parts/parts.js";
 import { html } from "../preact.js";
+import { againstTheRest } from "../query/clauses.js";
 import { HAS_FAILED, RUNS } from "../query/entities.js";
-import { allOf, split, subjectNamed } from "../query/language.js";
+import { split, subjectNamed } from "../query/language.js";
 import { QueryBar } from "../query/query-bar.js";
 import { RangePicker, rangeOf, spanOf } from "../query/range.js";
 import { ColumnPicker, cellOf, columnsOf, RunTable } from "./columns.js";
@@ -86,7 +87,7 @@ export function Executions(props) {
   const selection = statuses ? `Status IN (${statuses})` : HAS_FAILED;
   const why = { page: "insights", ns: view.ns, q: filter.trim(), ...rangeOf(view), select: selection };
   // A filter that tests the status leaves nothing to compare with, so it becomes the selection itself.
-  const cause = /Status\b/.test(filter) ? { ...why, q: "", select: allOf(filter, statuses && selection) } : why;
+  const cause = /Status\b/.test(filter) ? { ...why, ...againstTheRest(filter, statuses && selection) } : why;
   const tools = html`
     <a class="button" href=${linkTo(cause)}>${statuses || cause !== why ? "What is different?" : "Why do they fail?"}</a>
     <a class="button" href=${linkTo(monitorOf({ ...props, entity: RUNS }, statuses ? `count where ${selection}` : "count"))}>Monitor this</a>

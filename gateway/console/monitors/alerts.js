@@ -6,6 +6,7 @@ import { decimal, duration, NONE, percent, time } from "../parts/format.js";
 import { Answer, Failure } from "../parts/notices.js";
 import { Card, Key, Legend, NEXT, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
+import { againstTheRest, withoutTimes } from "../query/clauses.js";
 import { entityNamed, STEPS } from "../query/entities.js";
 import { allOf } from "../query/language.js";
 
@@ -28,16 +29,23 @@ export const Keys = ({ keys }) =>
   keys.length ? keys.map((key, index) => html`${index > 0 && ", "}<${Key} value=${key} />`) : NONE;
 
 /**
- * A rate's cause is among the rows that it counts, and a duration's among those past the limit.
- * Any other measure's rows are compared with the rest.
+ * The cause of a high figure is among the rows that raise it, and that of a low rate among those that it leaves out.
+ * Where rows are lacking there is nothing to compare, so the charts show when they stopped.
  * @param {Json} alert
  * @returns {View}
  */
 function causeOf({ subject, query, selection, measure, condition, unit }) {
   const page = entityNamed(subject) === STEPS ? "steps" : "insights";
-  const field = unit === "MILLISECONDS" && /:(\w+)/.exec(measure)?.[1];
-  const select = field ? allOf(selection, `${field} ${condition}`) : selection;
-  return select ? { page, q: query, select, range: "all" } : { page, select: query, range: "all" };
+  const isHigh = condition.trim().startsWith(">");
+  const field = unit === "MILLISECONDS" && /^(?:p[\d.]+|avg|min|max):(\w+)/i.exec(measure)?.[1];
+  const within = { page, q: query, range: "all" };
+  if (field) return { ...within, select: allOf(selection, `${field} ${condition}`) };
+  if (selection && isHigh) return { ...within, select: selection };
+  if (unit === "RATIO") return { ...within, select: `NOT (${selection})` };
+  const apart = againstTheRest(query);
+  return isHigh && apart.select
+    ? { ...within, ...apart }
+    : { page, q: allOf(withoutTimes(query), selection), range: "7d" };
 }
 
 /** @param {{alerts: Json[], showsNamespace?: boolean, isOfOne?: boolean}} props */

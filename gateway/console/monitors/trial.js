@@ -3,14 +3,16 @@ import { useAnswer } from "../data/answers.js";
 import { ask } from "../data/api.js";
 import { Chart } from "../parts/chart.js";
 import { counted, duration, iso, MINUTE, SECOND } from "../parts/format.js";
-import { Answer } from "../parts/notices.js";
+import { Answer, Notice } from "../parts/notices.js";
 import { Card } from "../parts/parts.js";
 import { html } from "../preact.js";
+import { windowOf } from "../query/clauses.js";
 import { RangePicker, rangeOf, spanOf } from "../query/range.js";
 import { ALERT, AlertTable, FORMATS, numberOf } from "./alerts.js";
 
-const TRY = `query ($namespace: String, $monitor: MonitorInput!, $from: DateTime, $to: DateTime) {
-  tryMonitor(namespace: $namespace, monitor: $monitor, from: $from, to: $to, points: 49) {
+const [LEAST_POINTS, MOST_POINTS] = [49, 500];
+const TRY = `query ($namespace: String, $monitor: MonitorInput!, $from: DateTime, $to: DateTime, $points: Int) {
+  tryMonitor(namespace: $namespace, monitor: $monitor, from: $from, to: $to, points: $points) {
     unit stepSeconds hasMoreAlerts
     threshold { text number }
     points { at groups { value { text number } } }
@@ -18,15 +20,15 @@ const TRY = `query ($namespace: String, $monitor: MonitorInput!, $from: DateTime
   }
 }`;
 
-/** @param {{trial: Json, namespace: string, isGrouped: boolean}} props */
-function Outcome({ trial, namespace, isGrouped }) {
+/** @param {{trial: Json, namespace: string, monitor: Json}} props */
+function Outcome({ trial, namespace, monitor }) {
   const { unit, threshold, stepSeconds, hasMoreAlerts } = trial;
   /** @type {{points: Json[], alerts: Json[]}} */
   const { points, alerts } = trial;
   const starts = points.map(({ at }) => Date.parse(at));
   const series = [
     {
-      label: isGrouped ? "Worst group" : "Value",
+      label: monitor.groupBy.length ? "Worst group" : "Value",
       colour: "--series-0",
       values: points.map(({ groups }) => numberOf(groups[0]?.value ?? null, unit)),
     },
@@ -36,7 +38,12 @@ function Outcome({ trial, namespace, isGrouped }) {
     from: Date.parse(firedAt),
     to: resolvedAt ? Date.parse(resolvedAt) : undefined,
   }));
+  const window = windowOf(monitor.query);
   return html`
+    ${
+      stepSeconds > Math.max(window, monitor.everySeconds) &&
+      html`<${Notice}><b>Incomplete.</b> Each check sees only ${duration(window * SECOND)}, so a burst between two is missed. Choose a shorter time range.<//>`
+    }
     ${
       points.length > 0 &&
       html`<${Chart} label="The monitor's value" edges=${[...starts, starts[starts.length - 1] + stepSeconds * SECOND]}
@@ -57,14 +64,17 @@ export function Trial({ view, namespace, monitor }) {
     [tried, rangeOf(ranged)],
     async (signal) => {
       const { from = 0, to = Date.now() } = spanOf(ranged, Date.now());
-      const variables = { namespace, monitor: tried, from: iso(from), to: iso(to) };
+      // Checks that are further apart than the window would miss what happens between them.
+      const needed = Math.ceil((to - from) / SECOND / windowOf(monitor.query)) + 1;
+      const points = Math.min(Math.max(needed, LEAST_POINTS), MOST_POINTS);
+      const variables = { namespace, monitor: tried, points, from: iso(from), to: iso(to) };
       return (await ask({ query: TRY, variables }, signal)).tryMonitor;
     },
     { everyMs: MINUTE, followsChanges: false },
   );
   return html`<${Card} title="When it would have fired" tools=${html`<${RangePicker} view=${ranged} without=${["all"]} />`}>
     <${Answer} answer=${answer}>
-      ${(trial) => html`<${Outcome} trial=${trial} namespace=${namespace} isGrouped=${monitor.groupBy.length > 0} />`}
+      ${(trial) => html`<${Outcome} trial=${trial} namespace=${namespace} monitor=${monitor} />`}
     <//>
   <//>`;
 }

@@ -6,10 +6,10 @@ import { count, percent, shareOf } from "../parts/format.js";
 import { NothingStored } from "../parts/no-matches.js";
 import { Answer, Shortcomings } from "../parts/notices.js";
 import { html } from "../preact.js";
-import { HAS_FAILED, RUNS, STEPS } from "../query/entities.js";
+import { FAILED, HAS_FAILED, RUNS, STEPS } from "../query/entities.js";
 import { allOf } from "../query/language.js";
 import { RangePicker, rangeOf } from "../query/range.js";
-import { FAILED, Failing, listLink, periodsOf, Slower, Stuck, stuckFilter } from "./panels.js";
+import { Failing, listLink, periodsOf, Slower, Stuck, stuckFilter } from "./panels.js";
 
 /** @param {PageProps} props */
 function Totals({ view, scope }) {

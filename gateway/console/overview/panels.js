@@ -2,20 +2,18 @@
 import { aggregateByNamespace, countOf, mostOf, numbersOf, percentileOf } from "../data/aggregates.js";
 import { useAnswer } from "../data/answers.js";
 import { go, linkTo } from "../data/view.js";
-import { count, DAY, duration, HOUR, iso, MINUTE, percent, shareOf } from "../parts/format.js";
+import { count, DAY, duration, percent, shareOf } from "../parts/format.js";
 import { Answer, Incomplete } from "../parts/notices.js";
 import { Card, Key, NEXT, Select, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
-import { FAILURES, HAS_FAILED, RUNS, STEPS, timeTest } from "../query/entities.js";
+import { FAILED, HAS_FAILED, RUNS, STEPS, timeTest } from "../query/entities.js";
 import { allOf, equals } from "../query/language.js";
 import { during, rangeOf, spanOf } from "../query/range.js";
 
 const MOST_ROWS = 8;
 const [LEAST_TO_COMPARE, SLOWER_RATIO] = [10, 1.25];
-/** @type {Record<string, number>} */
-const SILENCES = { "15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "1d": DAY };
+const SILENCES = ["15m", "1h", "6h", "1d"];
 const BY_TYPE = [{ field: "WORKFLOW_TYPE" }];
-export const FAILED = { status: { in: FAILURES } };
 
 /**
  * The view's span, and the week before it.
@@ -27,7 +25,7 @@ export function periodsOf(view) {
   const [now, then, both] = [span, before, { ...span, from: before.from }].map((each) => ({
     closedAt: timeTest(each),
   }));
-  return { span, now, then, both, ended: during("ClosedAt", span) };
+  return { span, now, then, both, ended: during("ClosedAt", span), endedBefore: during("ClosedAt", before) };
 }
 
 /**
@@ -35,8 +33,8 @@ export function periodsOf(view) {
  * @param {View} view
  */
 export function stuckFilter({ silent = "" }) {
-  const name = Object.hasOwn(SILENCES, silent) ? silent : "1h";
-  const since = `"${iso(Date.now() - SILENCES[name])}"`;
+  const name = SILENCES.includes(silent) ? silent : "1h";
+  const since = `now - ${name}`;
   return { name, filter: `NOT IsTerminal AND dueAt < ${since} AND (LastEventAt < ${since} OR LastEventAt IS NULL)` };
 }
 
@@ -60,14 +58,14 @@ const More = ({ isCut, href }) =>
 /** @param {PageProps} props */
 export function Failing({ view, scope }) {
   const answer = useAnswer(rangeOf(view), async (signal) => {
-    const { now, then, both, ended } = periodsOf(view);
+    const { now, then, both, ended, endedBefore } = periodsOf(view);
     const measures = [now, then].flatMap((period) => [countOf({ ...period, ...FAILED }), countOf(period)]);
     const having = [{ measure: 0, int: { gt: 0 } }];
     const variables = { where: both, groupBy: BY_TYPE, measures, having, orderBy: [mostOf(0)], first: MOST_ROWS };
-    return { ended, page: await aggregateByNamespace(RUNS, scope, variables, signal) };
+    return { ended, endedBefore, page: await aggregateByNamespace(RUNS, scope, variables, signal) };
   });
   /** @param {NonNullable<typeof answer.data>} data */
-  const show = ({ ended, page }) => html`
+  const show = ({ ended, endedBefore, page }) => html`
     <${Incomplete} of=${[page]} />
     ${
       page.nodes.length
@@ -81,8 +79,8 @@ export function Failing({ view, scope }) {
               <${Name} scope=${scope} keys=${group.keys} href=${listLink(ns, q)} />
               <td class="number"><a class="figure" href=${failures}>${count(failed)}</a></td>
               <td class="number"><a class="figure" href=${failures}>${percent(shareOf(failed, all))}</a></td>
-              <td class="number muted">${percent(shareOf(failedBefore, allBefore))}</td>
-              <td class="next"><a href=${linkTo({ page: "insights", ns, q: type, ...rangeOf(view), select: HAS_FAILED })}>Why?</a></td>
+              <td class="number"><a class="muted" href=${listLink(ns, allOf(type, endedBefore, HAS_FAILED))}>${percent(shareOf(failedBefore, allBefore))}</a></td>
+              <td class="next"><a href=${linkTo({ page: "insights", ns, q, range: "all", select: HAS_FAILED })}>Why?</a></td>
             </tr>`;
           })}
         <//>`
@@ -124,7 +122,7 @@ export function Stuck({ view, scope }) {
     }
     <${More} isCut=${page.pageInfo.hasNextPage} href=${listLink(view.ns, filter)} />`;
   const picker = html`<${Select} label="Silent for" value=${stuckFilter(view).name} onChoose=${(silent) => go({ ...view, silent })}
-    options=${Object.keys(SILENCES).map((name) => [name, `No event for ${name}`])} />`;
+    options=${SILENCES.map((name) => [name, `No event for ${name}`])} />`;
   return html`<${Card} title="Stuck" tools=${picker}><${Answer} answer=${answer}>${show}<//><//>`;
 }
 
@@ -132,7 +130,7 @@ export function Stuck({ view, scope }) {
 export function Slower({ view, scope, entity }) {
   const [name, groupBy] = entity === STEPS ? ["Name", [{ field: "NAME" }]] : ["WorkflowType", BY_TYPE];
   const answer = useAnswer(rangeOf(view), async (signal) => {
-    const { now, then, both, ended } = periodsOf(view);
+    const { now, then, both, ended, endedBefore } = periodsOf(view);
     const measures = [
       countOf(now),
       countOf(then),
@@ -142,6 +140,7 @@ export function Slower({ view, scope, entity }) {
     const where = { ...both, durationMs: { exists: true } };
     return {
       ended,
+      endedBefore,
       page: await aggregateByNamespace(
         entity,
         scope,
@@ -151,7 +150,7 @@ export function Slower({ view, scope, entity }) {
     };
   });
   /** @param {NonNullable<typeof answer.data>} data */
-  function show({ ended, page }) {
+  function show({ ended, endedBefore, page }) {
     const slower = page.nodes
       .map((group) => ({ keys: group.keys, now: Number(numbersOf(group)[2]), before: Number(numbersOf(group)[3]) }))
       .map((row) => ({ ...row, ratio: row.now / Math.max(row.before, 1) }))
@@ -165,12 +164,15 @@ export function Slower({ view, scope, entity }) {
           ? html`<${Table} heads=${[entity === STEPS ? "Step" : "Workflow type", "#p95", "#Week before", "#Change", NEXT]}>
             ${slower.slice(0, MOST_ROWS).map(({ keys, now, before, ratio }) => {
               const [ns, q] = [keys[0]?.text, equals(name, keys[1])];
-              const href = listLink(ns, `${allOf(q, ended)} ORDER BY DurationMs DESC`, entity);
+              const [href, earlier] = [ended, endedBefore].map((period) =>
+                listLink(ns, `${allOf(q, period)} ORDER BY DurationMs DESC`, entity),
+              );
               return html`<tr>
                 <${Name} scope=${scope} keys=${keys} href=${href} />
                 <td class="number"><a class="figure" href=${href}>${duration(now)}</a></td>
-                <td class="number muted">${duration(before)}</td><td class="number">×${ratio.toFixed(1)}</td>
-                <td class="number"><a href=${linkTo({ ...summary, ns, q, select: `DurationMs > ${before}ms` })}>Why?</a></td>
+                <td class="number"><a class="muted" href=${earlier}>${duration(before)}</a></td>
+                <td class="number"><a class="figure" href=${href}>×${ratio.toFixed(1)}</a></td>
+                <td class="number"><a href=${linkTo({ page: summary.page, ns, q: allOf(q, ended), range: "all", select: `DurationMs > ${before}ms` })}>Why?</a></td>
               </tr>`;
             })}
           <//>`

@@ -4,6 +4,7 @@ import { iso, words } from "../parts/format.js";
 import { nameOf } from "./language.js";
 
 export const FAILURES = ["FAILED", "TIMED_OUT"];
+export const FAILED = { status: { in: FAILURES } };
 export const HAS_FAILED = "Status IN (failed, timed_out)";
 
 /** @param {Span} span */

@@ -156,10 +156,12 @@ export function OtherRuns({ run }) {
   }
   const all = linkTo({ page: "executions", ns: namespace, q: equals("WorkflowId", { text: workflowId }) });
   /** @param {Connection<Run>} runs */
-  const show = ({ nodes, pageInfo }) =>
-    nodes.length < 2
-      ? html`<p class="empty">It is the only run of its workflow.</p>`
-      : html`<${Table} heads=${["Run", "Status", "Started", "Error type"]}>
+  const show = ({ nodes, pageInfo, freshness }) =>
+    !freshness.complete
+      ? html`<${Incomplete} of=${[{ freshness }]} />`
+      : nodes.length < 2
+        ? html`<p class="empty">It is the only run of its workflow.</p>`
+        : html`<${Table} heads=${["Run", "Status", "Started", "Error type"]}>
           ${nodes.toReversed().map(
             (each) => html`<tr aria-current=${keyOf(each) === keyOf(run)}>
               <td><a href=${runLink(each)} title=${each.executionId}>${relationOf(each)}</a></td>

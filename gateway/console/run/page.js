@@ -65,7 +65,7 @@ function Fields({ run }) {
 /** @param {{run: Run, now: number}} props */
 function WaitingOn({ run, now }) {
   /** @type {Connection<Step>} */
-  const { nodes, pageInfo } = run.open;
+  const { nodes, pageInfo, freshness } = run.open;
   const silence =
     run.lastEventAt && ` Its last event, ${run.lastEventType}, was ${duration(now - Date.parse(run.lastEventAt))} ago.`;
   const idle =
@@ -80,7 +80,8 @@ function WaitingOn({ run, now }) {
       </p>`,
     )}
     ${pageInfo.hasNextPage && html`<p class="muted">More are open.</p>`}
-    ${!nodes.length && html`<p>${idle}</p>`}
+    ${!freshness.complete && html`<p class="muted">Its steps are not all known yet.</p>`}
+    ${!nodes.length && freshness.complete && html`<p>${idle}</p>`}
   </section>`;
 }
 

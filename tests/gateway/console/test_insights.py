@@ -180,6 +180,10 @@ def test_the_overview_spans_namespaces_and_each_figure_leads_to_its_runs(page, s
     expect(row(card(page, "Slower steps"), "copy")).to_contain_text(["10s", "2s", "×5.0"])
     expect(row(card(page, "Slower runs"), "export")).to_contain_text(["1d 23h", "10s"])
 
+    link(row(card(page, "Failing"), "export"), "Why?").click()  # that run began before the range
+    expect(card(page, "What is different")).to_contain_text("1 selected run, against 10 others")
+    page.go_back()
+
     for figure, runs in [
         (link(card(page, "Failing"), "9.1%"), ["long"]),
         (link(card(page, "Stuck"), "1"), ["open"]),

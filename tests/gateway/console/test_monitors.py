@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from testkit.console import (
+    at,
     browser,
     button,
     card,
@@ -78,3 +79,17 @@ def test_a_view_is_saved_for_everyone_in_the_namespace(page, shop):
     page.once("dialog", lambda dialog: dialog.accept())
     button(page, "Delete").click()
     expect(page.get_by_role("alert")).to_contain_text("use a token that grants this")
+
+
+def test_a_monitor_keeps_only_the_conditions_that_let_it_fire(page, shop):
+    visit(page, shop, status="RUNNING", q="Region = eu")
+    link(page, "Monitor this").click()
+    expect(page.get_by_label("That match")).to_have_value("Region = eu")
+
+    visit(page, shop, q=f"ClosedAt > '{at(30)}' AND Total BETWEEN 1 AND 200", status="FAILED")
+    link(page, "Monitor this").click()
+    expect(page.get_by_label("That match")).to_have_value("Total BETWEEN 1 AND 200 AND ClosedAt > now - 1h")
+
+    burst = {"q": "ClosedAt > now - 15m", "measure": "count where Status = failed", "condition": "> 5"}
+    visit(page, shop, "monitors", show="form", **burst)
+    expect(card(page, "When it would have fired")).to_contain_text("It would have fired once")
