@@ -14,18 +14,21 @@ from random import Random
 
 import psutil
 
-from testkit.figures import Measured, Skipped, merge_result
+from testkit.figures import Measured, Skipped, merge_result, read_results
 from testkit.servers import KINDS, is_installed
 
-from .context import Context
+from .context import Context, added
+from .jobs import JOBS
 from .kills import kills
 from .outages import crash, freeze, full_disk
+from .queries import queries
 from .report import RESULTS, TOGETHER, table
 from .rollbacks import failover, restore
 from .soak import soak
 
 PARTS = {
     "kills": kills,
+    "queries": queries,
     "crash": crash,
     "freeze": freeze,
     "disk": full_disk,
@@ -33,6 +36,7 @@ PARTS = {
     "failover": failover,
     "soak": soak,
 }
+_COUNTED = ("kills", "queries")  # these work out their own scale, and their figures can be summed
 
 
 def _arguments() -> argparse.Namespace:
@@ -46,7 +50,15 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=PARTS, default=[*PARTS], metavar="PART", help=", ".join(PARTS))
     add("--databases", nargs="+", choices=KINDS, default=KINDS, metavar="KIND", help=", ".join(KINDS))
-    add("--scale", type=float, default=1.0, help="1, the default, is 100 kills and a soak of 20 minutes")
+    add("--jobs", nargs="+", choices=JOBS, default=[*JOBS], metavar="JOB", help=f"to kill: {', '.join(JOBS)}")
+    add(
+        "--scale",
+        type=float,
+        default=1.0,
+        help="1, the default, is 1,000 kills on SQLite and on PostgreSQL, 200 on the others, "
+        "250,000 queries on each, and a soak of 20 minutes",
+    )
+    add("--add", action="store_true", help="adds kills and queries to those counted so far; give a new seed")
     add("--seed", type=int, default=1, help="decides the data, and the moments of the faults")
     add("--results", type=Path, default=RESULTS, metavar="FILE", help="default: reliability/results.json")
     arguments = parser.parse_args()
@@ -60,7 +72,7 @@ def _run(part: str, column: str, kinds: tuple[str, ...], arguments: argparse.Nam
     began, rng = time.monotonic(), Random(f"{arguments.seed} {part} {column}")
     try:
         with tempfile.TemporaryDirectory(prefix="runglass-") as folder:
-            measured = PARTS[part](Context(kinds, Path(folder), rng, arguments.scale))
+            measured = PARTS[part](Context(kinds, Path(folder), rng, arguments.scale, tuple(arguments.jobs)))
     except Skipped as reason:
         print(f"Skipped: {reason}.")
         return True
@@ -68,7 +80,11 @@ def _run(part: str, column: str, kinds: tuple[str, ...], arguments: argparse.Nam
         traceback.print_exc()
         measured = Measured([])
     measured.versions["Python"] = platform.python_version()
-    measured.scale, measured.date = arguments.scale, date.today().isoformat()
+    measured.date = date.today().isoformat()
+    if part not in _COUNTED:
+        measured.scale = arguments.scale
+    elif arguments.add and arguments.results.exists():
+        measured = added(read_results(arguments.results).get(part, {}).get(column), measured)
     measured.machine = f"{platform.system()} on {platform.machine()}, {psutil.cpu_count()} cores"
     merge_result(arguments.results, part, column, measured)
     print(f"{table({column: measured})}\nTook {time.monotonic() - began:.0f} s.", flush=True)

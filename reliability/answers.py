@@ -7,7 +7,9 @@ from testkit import model
 from testkit.figures import WrongAnswer, check_equal
 from testkit.gateways import Tenant
 from testkit.listing import pages_of
-from testkit.model_aggregates import AGGREGATE, COUNT, expected_rows, rows
+from testkit.model_aggregates import AGGREGATE, AGGREGATE_STEPS, COUNT, expected_rows, rows
+from testkit.model_step_queries import Executions, Steps
+from testkit.replicas import from_replica
 
 from .ledger import Ledger, Record
 
@@ -25,13 +27,26 @@ _FILTERS = (
     {"attribute": {"key": "Tags", "containsAny": ["rush"]}},
     {"hasEvent": {"type": {"eq": "ended"}}},
 )
-_GROUPING = {
+_GROUPING: Record = {
     "where": {},
     "groupBy": [{"field": "STATUS"}, {"attribute": "Region"}],
     "measures": [COUNT, {"op": "SUM", "field": "DURATION_MS"}],
     "having": [],
     "orderBy": [],
 }
+_EACH_EXECUTION = _GROUPING | {
+    "groupBy": [{"field": "WORKFLOW_ID"}, {"attribute": "Tags"}, *_GROUPING["groupBy"]],
+    "measures": [
+        *_GROUPING["measures"],
+        {"op": "MAX", "field": "EVENT_COUNT"},
+        {"op": "MAX", "attribute": "Total"},
+    ],
+}
+_EACH_STEP = _GROUPING | {
+    "groupBy": [{"executionField": "WORKFLOW_ID"}, {"field": "NAME"}, {"field": "STATUS"}],
+    "measures": [*_GROUPING["measures"], {"op": "SUM", "field": "WAIT_MS"}],
+}
+_STEP_TEXTS, _STEP_TIMES = ("stepId", "name", "status"), ("scheduledAt", "startedAt", "closedAt")
 
 
 def is_complete(tenant: Tenant) -> bool:
@@ -39,16 +54,34 @@ def is_complete(tenant: Tenant) -> bool:
     return "errors" not in tenant.graphql(TOTAL)
 
 
-def check(tenant: Tenant, ledger: Ledger) -> None:
+def check(tenant: Tenant, ledger: Ledger) -> Executions:
     """Raises `WrongAnswer`. The events show which unacknowledged records were kept. The rest must agree."""
-    expected = model.Model(_stored_records(tenant, ledger), ledger.types)
+    expected = Executions(_stored_records(tenant, ledger), ledger.types)
     _check_executions(tenant, expected)
+    _check_steps(tenant, expected)
     for where in _FILTERS:
         count = tenant.query(_COUNTED, where=where)["executions"]["totalCount"]
         check_equal(f"The count of {where}", int(count), len(expected.select(where)))
     _check_keys(tenant, expected)
     groups = rows(tenant.query(AGGREGATE, **_GROUPING)["aggregate"])
     check_equal("The aggregate", groups, expected_rows(expected, _GROUPING))
+    return expected
+
+
+def check_replica(tenant: Tenant, expected: Executions) -> None:
+    """Waits until the replica alone answers. It is asked for a group for each execution and each step."""
+    for document, held, query in (
+        (AGGREGATE, expected, _EACH_EXECUTION),
+        (AGGREGATE_STEPS, Steps(expected), _EACH_STEP),
+    ):
+        groups, after = list[object](), None
+        while True:
+            page = from_replica(tenant, document, **query, after=after)["aggregate"]
+            groups += rows(page)
+            if not page["pageInfo"]["hasNextPage"]:
+                break
+            after = page["pageInfo"]["endCursor"]
+        _check_lists("The replica's groups", groups, expected_rows(held, query))
 
 
 def check_delivery(what: str, ids: list[int], ledger: Ledger) -> None:
@@ -98,6 +131,15 @@ def _check_executions(tenant: Tenant, expected: model.Model) -> None:
             )
             for each in expected.select()
         ),
+    )
+
+
+def _check_steps(tenant: Tenant, expected: Executions) -> None:
+    nodes = _all_of(tenant, "steps", " ".join((*_STEP_TEXTS, *_STEP_TIMES)))
+    _check_lists(
+        "Steps",
+        (node | {name: model.instant(node[name]) for name in _STEP_TIMES} for node in nodes),
+        ({name: step[name] for name in (*_STEP_TEXTS, *_STEP_TIMES)} for step in Steps(expected).select()),
     )
 
 

@@ -1,10 +1,13 @@
 """The arguments that every part takes, and the figures that it returns."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+
+from msgspec.structs import replace
 
 from testkit.figures import Figure, Measured, Spread
 
@@ -15,6 +18,7 @@ class Context:
     folder: Path
     rng: Random
     scale: float
+    jobs: tuple[str, ...]  # the kinds of work that `kills` tries
 
     @property
     def kind(self) -> str:
@@ -29,3 +33,16 @@ def measured(figures: Mapping[str, float], versions: Mapping[str, str]) -> Measu
     return Measured(
         [Figure(work, "", Spread(value, value, value)) for work, value in figures.items()], dict(versions)
     )
+
+
+def added(earlier: Measured | None, later: Measured) -> Measured:
+    """Sums the counts of two runs. If either failed, so does the sum."""
+    if earlier is None or not later.figures:
+        return later
+    if not earlier.figures:
+        return earlier
+    counts = Counter[str]()
+    for run in (earlier, later):
+        counts.update({each.work: int(each.ours.median) for each in run.figures})
+    figures = measured(counts, {}).figures
+    return replace(later, figures=figures, scale=round(earlier.scale + later.scale, 6))

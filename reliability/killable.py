@@ -1,32 +1,38 @@
 """Runs a `runglass` command in a process that can be killed at a chosen point of its work.
 
 The process is forked from one that has only imported Runglass, which saves a start-up for each kill. Its
-write transactions are counted in shared memory. Nothing else differs from the real command.
+write transactions and a migration's statements are counted in shared memory. Nothing else differs.
 """
 
 import multiprocessing
 import os
 import signal
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import Structure, c_bool, c_int
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
+
+import sqlalchemy as sa
 
 from runglass.backends.sharding.backend import Backend
 from runglass.backends.sharding.cluster import Cluster
 from runglass.gateway.cli import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "runglass.gateway.server", "reliability.__main__"])
-_POLL_SECONDS = 0.001
+_FORKS.set_forkserver_preload([__name__, "runglass.gateway.server", "apprise", "reliability.__main__"])
+_CHANGES = ("ALTER", "CREATE", "DELETE", "INSERT", "UPDATE")
 
 
 class Progress(Structure):
-    _fields_ = (("writes_begun", c_int), ("writes_ended", c_int), ("has_closed", c_bool))
+    _fields_ = (
+        ("writes_begun", c_int),
+        ("writes_ended", c_int),
+        ("migration_statements", c_int),
+        ("has_closed", c_bool),
+    )
 
 
 @dataclass
@@ -34,15 +40,10 @@ class KillableProcess:
     process: BaseProcess
     progress: Progress
     log: Path
-    write_times: list[float] = field(default_factory=list)  # when each was seen to have begun
 
     @property
     def is_writing(self) -> bool:
         return self.progress.writes_begun > self.progress.writes_ended
-
-    def watch(self) -> None:
-        time.sleep(_POLL_SECONDS)
-        self.write_times += [time.monotonic()] * (self.progress.writes_begun - len(self.write_times))
 
     def kill(self) -> bool:
         """Returns False if the process had already ended."""
@@ -85,5 +86,11 @@ def _run(environment: Mapping[str, str], arguments: Sequence[str], log: Path, pr
         progress.has_closed = progress.writes_begun > 0  # `serve` also opens and closes before it starts
         await close(cluster)
 
+    def count_statement(*, statement: str, **_: object) -> None:
+        if statement.split()[0] in _CHANGES and not progress.writes_begun:
+            progress.migration_statements += 1
+
+    if arguments[0] == "migrate":
+        sa.event.listen(sa.Engine, "before_cursor_execute", count_statement, named=True)
     Backend.write, Cluster.close = counted_write, noted_close
     main(list(arguments))

@@ -1,49 +1,58 @@
 """Sends SIGKILL at random moments of each kind of work."""
 
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 from random import Random
 
 from testkit import servers
-from testkit.deployments import deployment_on
 from testkit.figures import NAMES, Measured
 
 from .context import Context, measured
 from .gateways import TIMEOUT_SECONDS
-from .jobs import BACKENDS, JOBS, Job
+from .jobs import JOBS, Job
+
+_KILLS = {"sqlite": 1_000, "postgresql": 1_000, "mariadb": 200, "mysql": 200}
+_POLL_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    was_killed: bool  # after its first write had begun, and before its work was done
+    was_killed: bool  # after its first stage had begun, and before its work was done
     was_writing: bool
-    steps: list[float]  # the seconds from each write to the next, or to the end
+    stages: list[float]  # the seconds from each stage to the next, or to the end
 
 
 def kills(context: Context) -> Measured:
     landed: dict[str, list[_Outcome]] = {}
+    others: dict[str, float] = {}
     with servers.start_own(context.kind, durable=True) as server:
-        for job in JOBS:
-            with deployment_on(context.folder, **dict.fromkeys(BACKENDS, server)) as deployment:
-                wanted = context.scaled(job.kills)
-                landed[job.title] = _kill_repeatedly(job(deployment, context.rng), wanted, context.rng)
+        for name in context.jobs:
+            with closing(JOBS[name](server, context.folder, context.rng)) as job:
+                wanted = context.scaled(_KILLS[context.kind] * job.share // 100)
+                landed[job.title] = _kill_repeatedly(job, wanted, context.rng)
+                others |= job.figures
+            print(f"{name}: {wanted} kills", flush=True)
     every = [outcome for outcomes in landed.values() for outcome in outcomes]
     figures = {f"Kills of {title}": len(outcomes) for title, outcomes in landed.items()}
     figures["Kills in all"] = len(every)
     figures["Of those, in the middle of a write"] = sum(outcome.was_writing for outcome in every)
-    return measured(figures, {NAMES[context.kind]: server.version})
+    result = measured(figures | others, {NAMES[context.kind]: server.version})
+    result.scale = len(every) / _KILLS[context.kind]
+    return result
 
 
 def _kill_repeatedly(job: Job, wanted: int, rng: Random) -> list[_Outcome]:
+    job.new_stores()
     job.prepare()
-    steps = _attempt(job, None).steps  # a run with no kill, to time its steps
+    stages = _attempt(job, None).stages  # a run with no kill, to time its stages
     job.check_when_done()
 
     def moment() -> tuple[int, float]:
-        # Picking a step first, and then a time within it, makes sure that short steps are hit too.
-        step = rng.randrange(len(steps))
-        return step, rng.uniform(0, steps[step])
+        # Picking a stage first, and then a time within it, makes sure that short stages are hit too.
+        stage = rng.randrange(len(stages))
+        return stage, rng.uniform(0, stages[stage])
 
     landed: list[_Outcome] = []
     while len(landed) < wanted:
@@ -60,12 +69,14 @@ def _kill_repeatedly(job: Job, wanted: int, rng: Random) -> list[_Outcome]:
 def _attempt(job: Job, moment: tuple[int, float] | None) -> _Outcome:
     with job.attempt() as (target, is_unfinished):
         give_up_at, was_killed = time.monotonic() + TIMEOUT_SECONDS, False
+        began: list[float] = []  # when each stage was seen to have begun
         while is_unfinished() and target.process.is_alive():
-            target.watch()
-            began, now = target.write_times, time.monotonic()
+            time.sleep(_POLL_SECONDS)
+            now = time.monotonic()
+            began += [now] * (job.stages_begun(target) - len(began))
             if now > give_up_at:
                 raise TimeoutError(f"The work of {job.title} hangs: {target.log.read_text()}")
             if moment and len(began) > moment[0] and now >= began[moment[0]] + moment[1]:
-                was_killed = target.kill()
-        steps = [end - start for start, end in pairwise([*target.write_times, time.monotonic()])]
-    return _Outcome(was_killed and is_unfinished(), target.is_writing, steps)
+                was_killed = job.kill(target)
+        stages = [end - start for start, end in pairwise([*began, time.monotonic()])]
+    return _Outcome(was_killed and is_unfinished(), target.is_writing, stages)

@@ -83,6 +83,8 @@ class Ledger:
         started = {
             "event_id": first,
             "at": at_ms + rng.randrange(3_600_000),
+            "node_name": "charge",
+            "node_status": rng.choice(("scheduled", "started")),
             "workflow_type": rng.choice(("order", "refund", "report")),
             "attributes": {
                 "Region": rng.choice(("eu", "us", "ap")),
@@ -94,6 +96,8 @@ class Ledger:
         ended = {
             "event_id": second,
             "at": started["at"] + rng.randrange(60_000),
+            "node_name": rng.choice(("charge", "charge", "refund")),
+            "node_status": rng.choice(("started", "completed", "failed")),
             "status": rng.choice(("completed", "completed", "failed")),
             "attributes": rng.choice(({}, {"Total": rng.randrange(1_000)}, {"Region": None, "Note": None})),
         }

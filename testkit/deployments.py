@@ -28,6 +28,7 @@ class Deployment:
     namespaces: dict[str, dict] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     pool_size: int = 16
+    sections: dict[str, dict] = field(default_factory=dict)  # any other tables of the settings
 
     def place(self, *backends, namespace=ORDERS, **options):
         self.namespaces[namespace] = {"backends": backends, **options}
@@ -38,8 +39,9 @@ class Deployment:
         lines = []
         for name, url in self.urls.items():
             lines += [f"[backends.{name}]", f"url = {json.dumps(url)}", f"pool_size = {self.pool_size}"]
-        for name, options in self.namespaces.items():
-            lines += [f'[namespaces."{name}"]', *(f"{key} = {json.dumps(to)}" for key, to in options.items())]
+        placed = {f'namespaces."{name}"': options for name, options in self.namespaces.items()}
+        for name, options in (placed | self.sections).items():
+            lines += [f"[{name}]", *(f"{key} = {json.dumps(to)}" for key, to in options.items())]
         file = self.folder / "runglass.toml"
         draft = file.with_suffix(".draft")  # a process that is starting may be reading the file
         draft.write_text("\n".join(lines))

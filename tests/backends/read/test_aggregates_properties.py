@@ -7,15 +7,9 @@ import pytest
 
 from testkit import model, strategies
 from testkit.model_aggregates import AGGREGATE, expected_rows, rows
+from testkit.random_aggregates import BUCKETS, GROUPABLE, LISTS, ZONES, close_to, of_type, random_query
 
 SEED = 3
-ZONES = ("UTC", "America/St_Johns", "Asia/Kathmandu", "Australia/Lord_Howe", "Pacific/Kiritimati")
-BUCKETS = ("MINUTE", "HOUR", "DAY", "WEEK", "MONTH")
-LISTS = [{"attribute": key} for key, type in strategies.TYPES.items() if type == "keyword_list"]
-GROUPABLE = [*strategies.SORTABLE, *LISTS]
-FIELD_TYPES = dict.fromkeys(model.LONG_FIELDS, "int") | dict.fromkeys(model.TIME_FIELDS, "datetime")
-TYPES = [*(FIELD_TYPES.get(name, "keyword") for name in model.FIELDS)]
-TYPES += [strategies.TYPES[subject["attribute"]] for subject in GROUPABLE[len(TYPES) :]]
 SYMBOLS = {"eq": "=", "ne": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "in": "IN"}
 FULL_SYMBOLS = SYMBOLS | {
     "notIn": "NOT IN",
@@ -43,52 +37,6 @@ def loaded(gateway):
     return tenant, model.Model(records, strategies.TYPES)
 
 
-def of_type(*types):
-    return [subject for subject, type in zip(GROUPABLE, TYPES, strict=True) if type in types]
-
-
-def random_dimension(random, subject):
-    if subject in of_type("datetime") and random.random() < 0.8:
-        return subject | {"bucket": random.choice(BUCKETS), "timeZone": random.choice(ZONES)}
-    return subject
-
-
-def random_measure(random):
-    op, subjects = random.choice(
-        (
-            *(("COUNT", [{}]), ("RATIO", [{}]), ("COUNT_DISTINCT", GROUPABLE), ("COUNT_DISTINCT", LISTS)),
-            *(("MIN", strategies.SORTABLE), ("MAX", strategies.SORTABLE)),
-            *(("SUM", of_type("int", "double")), ("AVG", of_type("int", "double"))),
-            ("PERCENTILE", of_type("int", "double", "datetime")),
-        )
-    )
-    measure = {"op": op, **random.choice(subjects)}
-    if op == "PERCENTILE":
-        measure["percentile"] = random.choice((0, 10, 33.3, 50, 95, 100))
-    if op == "RATIO" or random.random() < 0.3:
-        measure["where"] = {"and": [strategies.filters(random, 1)]}
-    return measure
-
-
-def random_query(random, subjects):
-    dimensions = [random_dimension(random, subject) for subject in subjects]
-    measures = [{"op": "COUNT"}, *(random_measure(random) for _ in range(3))]
-    # The last digits of a sum of doubles that are far apart in size may differ, and must not decide an order.
-    exact = [at for at, measure in enumerate(measures) if measure["op"] not in ("SUM", "AVG")]
-    columns = [*({"measure": at} for at in exact), *({"dimension": at} for at in range(len(dimensions)))]
-    test = random.choice(({"gt": 1}, {"lte": 2}, {"ne": 1}, {"gte": 0}, {"exists": True}))
-    return {
-        "where": strategies.filters(random, 1) if random.random() < 0.3 else {},
-        "groupBy": dimensions,
-        "measures": measures,
-        "having": [{"measure": 0, "int": test}] if random.random() < 0.3 else [],
-        "orderBy": [
-            column | {"direction": random.choice(("ASC", "DESC"))}
-            for column in random.choices(columns, k=random.randint(0, 2))
-        ],
-    }
-
-
 def check_groups(loaded, query, page_sizes):
     """After the sizes given, one page holds the rest."""
     tenant, executions = loaded
@@ -104,10 +52,6 @@ def check_groups(loaded, query, page_sizes):
         left, after = left[first:], page["pageInfo"]["endCursor"]
         if not left:
             break
-
-
-def close_to(value):
-    return pytest.approx(value, rel=1e-14, abs=0) if isinstance(value, float) else value
 
 
 def test_grouping_by_each_field_and_attribute_gives_the_models_groups(loaded):

@@ -7,8 +7,9 @@ import pytest
 
 from runglass.core import instants
 from testkit import model, model_step_queries, strategies
-from testkit.model_aggregates import AGGREGATE, AGGREGATE_STEPS, SHORT_BUCKETS, expected_rows, rows
-from testkit.model_step_queries import AGES, FIELDS, LONG_FIELDS, TIME_FIELDS, as_enum
+from testkit.model_aggregates import AGGREGATE, AGGREGATE_STEPS, expected_rows, rows
+from testkit.model_step_queries import AGES, FIELDS, as_enum
+from testkit.random_aggregates import STEP_DIMENSIONS, random_step_query
 
 SEED = 14
 ARGUMENTS = "where: $where, orderBy: $orderBy, first: $first"
@@ -23,13 +24,6 @@ EXECUTIONS = f"""query ($where: Filter, $orderBy: [Order!], $first: Int, $after:
         totalCount nodes {{ workflowId executionId ageMs }} pageInfo {{ hasNextPage endCursor }}
     }}
 }}"""
-OF_EXECUTION = [
-    *({"executionField": each["field"]} for each in strategies.SORTABLE[:8]),
-    *({"attribute": key} for key in ("EarlyKeyword", "EarlyKeyword_List", "LateInt")),
-    {"executionField": "AGE_MS"},
-    {"executionField": "STARTED_AT", "bucket": "DAY", "timeZone": "Asia/Kathmandu"},
-    {"attribute": "LateDatetime", "bucket": "TEN_MINUTES", "timeZone": "Asia/Kathmandu"},
-]
 
 
 @pytest.fixture(scope="module")
@@ -176,34 +170,12 @@ def check_groups(tenant, document, held, query):
     assert rows(tenant.query(document, **query)["aggregate"]) == expected_rows(held, query), query
 
 
-def random_measure(random):
-    op, names = random.choice(
-        (
-            *(("COUNT_DISTINCT", FIELDS), ("MIN", FIELDS), ("MAX", FIELDS), ("RATIO", ())),
-            *(("SUM", LONG_FIELDS[1:]), ("AVG", LONG_FIELDS), ("PERCENTILE", (*LONG_FIELDS, *TIME_FIELDS))),
-        )
-    )
-    measure = {"op": op} | ({"field": as_enum(random.choice(names))} if names else {})
-    if op == "PERCENTILE":
-        measure["percentile"] = random.choice((0, 50, 95))
-    if op == "RATIO" or random.random() < 0.3:
-        measure["where"] = model_step_queries.filters(random, 1)
-    return measure
-
-
 def test_groups_by_the_steps_and_the_executions_values_are_the_models(loaded):
     tenant, steps = loaded
     random = Random(SEED)
-    own = [{"field": as_enum(name)} for name in FIELDS]
-    own += [{"field": "CLOSED_AT", "bucket": each, "timeZone": "America/St_Johns"} for each in SHORT_BUCKETS]
 
-    for subject in (*own, *OF_EXECUTION):
-        query = {
-            "where": model_step_queries.filters(random, 1) if random.random() < 0.3 else {},
-            "groupBy": [subject, *random.sample([*own, *OF_EXECUTION], random.randint(0, 1))],
-            "measures": [{"op": "COUNT"}, *(random_measure(random) for _ in range(3))],
-        }
-        check_groups(tenant, AGGREGATE_STEPS, steps, query)
+    for subject in STEP_DIMENSIONS:
+        check_groups(tenant, AGGREGATE_STEPS, steps, random_step_query(random, subject))
 
 
 def test_gaps_are_filled_between_the_bounds_on_the_steps_time_or_the_executions(loaded):
