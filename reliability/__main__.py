@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import platform
 import signal
 import sys
@@ -17,6 +18,7 @@ import psutil
 from testkit.figures import Measured, Skipped, merge_result, read_results
 from testkit.servers import KINDS, is_installed
 
+from .caps import caps
 from .context import Context, added
 from .jobs import JOBS
 from .kills import kills
@@ -29,6 +31,7 @@ from .soak import soak
 PARTS = {
     "kills": kills,
     "queries": queries,
+    "caps": caps,
     "crash": crash,
     "freeze": freeze,
     "disk": full_disk,
@@ -58,6 +61,7 @@ def _arguments() -> argparse.Namespace:
         help="1, the default, is 1,000 kills on SQLite and on PostgreSQL, 200 on the others, "
         "250,000 queries on each, and a soak of 20 minutes",
     )
+    add("--seconds", type=float, default=math.inf, help="ends kills and queries early, after about this long")
     add("--add", action="store_true", help="adds kills and queries to those counted so far; give a new seed")
     add("--seed", type=int, default=1, help="decides the data, and the moments of the faults")
     add("--results", type=Path, default=RESULTS, metavar="FILE", help="default: reliability/results.json")
@@ -72,7 +76,9 @@ def _run(part: str, column: str, kinds: tuple[str, ...], arguments: argparse.Nam
     began, rng = time.monotonic(), Random(f"{arguments.seed} {part} {column}")
     try:
         with tempfile.TemporaryDirectory(prefix="runglass-") as folder:
-            measured = PARTS[part](Context(kinds, Path(folder), rng, arguments.scale, tuple(arguments.jobs)))
+            measured = PARTS[part](
+                Context(kinds, Path(folder), rng, arguments.scale, tuple(arguments.jobs), arguments.seconds)
+            )
     except Skipped as reason:
         print(f"Skipped: {reason}.")
         return True

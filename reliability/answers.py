@@ -14,6 +14,7 @@ from testkit.replicas import from_replica
 from .ledger import Ledger, Record
 
 TOTAL = "{ executions { totalCount } }"
+SMALL_SCAN = "{ aggregateSteps(groupBy: {field: NAME}, measures: {op: COUNT}) { nodes { values { text } } } }"
 _FIELDS = ("workflowId", "workflowType", "status", "startedAt", "closedAt", "eventCount", "lastEventType")
 _COUNTED = """query ($where: Filter) { executions(where: $where) { totalCount } }"""
 _KEYS = """{
@@ -70,6 +71,7 @@ def check(tenant: Tenant, ledger: Ledger) -> Executions:
 
 def check_replica(tenant: Tenant, expected: Executions) -> None:
     """Waits until the replica alone answers. It is asked for a group for each execution and each step."""
+    from_replica(tenant, SMALL_SCAN)  # so that the wait is cheap
     for document, held, query in (
         (AGGREGATE, expected, _EACH_EXECUTION),
         (AGGREGATE_STEPS, Steps(expected), _EACH_STEP),

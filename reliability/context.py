@@ -19,6 +19,7 @@ class Context:
     rng: Random
     scale: float
     jobs: tuple[str, ...]  # the kinds of work that `kills` tries
+    seconds: float  # after which `kills` and `queries` begin nothing new
 
     @property
     def kind(self) -> str:

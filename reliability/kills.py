@@ -28,12 +28,14 @@ def kills(context: Context) -> Measured:
     landed: dict[str, list[_Outcome]] = {}
     others: dict[str, float] = {}
     with servers.start_own(context.kind, durable=True) as server:
+        ends_at, shares = time.monotonic(), sum(JOBS[name].share for name in context.jobs)
         for name in context.jobs:
+            ends_at += context.seconds * JOBS[name].share / shares
             with closing(JOBS[name](server, context.folder, context.rng)) as job:
                 wanted = context.scaled(_KILLS[context.kind] * job.share // 100)
-                landed[job.title] = _kill_repeatedly(job, wanted, context.rng)
+                landed[job.title] = _kill_repeatedly(job, wanted, ends_at, context.rng)
                 others |= job.figures
-            print(f"{name}: {wanted} kills", flush=True)
+            print(f"{name}: {len(landed[job.title])} kills", flush=True)
     every = [outcome for outcomes in landed.values() for outcome in outcomes]
     figures = {f"Kills of {title}": len(outcomes) for title, outcomes in landed.items()}
     figures["Kills in all"] = len(every)
@@ -43,7 +45,7 @@ def kills(context: Context) -> Measured:
     return result
 
 
-def _kill_repeatedly(job: Job, wanted: int, rng: Random) -> list[_Outcome]:
+def _kill_repeatedly(job: Job, wanted: int, ends_at: float, rng: Random) -> list[_Outcome]:
     job.new_stores()
     job.prepare()
     stages = _attempt(job, None).stages  # a run with no kill, to time its stages
@@ -54,10 +56,13 @@ def _kill_repeatedly(job: Job, wanted: int, rng: Random) -> list[_Outcome]:
         stage = rng.randrange(len(stages))
         return stage, rng.uniform(0, stages[stage])
 
+    def wants_more() -> bool:
+        return not landed or (len(landed) < wanted and time.monotonic() < ends_at)
+
     landed: list[_Outcome] = []
-    while len(landed) < wanted:
+    while wants_more():
         job.prepare()
-        while (outcome := _attempt(job, moment() if len(landed) < wanted else None)).was_killed:
+        while (outcome := _attempt(job, moment() if wants_more() else None)).was_killed:
             landed.append(outcome)
             if not job.check_after_kill():
                 break

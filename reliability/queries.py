@@ -1,9 +1,11 @@
 """Asks the store and the replica seeded random queries, and compares each answer with the model's."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from random import Random
 from typing import Any, NamedTuple
 
@@ -23,7 +25,7 @@ from .context import Context, measured
 from .ledger import Record
 
 _QUERIES = 250_000  # on each of the four databases
-_QUERIES_IN_A_NAMESPACE = 600
+_QUERIES_IN_A_NAMESPACE = 240
 _IN_A_REQUEST = 10  # which share a document, so that it is parsed and validated once
 _EXECUTIONS = 40
 _PAGE = {"first": "Int", "last": "Int"}
@@ -119,6 +121,7 @@ _KINDS = {
 
 def queries(context: Context) -> Measured:
     counts, wanted = Counter[str](), context.scaled(_QUERIES)
+    ends_at = time.monotonic() + context.seconds
     with (
         servers.start_own(context.kind) as server,
         deployment_on(context.folder, main=server, east=server) as deployment,
@@ -130,7 +133,7 @@ def queries(context: Context) -> Measured:
             running_gateway(deployment.settings) as store,
             gateway_with_eager_replica(deployment.settings) as replica,
         ):
-            for name in names:
+            for name in takewhile(lambda _: time.monotonic() < ends_at, names):
                 left = min(wanted - counts["Queries in all"], _QUERIES_IN_A_NAMESPACE)
                 _in_namespace(store.tenant(name), replica.tenant(name), context.rng, left, counts)
     result = measured(counts, {NAMES[context.kind]: server.version})

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import cycle, islice
 from random import Random
 from typing import Any
@@ -13,18 +14,22 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from runglass.backends.replica.folder import published
 from testkit import servers
 from testkit.deployments import Deployment, deployment_on
 from testkit.figures import NAMES, Measured, WrongAnswer, check_equal
 from testkit.gateways import wait_until
+from testkit.monitors import webhook
 from testkit.subscribers import subscribed
 
-from .answers import check, check_delivery
+from .answers import check, check_delivery, check_replica
 from .client_pool import Action, ClientPool
 from .context import Context, measured
+from .disk_use import disk_use
 from .gateways import Served, served
-from .ledger import Ledger
+from .ledger import PURGE_WINDOW, Ledger
 from .overload import OVERLOADED, QUOTA, overload
+from .replicas import WITH_REPLICA
 from .soak_client import SoakClient
 
 _SECONDS = 20 * 60
@@ -33,7 +38,10 @@ _WORKERS = 2
 _RATES = (
     *[(SoakClient.read, 6)] * 2,
     (SoakClient.read_a_shim, 4),
+    (SoakClient.read_further, 2),
     (SoakClient.write, 3),
+    (SoakClient.fire_an_alert, 0.5),
+    (SoakClient.save_a_view, 0.5),
     (SoakClient.follow, 1),
     (SoakClient.disconnect, 0.5),
     (SoakClient.hang_up, 0.5),
@@ -45,13 +53,16 @@ _WARMING_DOCUMENTS = 4_000
 _MOST_GROWTH = 1.05
 _SAMPLES = 120
 _PAUSE_SECONDS = 6
+_FILL_SECONDS = 600
+_EVENTS = "Events stored"
 
 
 def soak(context: Context) -> Measured:
     with ExitStack() as stack:
         running = {kind: stack.enter_context(servers.start_own(kind, durable=True)) for kind in context.kinds}
         deployment = stack.enter_context(deployment_on(context.folder, **running))
-        _configure(deployment, context)
+        hook = stack.enter_context(webhook())
+        _configure(deployment, context, hook.url)
         serving = stack.enter_context(served(deployment, _WORKERS))
         tenants = [
             SoakClient(serving.gateway.tenant(name), Ledger(context.rng), Random(context.rng.random()))
@@ -70,14 +81,19 @@ def soak(context: Context) -> Measured:
                     SoakClient.read_uncached, islice(cycle(active), context.scaled(_WARMING_DOCUMENTS))
                 )
             )
-        figures = _mixed_load(serving, active, context)
+        wait_until(lambda: _has_all_copies(deployment, len(active) - 1 + len(running)), _FILL_SECONDS)
+        figures = _mixed_load(serving, active, context, partial(disk_use, deployment, running))
+        figures["Notices delivered"] = len(hook.received)
+        figures["Scans that the replica answered"] = serving.metric(
+            "runglass_replica_scans_total", answered_by="replica"
+        )
         figures |= overload(overloaded.tenant, active[0].tenant, _WORKERS, context)
         _pause_the_workers(serving)
 
         for each in active:
             each.follow()
             check_delivery("Events sent to subscribers", each.received, each.ledger)
-            check(each.tenant, each.ledger)
+            check_replica(each.tenant, check(each.tenant, each.ledger))
         serving.check_idle()
         serving.check_log()
         figures["Answers of status 5xx"] = failed = serving.metric("runglass_requests_total", status="5")
@@ -87,9 +103,11 @@ def soak(context: Context) -> Measured:
         return measured(figures, {NAMES[kind]: server.version for kind, server in running.items()})
 
 
-def _configure(deployment: Deployment, context: Context) -> None:
+def _configure(deployment: Deployment, context: Context, channel: str) -> None:
+    deployment.variables |= WITH_REPLICA
+    deployment.sections["channels.hook"] = {"url": channel, "namespaces": ["*"]}
     for kind in context.kinds:
-        deployment.place(kind, namespace=kind)
+        deployment.place(kind, namespace=kind, retention=PURGE_WINDOW)
     deployment.place(*context.kinds, namespace="sharded").place(context.kinds[-1], namespace=OVERLOADED)
     quotas = {
         "default": {"max_subscriptions": _MOST_SUBSCRIPTIONS},
@@ -99,18 +117,30 @@ def _configure(deployment: Deployment, context: Context) -> None:
     deployment.variables["RUNGLASS_QUOTA_FILE"] = str(file)
 
 
-def _mixed_load(serving: Served, tenants: Sequence[SoakClient], context: Context) -> dict[str, float]:
+def _has_all_copies(deployment: Deployment, shards: int) -> bool:
+    """Each worker copies each shard. A fill's memory is not the soak's."""
+    statuses = published(deployment.folder / "replica")
+    ready = [each for each in statuses if each.state == "ready" and each.namespace != OVERLOADED]
+    return len(ready) == _WORKERS * shards
+
+
+def _mixed_load(
+    serving: Served, tenants: Sequence[SoakClient], context: Context, disk: Callable[[], dict[str, float]]
+) -> dict[str, float]:
     def by_random_tenant(action: Callable[[SoakClient], str]) -> Action:
         rng = Random(context.rng.random())
         return lambda: action(rng.choice(tenants))
 
     processes, seconds, sizes = serving.processes(), _SECONDS * context.scale, list[float]()
+    disks: list[dict[str, float]] = []
     began, cpu_before = time.monotonic(), _cpu_seconds(processes)
     pool, paced = ClientPool(), [(by_random_tenant(action), rate) for action, rate in _RATES]
     with _lasting_subscribers(tenants) as listen, pool.repeating((listen, 1), *paced):
-        for _ in range(_SAMPLES):
+        for sample in range(1, _SAMPLES + 1):
             pool.watch(seconds / _SAMPLES)
             sizes.append(sum(each.memory_info().rss for each in processes) / 2**20)
+            if sample % (_SAMPLES // 4) == 0:
+                disks.append(disk() | {_EVENTS: sum(len(each.ledger.acknowledged) for each in tenants)})
     check_equal("The gateway's processes", serving.processes(), processes)
 
     elapsed, quarter = time.monotonic() - began, _SAMPLES // 4
@@ -118,11 +148,17 @@ def _mixed_load(serving: Served, tenants: Sequence[SoakClient], context: Context
     # A shorter run ends before the caches have filled.
     if context.scale >= 1 and quarters[-1] > _MOST_GROWTH * quarters[1]:
         raise WrongAnswer(f"Memory grew. Its quarters, in MiB: {quarters}")
+    # The writes add data all the time, so it is the room for each event that must not grow.
+    for name in disks[0]:
+        second, last = (disks[at][name] / disks[at][_EVENTS] for at in (1, 3))
+        if context.scale >= 1 and last > _MOST_GROWTH * second:
+            raise WrongAnswer(f"The disk grew faster than the data. After each quarter: {disks}")
     return {
         "Minutes": elapsed / 60,
         **pool.outcome_counts(),
         "Cores that the gateway used": (_cpu_seconds(processes) - cpu_before) / elapsed,
         **{f"Memory in quarter {at}, MiB": size for at, size in enumerate(quarters, start=1)},
+        **{f"{name} after quarter {at + 1}": disks[at][name] for name in disks[0] for at in (1, 3)},
     }
 
 

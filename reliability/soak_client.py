@@ -3,6 +3,7 @@
 import json
 import select
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from random import Random
 from urllib.parse import urlsplit
 
 from runglass.gateway.compat.durable_workflow.control_plane import VERSION, VERSION_HEADER
+from testkit import monitors
 from testkit.figures import check_equal
 from testkit.gateways import Tenant
 from testkit.subscribers import CHANGES, EVENTS, changes_cursor, events_in, stream_of, subscribed
@@ -28,6 +30,22 @@ _DETAIL = """query ($id: String!) { execution(id: $id) {
   status events { nodes { type at } } children { totalCount } workflow { id: workflowId }
 } }"""
 _EVENT_IDS = "subscription ($after: String) { events(after: $after) { cursor node { id: eventId } } }"
+_FURTHER_READS = (
+    '{ steps(query: "Status = failed ORDER BY Duration", first: 20) { totalCount nodes { id name } } }',
+    "{ aggregateSteps(groupBy: {field: NAME}, measures: {op: AVG, field: WAIT_MS}) { nodes { estimated } } }",
+    "{ executions(last: 20) { nodes { id steps { nodes { name status } } } } }",
+    '{ compare(selection: "Status = failed") { differences { query } } }',
+    "{ views { name } monitors { state } alerts { nodes { state } } }",
+)
+_ENTITY = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
+# An alert fires for the newest run of a kind, and resolves when that run is a few seconds old.
+_MONITOR = {
+    "name": "newest",
+    "query": "WorkflowType = heartbeat AND ClosedAt > now - 3s",
+    "groupBy": ["WorkflowId"],
+    "condition": "> 0",
+    "channels": ["hook"],
+}
 _SHIM_PATHS = (
     *("/api/workflows", "/api/workflows/run-1", "/api/workflows/run-1/runs/run-1/history"),
     *("/api/ehdb/executions", "/api/ehdb/executions/run-1/events", "/api/attribute-types"),
@@ -48,6 +66,7 @@ class SoakClient:
         self.tenant.register(**self.ledger.types)
         self.cursor = changes_cursor(self.tenant)
         self.write(executions)
+        monitors.save(self.tenant, **_MONITOR)
 
     def write(self, executions: int = 1) -> str:
         check_equal("A write", self.ledger.send(self.tenant, self.ledger.draw(executions)), 200)
@@ -69,6 +88,34 @@ class SoakClient:
     def read_uncached(self) -> None:
         """Sends a document that was never seen before, so that the caches fill and must evict."""
         self.tenant.query(_DETAIL.replace("status", f"s{self.rng.randrange(10**9)}: status"), id="run-1")
+
+    def read_further(self) -> str:
+        if (document := self.rng.choice((*_FURTHER_READS, _ENTITY, None))) is None:
+            check_equal("A scrape", self.tenant.request("GET", "/metrics/workflows").status_code, 200)
+        elif document is _ENTITY:
+            key = {
+                "__typename": "RunglassWorkflow",
+                "namespace": self.tenant.namespace,
+                "workflowId": "run-1",
+            }
+            body = {"query": document, "variables": {"given": [key]}}
+            answer = self.tenant.request("POST", "/graphql/subgraph", json=body).json()
+            check_equal("An entity", answer["data"], {"_entities": [{"__typename": "RunglassWorkflow"}]})
+        else:
+            self.tenant.query(document)
+        return "Reads of steps, comparisons, alerts, entities and workflow metrics"
+
+    def save_a_view(self) -> str:
+        view = {"name": str(self.rng.randrange(5)), "query": f"Total > {self.rng.randrange(900)}"}
+        self.tenant.query("mutation ($view: ViewInput!) { saveView(view: $view) { name } }", view=view)
+        return "Views saved"
+
+    def fire_an_alert(self) -> str:
+        records = self.ledger.draw(1)
+        for record in records:
+            record |= {"workflow_type": "heartbeat", "at": int(time.time() * 1_000)}
+        check_equal("A write", self.ledger.send(self.tenant, records), 200)
+        return "Writes"
 
     def read_a_shim(self) -> str:
         name, path = self.tenant.namespace, self.rng.choice((*_SHIM_PATHS, None))

@@ -10,4 +10,4 @@ settings.load_profile("runglass")
 # A shell starts a background job with SIGINT ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest_plugins = ["testkit.databases", "testkit.fixtures", "testkit.tokens"]
+pytest_plugins = ["testkit.databases", "testkit.fixtures", "testkit.fuzzing", "testkit.tokens"]

@@ -9,10 +9,9 @@ import psutil
 from testkit.gateways import Tenant
 from testkit.replicas import answered
 
+from ..answers import SMALL_SCAN
 from ..killable import KillableProcess
 from .job import Attempt, Job
-
-_SCAN = "{ aggregateSteps(groupBy: {field: NAME}, measures: {op: COUNT}) { nodes { values { text } } } }"
 
 
 class Fill(Job):
@@ -59,6 +58,6 @@ class Fill(Job):
         while not self._seen:
             tenant.gateway.http.get("/healthz")  # which raises if the gateway has gone
             time.sleep(0.1)
-        while not answered(tenant, _SCAN)[1]:
+        while not answered(tenant, SMALL_SCAN)[1]:
             self.send(tenant, self.ledger.draw(2))
             time.sleep(0.05)

@@ -1,18 +1,12 @@
-"""Odd input for each parser of ours, sent to real databases: it is answered or refused, and never fails.
-
-For a longer search, set RUNGLASS_TEST_EXAMPLES to the number of inputs that each test should try.
-"""
+"""Odd input for each parser of ours, sent to real databases: it is answered or refused, and never fails."""
 
 import base64
 import json
-import logging
-import os
-from collections import Counter
+import re
 from urllib.parse import quote
 
 import msgspec
 import pytest
-from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runglass.core import instants, paging
@@ -25,13 +19,12 @@ from runglass.core.values import AttributeType
 from runglass.gateway.app import create_app
 from runglass.gateway.compat.durable_workflow.control_plane import VERSION, VERSION_HEADER
 from runglass.sources.event_records import parse_line
-from testkit import odd_inputs
+from testkit import odd_inputs, odd_requests
 from testkit.cursors import LISTS
+from testkit.fuzzing import TYPES, fuzzed, graphql, outcome_of
 from testkit.gateways import event
 from testkit.routes import rest_routes, valid_request
 
-EXAMPLES = int(os.environ.get("RUNGLASS_TEST_EXAMPLES", 15))
-TYPES = {"size": "int", "price": "double", "due": "datetime", "tags": "keyword_list", "depot": "keyword"}
 REGISTRY = Registry(
     1, {key: Definition(key, AttributeType(type), 1, "", 0, 0, 1, False) for key, type in TYPES.items()}
 )
@@ -58,14 +51,10 @@ ARGUMENTS = [
     "attributeJournal(key: $text) { key }",
     *(f'previewAttribute(key: "{key}", op: EQ, value: $text) {{ truncated }}' for key in odd_inputs.KEYS),
 ]
-
-
-def fuzzed(*strategies, times=1):
-    """The examples of one test share its fixtures."""
-    waived = [HealthCheck.too_slow, HealthCheck.function_scoped_fixture]
-    return lambda test: settings(max_examples=EXAMPLES * times, suppress_health_check=waived)(
-        given(*strategies)(test)
-    )
+SLICED = [
+    *(f"{field} PAGE" for field in ("executions", "events", "steps")),
+    *(f'execution(id: "a") {{ {field} PAGE }}' for field in ("children", "events", "steps")),
+]
 
 
 @pytest.fixture(scope="module")
@@ -82,28 +71,6 @@ def stocked(gateway):
         )
     )
     return tenant
-
-
-@pytest.fixture
-def outcomes(caplog):
-    """Counts answers and refusals. A search that only met refusals would not have tried the database."""
-    counts = Counter()
-    yield counts
-    print(dict(counts))
-    assert counts["answered"]
-    assert not [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
-
-
-def outcome_of(response):
-    assert response.status_code < 500, response.text
-    errors = response.json().get("errors") if response.url.path == "/graphql" else None
-    assert {error["extensions"]["code"] for error in errors or ()} <= {"INVALID_QUERY", "BAD_REQUEST"}, errors
-    return "refused" if errors or response.is_error else "answered"
-
-
-def graphql(tenant, document, **variables):
-    body = json.dumps({"query": document, "variables": variables})
-    return tenant.request("POST", "/graphql", content=body, headers={"Content-Type": "application/json"})
 
 
 def shim(tenant, path, **parameters):
@@ -220,6 +187,74 @@ def test_records_are_refused_or_stored_and_can_then_be_read(registered, outcomes
 @fuzzed(st.sampled_from(ARGUMENTS), odd_inputs.texts | odd_inputs.numerals | odd_inputs.times, times=2)
 def test_graphql_arguments(stocked, outcomes, selection, text):
     outcomes[outcome_of(graphql(stocked, f"query ($text: String!) {{ {selection} }}", text=text))] += 1
+
+
+@pytest.fixture(scope="module")
+def issued_ids(stocked):
+    nodes = "nodes { id workflow { id } events { nodes { id } } steps { nodes { id } } }"
+    return re.findall(r'"id": "(.+?)"', json.dumps(stocked.query(f"{{ executions {{ {nodes} }} }}")))
+
+
+@fuzzed(st.data())
+def test_global_ids_name_the_object_that_has_them_or_none(stocked, issued_ids, outcomes, data):
+    ids = data.draw(st.lists(odd_requests.ids_like(issued_ids), min_size=1, max_size=8))
+    document = """query ($ids: [ID!]!, $id: String!) {
+      nodes(ids: $ids) { id } execution(id: $id) { id } workflow(id: $id) { id }
+    }"""
+
+    response = graphql(stocked, document, ids=ids, id=ids[0])
+
+    outcomes[outcome_of(response, "FORBIDDEN")] += 1
+    if found := (response.json().get("data") or {}).get("nodes"):
+        assert found == [{"id": id} if id in issued_ids else None for id in ids]
+
+
+@fuzzed(st.data())
+def test_representations(stocked, issued_ids, outcomes, data):
+    given = data.draw(st.lists(odd_requests.representations(stocked.namespace, issued_ids), max_size=3))
+    document = (
+        "query ($given: [_Any!]!) { _entities(representations: $given) { ... on RunglassNode { id } } }"
+    )
+
+    response = graphql(stocked, document, "/graphql/subgraph", given=given)
+
+    outcomes[outcome := outcome_of(response)] += 1
+    if outcome == "answered":
+        assert {each["id"] for each in response.json()["data"]["_entities"] if each} <= {*issued_ids}
+
+
+@fuzzed(st.data(), st.sampled_from(SLICED))
+def test_slices_from_either_end(stocked, outcomes, data, field):
+    arguments = "(first: $first, after: $after, last: $last, before: $before) { edges { cursor } }"
+    document = f"query ($first: Int, $after: String, $last: Int, $before: String) {{ {field} }}"
+    document = document.replace("PAGE", arguments)
+
+    def cursors_in(response):
+        return re.findall(r'"cursor": ?"(.+?)"', response.text)
+
+    issued = cursors_in(graphql(stocked, document))
+    response = graphql(stocked, document, **data.draw(odd_requests.slices(issued)))
+
+    outcomes[outcome_of(response)] += 1
+    assert len(cursors_in(response)) <= len(issued)
+
+
+@fuzzed(st.data())
+def test_a_pattern_reaches_no_namespace_that_the_token_lacks(stocked, outcomes, data):
+    own, neighbour = (stocked.gateway.tenant(f"{stocked.namespace}-{name}") for name in ("own", "other"))
+    if not outcomes:
+        own.ingest(event("own"))
+        neighbour.ingest(event("other"))
+    own.token = stocked.gateway.token(data.draw(st.sampled_from([own.namespace, f"{own.namespace[:-1]}*"])))
+    names = data.draw(st.lists(odd_requests.patterns_like(own.namespace, neighbour.namespace), max_size=2))
+    document = "query ($names: [String!]) { executions(namespaces: $names) { nodes { workflowId } } }"
+
+    response = graphql(own, document, names=names)
+
+    outcomes[outcome := outcome_of(response, "FORBIDDEN")] += 1
+    if outcome == "answered":
+        assert response.json()["data"]["executions"]["nodes"] in ([], [{"workflowId": "own"}])
+    outcome_of(shim(own, "/metrics/workflows", namespace="".join(names[:1])))
 
 
 def test_headers_that_are_not_text(sqlite_gateway):

@@ -1,0 +1,178 @@
+"""Tries each limit on ids, namespaces, keys, monitors and views at its real value, and one past it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from runglass.backends.saved.trial import MAX_POINTS
+from runglass.core import limits
+from runglass.core.monitors.definition import (
+    MAX_ACTIVE_GROUPS,
+    MAX_CHANNELS,
+    MAX_MONITORS,
+    MAX_SECONDS,
+)
+from runglass.core.saved import MAX_SAVED_NAME_BYTES
+from runglass.core.views import MAX_VIEW_TEXT_BYTES, MAX_VIEWS
+from runglass.schema.global_ids import GlobalId, Kind
+from testkit import monitors, servers
+from testkit.deployments import deployment_on, post
+from testkit.figures import NAMES, Measured, WrongAnswer, check_equal
+from testkit.gateways import Tenant, event, wait_until
+
+from .context import Context, measured
+from .gateways import TIMEOUT_SECONDS
+from .ledger import Record
+
+_SAVE_VIEW = "mutation ($view: ViewInput!) { saveView(view: $view) { name } }"
+_SILENT = {"name": "silent", "condition": "> 1000000", "everySeconds": MAX_SECONDS}
+_CHANNELS = [f"channel-{number}" for number in range(MAX_CHANNELS + 1)]
+_AT = 1_700_000_000_000
+
+
+class _Cap(NamedTuple):
+    name: str
+    limit: int
+    # Given a tenant and a size, it returns the refusal. The same tenant gets the limit, and then one more.
+    attempt: Callable[[Tenant, int], str | None]
+    words: str  # of the refusal
+
+
+def _refusal(tenant: Tenant, document: str, path: str = "/graphql", **variables: object) -> str | None:
+    answer = tenant.request("POST", path, json={"query": document, "variables": variables}).json()
+    return answer["errors"][0]["message"] if "errors" in answer else None
+
+
+def _ingest(tenant: Tenant, records: Iterable[Record]) -> str | None:
+    response = post(tenant, *records)
+    return None if response.is_success else response.text
+
+
+def _nodes(tenant: Tenant, size: int) -> str | None:
+    tenant.ingest(event("0"))
+    ids = [GlobalId(Kind.WORKFLOW, tenant.namespace, name=str(number)).encode() for number in range(size)]
+    return _refusal(tenant, "query ($ids: [ID!]!) { nodes(ids: $ids) { id } }", ids=ids)
+
+
+def _representations(tenant: Tenant, size: int) -> str | None:
+    tenant.ingest(event("0"))
+    key = {"__typename": "RunglassExecution", "namespace": tenant.namespace, "workflowId": "0"}
+    given = [key | {"executionId": str(number)} for number in range(size)]
+    document = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
+    return _refusal(tenant, document, "/graphql/subgraph", given=given)
+
+
+def _last(tenant: Tenant, size: int) -> str | None:
+    tenant.ingest(*(event("run", at, node_name="a", node_status="started") for at in range(size)))
+    return _refusal(tenant, "query ($last: Int) { steps(last: $last) { nodes { id } } }", last=size)
+
+
+def _matches(tenant: Tenant, size: int) -> str | None:
+    """A pattern matches the namespaces that a token names, whether or not they hold anything."""
+    tenant.token = tenant.gateway.token(*(f"n{number}" for number in range(size)))
+    return _refusal(tenant, '{ executions(namespaces: "n*") { totalCount nodes { id } } }')
+
+
+def _keys(tenant: Tenant, size: int, run_of: Callable[[int], int]) -> str | None:
+    step = limits.MAX_ATTRIBUTES_PER_RECORD
+    starts = [size - 1] if size % step else range(0, size, step)
+    return _ingest(
+        tenant,
+        (
+            event(f"run-{run_of(at)}", at, attributes={f"k{n}": 1 for n in range(at, min(at + step, size))})
+            for at in starts
+        ),
+    )
+
+
+def _attempt(tenant: Tenant, size: int) -> str | None:
+    record = event("run", size, node_name="a", node_status="started", attempt=size, run_attempt=size)
+    return _ingest(tenant, [record]) or _refusal(
+        tenant, "{ steps { nodes { attempt execution { attempt } } } }"
+    )
+
+
+def _view(tenant: Tenant, **view: object) -> str | None:
+    return _refusal(tenant, _SAVE_VIEW, view={"name": "view"} | view)
+
+
+def _monitor(tenant: Tenant, **monitor: object) -> str | None:
+    return _refusal(tenant, monitors.SAVE, monitor=_SILENT | monitor)
+
+
+def _several(tenant: Tenant, size: int, save: Callable[..., str | None], held: str) -> str | None:
+    first = len(tenant.query(f"{{ {held} {{ name }} }}")[held])
+    return next(filter(None, (save(tenant, name=str(number)) for number in range(first, size))), None)
+
+
+def _points(tenant: Tenant, size: int) -> str | None:
+    tenant.ingest(event("run", at=_AT))
+    document = "query ($m: MonitorInput!, $n: Int) { tryMonitor(monitor: $m, points: $n) { points { at } } }"
+    return _refusal(tenant, document, m=_SILENT | {"everySeconds": 1}, n=size)
+
+
+def _groups(tenant: Tenant, size: int) -> str | None:
+    """Past this limit a monitor reports a problem, and goes on with the groups that it has."""
+    tenant.ingest(*(event(str(number).ljust(limits.MAX_NAME_BYTES, "n"), at=_AT) for number in range(size)))
+    tenant.query(
+        monitors.SAVE,
+        monitor=_SILENT | {"groupBy": ["WorkflowId"], "condition": "> 0", "description": str(size)},
+    )
+    wait_until(lambda: monitors.monitor_named(tenant, "silent")["evaluatedAt"], TIMEOUT_SECONDS)
+    monitor = monitors.monitor_named(tenant, "silent")
+    check_equal("The groups that fire", monitor["firingCount"], MAX_ACTIVE_GROUPS)
+    return monitor["problem"]
+
+
+def _padded(text: str, size: int) -> str:
+    return text.replace(" ", " " * (size - len(text) + 1), 1)
+
+
+_CAPS = (
+    _Cap("Ids given to `nodes`", limits.MAX_NODES, _nodes, "at most"),
+    _Cap("Representations", limits.MAX_NODES, _representations, "at most"),
+    _Cap("`last`", limits.MAX_PAGE_SIZE, _last, "last"),
+    _Cap("Namespaces that a pattern matches", limits.MAX_NAMESPACES, _matches, "namespaces"),
+    _Cap("Attribute keys of a run", limits.MAX_KEYS_PER_RUN, partial(_keys, run_of=lambda _: 0), "more than"),
+    _Cap("Attribute keys of a shard", limits.MAX_KEYS_PER_SHARD, partial(_keys, run_of=int), "more than"),
+    _Cap("An attempt", limits.MAX_ATTEMPT, _attempt, "at most"),
+    _Cap("Views", MAX_VIEWS, partial(_several, save=_view, held="views"), "views"),
+    _Cap("Bytes of a view's name", MAX_SAVED_NAME_BYTES, lambda t, n: _view(t, name="n" * n), "name"),
+    _Cap(
+        "Bytes of its query", MAX_VIEW_TEXT_BYTES, lambda t, n: _view(t, query=_padded("Id = a", n)), "query"
+    ),
+    _Cap("Bytes of its fragment", MAX_VIEW_TEXT_BYTES, lambda t, n: _view(t, fragment="\1" * n), "fragment"),
+    _Cap("Monitors", MAX_MONITORS, partial(_several, save=_monitor, held="monitors"), "monitors"),
+    _Cap("Bytes of a monitor's query", 4_096, lambda t, n: _monitor(t, query=_padded("Id = a", n)), "query"),
+    _Cap(
+        "Bytes of its measure",
+        4_096,
+        lambda t, n: _monitor(t, measure=_padded("count where IsRoot", n)),
+        "measure",
+    ),
+    _Cap("Bytes of its condition", 1_000, lambda t, n: _monitor(t, condition=_padded("> 1", n)), "condition"),
+    _Cap("Its channels", MAX_CHANNELS, lambda t, n: _monitor(t, channels=_CHANNELS[:n]), "channels"),
+    _Cap("Its `forSeconds`", MAX_SECONDS, lambda t, n: _monitor(t, forSeconds=n), "forSeconds"),
+    _Cap("Its groups that fire", MAX_ACTIVE_GROUPS, _groups, "More than"),
+    _Cap("Points of a trial", MAX_POINTS, _points, "points"),
+)
+
+
+def caps(context: Context) -> Measured:
+    with (
+        servers.start_own(context.kind) as server,
+        deployment_on(context.folder, main=server) as deployment,
+        monitors.webhook() as hook,
+    ):
+        for name in _CHANNELS:
+            deployment.sections[f"channels.{name}"] = {"url": hook.url, "namespaces": ["*"]}
+        with deployment.serving() as first:
+            for cap in _CAPS:
+                tenant = first.gateway.tenant()
+                check_equal(f"{cap.name}: the refusal at the limit", cap.attempt(tenant, cap.limit), None)
+                if cap.words not in (refusal := cap.attempt(tenant, cap.limit + 1) or ""):
+                    raise WrongAnswer(f"{cap.name}: past the limit, the refusal was {refusal!r}")
+                print(f"{cap.name}: {cap.limit:,}", flush=True)
+    return measured(
+        {"Limits tried at their value and past it": len(_CAPS)}, {NAMES[context.kind]: server.version}
+    )
