@@ -56,8 +56,8 @@ def _nodes(tenant: Tenant, size: int) -> str | None:
 
 def _representations(tenant: Tenant, size: int) -> str | None:
     tenant.ingest(event("0"))
-    key = {"__typename": "RunglassExecution", "namespace": tenant.namespace, "workflowId": "0"}
-    given = [key | {"executionId": str(number)} for number in range(size)]
+    key = {"__typename": "RunglassWorkflow", "namespace": tenant.namespace}
+    given = [key | {"workflowId": str(number)} for number in range(size)]
     document = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
     return _refusal(tenant, document, "/graphql/subgraph", given=given)
 

@@ -18,7 +18,7 @@ _FILE_PIECES = (
         b"9" * 5_000,
         b"2026-02-30",
         b"!!binary ",
-        b"!!set ",
+        b"!!set ", b"!!bool ", b"!!timestamp ",
         b"<<: ",
         b"? ",
     ),
