@@ -14,6 +14,7 @@ from runglass.core.monitors.definition import (
 )
 from runglass.core.saved import MAX_SAVED_NAME_BYTES
 from runglass.core.views import MAX_VIEW_TEXT_BYTES, MAX_VIEWS
+from runglass.schema.bounds import MAX_ARGUMENT_VALUES
 from runglass.schema.global_ids import GlobalId, Kind
 from testkit import monitors, servers
 from testkit.deployments import deployment_on, post
@@ -48,16 +49,17 @@ def _ingest(tenant: Tenant, records: Iterable[Record]) -> str | None:
     return None if response.is_success else response.text
 
 
-def _nodes(tenant: Tenant, size: int) -> str | None:
+def _ids(tenant: Tenant, size: int) -> list[str]:
     tenant.ingest(event("0"))
-    ids = [GlobalId(Kind.WORKFLOW, tenant.namespace, name=str(number)).encode() for number in range(size)]
-    return _refusal(tenant, "query ($ids: [ID!]!) { nodes(ids: $ids) { id } }", ids=ids)
+    return [GlobalId(Kind.WORKFLOW, tenant.namespace, name=str(number)).encode() for number in range(size)]
+
+
+def _nodes(tenant: Tenant, size: int) -> str | None:
+    return _refusal(tenant, "query ($ids: [ID!]!) { nodes(ids: $ids) { id } }", ids=_ids(tenant, size))
 
 
 def _representations(tenant: Tenant, size: int) -> str | None:
-    tenant.ingest(event("0"))
-    key = {"__typename": "RunglassWorkflow", "namespace": tenant.namespace}
-    given = [key | {"workflowId": str(number)} for number in range(size)]
+    given = [{"__typename": "RunglassWorkflow", "id": id} for id in _ids(tenant, size)]
     document = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
     return _refusal(tenant, document, "/graphql/subgraph", given=given)
 
@@ -76,13 +78,11 @@ def _matches(tenant: Tenant, size: int) -> str | None:
 def _keys(tenant: Tenant, size: int, run_of: Callable[[int], int]) -> str | None:
     step = limits.MAX_ATTRIBUTES_PER_RECORD
     starts = [size - 1] if size % step else range(0, size, step)
-    return _ingest(
-        tenant,
-        (
-            event(f"run-{run_of(at)}", at, attributes={f"k{n}": 1 for n in range(at, min(at + step, size))})
-            for at in starts
-        ),
-    )
+    for at in starts:
+        attributes = {f"k{number}": 1 for number in range(at, min(at + step, size))}
+        if refusal := _ingest(tenant, [event(f"run-{run_of(at)}", at, attributes=attributes)]):
+            return refusal
+    return None
 
 
 def _attempt(tenant: Tenant, size: int) -> str | None:
@@ -130,7 +130,8 @@ def _padded(text: str, size: int) -> str:
 
 _CAPS = (
     _Cap("Ids given to `nodes`", limits.MAX_NODES, _nodes, "at most"),
-    _Cap("Representations", limits.MAX_NODES, _representations, "at most"),
+    # Each is three values, which count in the variable and again in the argument.
+    _Cap("Representations", MAX_ARGUMENT_VALUES // 6, _representations, "values"),
     _Cap("`last`", limits.MAX_PAGE_SIZE, _last, "last"),
     _Cap("Namespaces that a pattern matches", limits.MAX_NAMESPACES, _matches, "namespaces"),
     _Cap("Attribute keys of a run", limits.MAX_KEYS_PER_RUN, partial(_keys, run_of=lambda _: 0), "more than"),

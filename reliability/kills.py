@@ -1,6 +1,7 @@
 """Sends SIGKILL at random moments of each kind of work."""
 
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
@@ -26,7 +27,7 @@ class _Outcome:
 
 def kills(context: Context) -> Measured:
     landed: dict[str, list[_Outcome]] = {}
-    others: dict[str, float] = {}
+    others = Counter[str]()
     with servers.start_own(context.kind, durable=True) as server:
         ends_at, shares = time.monotonic(), sum(JOBS[name].share for name in context.jobs)
         for name in context.jobs:
@@ -34,12 +35,12 @@ def kills(context: Context) -> Measured:
             with closing(JOBS[name](server, context.folder, context.rng)) as job:
                 wanted = context.scaled(_KILLS[context.kind] * job.share // 100)
                 landed[job.title] = _kill_repeatedly(job, wanted, ends_at, context.rng)
-                others |= job.figures
+                others.update(job.figures)
             print(f"{name}: {len(landed[job.title])} kills", flush=True)
     every = [outcome for outcomes in landed.values() for outcome in outcomes]
     figures = {f"Kills of {title}": len(outcomes) for title, outcomes in landed.items()}
     figures["Kills in all"] = len(every)
-    figures["Of those, in the middle of a write"] = sum(outcome.was_writing for outcome in every)
+    figures["Of those, in the middle of a write of data"] = sum(outcome.was_writing for outcome in every)
     result = measured(figures | others, {NAMES[context.kind]: server.version})
     result.scale = len(every) / _KILLS[context.kind]
     return result

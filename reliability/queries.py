@@ -127,8 +127,10 @@ def queries(context: Context) -> Measured:
         deployment_on(context.folder, main=server, east=server) as deployment,
     ):
         names = [f"queries-{number}" for number in range(0, wanted, _QUERIES_IN_A_NAMESPACE)]
-        for name in names:
-            deployment.place(*context.rng.choice((("main",), ("main",), ("main", "east"))), namespace=name)
+        # The sharded ones are not listed, as a server polls each such namespace that its settings name.
+        deployment.place("main", "east", namespace="*")
+        for name in names[::2]:
+            deployment.place("main", namespace=name)
         with (
             running_gateway(deployment.settings) as store,
             gateway_with_eager_replica(deployment.settings) as replica,

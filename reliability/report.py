@@ -12,6 +12,8 @@ TOGETHER = "together"  # in place of a database, for a part that uses them all a
 _COLUMNS = NAMES | {TOGETHER: "All databases at once"}
 _TITLES = {
     "kills": "Kills",
+    "queries": "Random queries",
+    "caps": "Limits",
     "crash": "A database crash",
     "freeze": "A frozen shard",
     "disk": "A full disk",
@@ -30,7 +32,10 @@ def table(by_database: Mapping[str, Measured]) -> str:
     }
     lines = [["", *columns], ["---", *["---:"] * len(columns)]]
     lines.append(["Checks", *("passed" if column else "**failed**" for column in columns.values())])
-    for work in dict.fromkeys(work for column in columns.values() for work in column):
+    runs = [by_database[kind] for kind in _COLUMNS if kind in by_database]
+    lines += [["Measured on", *(run.date for run in runs)], ["Scale", *(f"{run.scale:.3g}" for run in runs)]]
+    works = dict.fromkeys(work for column in columns.values() for work in column)
+    for work in sorted(works, key=lambda work: not work.startswith("Kills of")):  # added runs bring more
         lines.append([work, *(_number(column.get(work)) for column in columns.values())])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -41,14 +46,9 @@ def _number(value: float | None) -> str:
 
 def _setting(results: Results) -> str:
     measured = [each for part in results.values() for each in part.values()]
-    days, machines = (
-        "; ".join(sorted({getattr(each, of) for each in measured})) for of in ("date", "machine")
-    )
+    machines = "; ".join(sorted({each.machine for each in measured}))
     versions = sorted({f"{name} {number}" for each in measured for name, number in each.versions.items()})
-    text = f"Measured on {days}: {machines}. Versions: {', '.join(versions)}."
-    if scales := sorted({each.scale for each in measured} - {1}):
-        text += f"\n\n**Some figures are not at full size, but at scale {', '.join(map(str, scales))}.**"
-    return text
+    return f"{machines}. Versions: {', '.join(versions)}."
 
 
 def with_figures(page: str, results: Results) -> str:

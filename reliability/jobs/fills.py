@@ -24,7 +24,7 @@ class Fill(Job):
     def prepare(self) -> None:
         if len(self.ledger.acknowledged) > 2_000:  # so that a check stays quick
             self.new_stores()
-        for file in self._files():
+        for file in self.replica_files():
             file.unlink()
 
     def attempt(self) -> AbstractContextManager[Attempt]:
@@ -33,7 +33,7 @@ class Fill(Job):
 
     def stages_begun(self, target: KillableProcess) -> int:
         """The fill is another process, which shows its progress by the files that it makes."""
-        self._seen.update(self._files())
+        self._seen.update(self.replica_files())
         return len(self._seen)
 
     def kill(self, target: KillableProcess) -> bool:
@@ -49,10 +49,6 @@ class Fill(Job):
         """The next gateway finishes the work by itself."""
         self.check()
         return False
-
-    def _files(self) -> list[Path]:
-        root = Path(self.deployment.folder, "replica")
-        return [file for file in root.glob("*/*") if file.suffix in (".draft", ".duckdb")]
 
     def _write_until_filled(self, tenant: Tenant) -> None:
         while not self._seen:

@@ -44,18 +44,20 @@ class Job(ABC):
         self._stores.close()
 
     def new_stores(self) -> None:
-        self.close()
+        self._stores.close()
         folder = Path(self._stores.enter_context(TemporaryDirectory(dir=self.folder)))
         urls = {name: self._stores.enter_context(self.server.database()) for name in self.backends}
-        self.deployment = Deployment(folder, urls).place(*self.backends[:2])
+        # A gateway that only checks the store must leave the replica's files as the kill left them.
+        self.deployment = Deployment(folder, urls, variables={"RUNGLASS_REPLICA": "false"})
+        self.deployment.place(*self.backends[:2])
         self.ledger = Ledger(self.rng)
-        self.stock(self.ledger.draw(self.executions))
+        self.stock()
 
-    def stock(self, records: list[Record]) -> None:
+    def stock(self) -> None:
         migrate(self.deployment.settings)
         for key, type in self.ledger.types.items():
             self.deployment.succeed("attributes", "register", ORDERS, key, type)
-        self.deployment.load(records)
+        self.deployment.load(records := self.ledger.draw(self.executions))
         self.ledger.acknowledge(records)
         if not self.fills:
             self.check()  # which leaves the files of a replica for the first attempt to reopen
@@ -82,10 +84,17 @@ class Job(ABC):
         self.check()
 
     def check(self) -> None:
+        left = self.replica_files()
         with self.deployment.serving() as tenant:
             expected = check(tenant, self.ledger)
         with serving_from_replica(self.deployment, ORDERS, self.fills) as tenant:
             check_replica(tenant, expected)
+        kept = {file for file in left & self.replica_files() if file.suffix == ".duckdb"}
+        self.figures["Replica files that a check reopened and read"] += len(kept)
+
+    def replica_files(self) -> set[Path]:
+        files = (self.deployment.folder / "replica").glob("*/*")
+        return {file for file in files if file.suffix in (".draft", ".duckdb")}
 
     def send(self, tenant: Tenant, records: list[Record]) -> None:
         if (status := self.ledger.send(tenant, records)) == NO_ANSWER:

@@ -1,14 +1,18 @@
 """Kills `runglass migrate`, on a store that release 0.1.0 wrote."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from random import Random
+from typing import Any
 
 from runglass.core.errors import Misconfigured
 from testkit import first_release
 from testkit.gateways import wait_until
 
+from ..database_copies import copy_database
 from ..gateways import TIMEOUT_SECONDS
 from ..killable import KillableProcess
-from ..ledger import Record
+from ..ledger import TYPES, Ledger
 from .job import Attempt, Job
 
 _WRITE = """
@@ -28,14 +32,25 @@ class Migration(Job):
     title = "`runglass migrate`, in a change of the schema"
     share = 10
     backends = ("main",)
-    _is_migrated = False
 
-    def stock(self, records: list[Record]) -> None:
-        if not (release := self.folder.resolve() / "release").exists():
+    def __init__(self, server: Any, folder: Path, rng: Random) -> None:
+        """That release writes one store, of which each round migrates a copy."""
+        super().__init__(server, folder, rng)
+        if not (release := folder.resolve() / "release").exists():
             first_release.unpack(release)
-        url = self.deployment.urls["main"]
-        first_release.run(release, _WRITE, url=url, types=self.ledger.types, records=records)
-        self.ledger.acknowledge(records)
+        self._is_migrated, self._records = False, Ledger(rng).draw(self.executions)
+        with ExitStack() as stack:
+            self._original = stack.enter_context(server.database())
+            first_release.run(release, _WRITE, url=self._original, types=TYPES, records=self._records)
+            self._held = stack.pop_all()
+
+    def close(self) -> None:
+        super().close()
+        self._held.close()
+
+    def stock(self) -> None:
+        copy_database(self.server, self._original, self.deployment.urls["main"])
+        self.ledger.acknowledge(self._records)
 
     def prepare(self) -> None:
         if self._is_migrated:
@@ -49,13 +64,13 @@ class Migration(Job):
         return target.progress.migration_statements
 
     def check_after_kill(self) -> bool:
-        """A server refuses the store, or finishes the work. Half of the next tries are killed again."""
+        """A server refuses the store, or finishes the work. Most of the next tries are killed again."""
         try:
             self.deployment.with_cluster(lambda cluster: cluster.verify())
         except Misconfigured as refusal:
             if "Run `runglass migrate`" not in refusal.message:
                 raise
-            if self.rng.random() < 0.5:
+            if self.rng.random() < 0.7:
                 return True
             self.deployment.succeed("migrate")
         with self.deployment.serving() as tenant:

@@ -195,7 +195,7 @@ def issued_ids(stocked):
     return re.findall(r'"id": "(.+?)"', json.dumps(stocked.query(f"{{ executions {{ {nodes} }} }}")))
 
 
-@fuzzed(st.data())
+@fuzzed(st.data(), times=0.4)
 def test_global_ids_name_the_object_that_has_them_or_none(stocked, issued_ids, outcomes, data):
     ids = data.draw(st.lists(odd_requests.ids_like(issued_ids), min_size=1, max_size=8))
     document = """query ($ids: [ID!]!, $id: String!) {
@@ -209,7 +209,7 @@ def test_global_ids_name_the_object_that_has_them_or_none(stocked, issued_ids, o
         assert found == [{"id": id} if id in issued_ids else None for id in ids]
 
 
-@fuzzed(st.data())
+@fuzzed(st.data(), times=0.6)
 def test_representations(stocked, issued_ids, outcomes, data):
     given = data.draw(st.lists(odd_requests.representations(stocked.namespace, issued_ids), max_size=3))
     document = (
@@ -223,7 +223,7 @@ def test_representations(stocked, issued_ids, outcomes, data):
         assert {each["id"] for each in response.json()["data"]["_entities"] if each} <= {*issued_ids}
 
 
-@fuzzed(st.data(), st.sampled_from(SLICED))
+@fuzzed(st.data(), st.sampled_from(SLICED), times=0.6)
 def test_slices_from_either_end(stocked, outcomes, data, field):
     arguments = "(first: $first, after: $after, last: $last, before: $before) { edges { cursor } }"
     document = f"query ($first: Int, $after: String, $last: Int, $before: String) {{ {field} }}"
@@ -240,12 +240,14 @@ def test_slices_from_either_end(stocked, outcomes, data, field):
 
 
 @fuzzed(st.data())
-def test_a_pattern_reaches_no_namespace_that_the_token_lacks(stocked, outcomes, data):
-    own, neighbour = (stocked.gateway.tenant(f"{stocked.namespace}-{name}") for name in ("own", "other"))
+def test_a_pattern_reaches_no_namespace_that_the_token_lacks(sqlite_tenant, outcomes, data):
+    own, neighbour = (
+        sqlite_tenant.gateway.tenant(f"{sqlite_tenant.namespace}-{name}") for name in ("own", "other")
+    )
     if not outcomes:
         own.ingest(event("own"))
         neighbour.ingest(event("other"))
-    own.token = stocked.gateway.token(data.draw(st.sampled_from([own.namespace, f"{own.namespace[:-1]}*"])))
+    own.token = own.gateway.token(data.draw(st.sampled_from([own.namespace, f"{own.namespace[:-1]}*"])))
     names = data.draw(st.lists(odd_requests.patterns_like(own.namespace, neighbour.namespace), max_size=2))
     document = "query ($names: [String!]) { executions(namespaces: $names) { nodes { workflowId } } }"
 

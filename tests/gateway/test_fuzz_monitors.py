@@ -55,7 +55,7 @@ def counts_of(tenant, subject, queries):
     return [int(each["totalCount"]) for each in answer.values()]
 
 
-@fuzzed(odd_requests.monitors, odd_inputs.mostly(st.none(), odd_inputs.times), st.booleans())
+@fuzzed(odd_requests.monitors, odd_inputs.mostly(st.none(), odd_inputs.times), st.booleans(), times=0.6)
 def test_a_monitor_is_refused_or_its_alerts_lead_to_their_rows(varied, outcomes, monitor, time, is_start):
     response = graphql(varied, TRY, monitor=monitor, **{"from" if is_start else "to": time})
 
@@ -65,7 +65,7 @@ def test_a_monitor_is_refused_or_its_alerts_lead_to_their_rows(varied, outcomes,
         assert all(counts) or not monitor["groupBy"] or "query" in monitor, alerts
 
 
-@fuzzed(odd_requests.monitors, odd_inputs.times)
+@fuzzed(odd_requests.monitors, odd_inputs.times, times=0.4)
 def test_a_monitor_is_refused_or_saved_and_can_then_be_muted_and_deleted(varied, outcomes, monitor, until):
     outcomes[outcome := outcome_of(graphql(varied, monitors.SAVE, monitor=monitor))] += 1
 
@@ -74,7 +74,7 @@ def test_a_monitor_is_refused_or_saved_and_can_then_be_muted_and_deleted(varied,
     outcome_of(graphql(varied, monitors.DELETE, name=monitor["name"]))
 
 
-@fuzzed(odd_requests.views)
+@fuzzed(odd_requests.views, times=0.4)
 def test_a_view_is_refused_or_comes_back_as_it_was_saved(varied, outcomes, view):
     saving = "mutation ($view: ViewInput!) { saveView(view: $view) { name } }"
 

@@ -7,14 +7,18 @@ from random import Random
 
 import pytest
 
-from reliability.answers import check, check_delivery
+from reliability.answers import check, check_delivery, check_replica
+from reliability.context import added, measured
 from reliability.gateways import faults_in
+from reliability.jobs.alerts import NAMES, Sent, check_notices
 from reliability.ledger import Ledger
 from reliability.report import PAGE, RESULTS, table, with_figures
 from runglass.gateway.operations.logs import JsonLines
 from testkit import faults
 from testkit.figures import Measured, WrongAnswer, read_results
 from testkit.gateways import running_gateway, settings_for
+from testkit.model_step_queries import Executions
+from testkit.replicas import gateway_with_eager_replica
 
 DAMAGE = {
     "1 acknowledged, and lost": "DELETE FROM events WHERE id = 2 AND {ours}",
@@ -24,6 +28,7 @@ DAMAGE = {
         FROM events WHERE id = 2 AND {ours}""",
     "Executions, in number": "UPDATE executions SET namespace_id = -1 WHERE workflow_id = 'run-1' AND {ours}",
     "Executions: got": "UPDATE executions SET event_count = 4 WHERE workflow_id = 'run-1' AND {ours}",
+    "Steps: got": "UPDATE steps SET name = 'other' WHERE {ours}",
     "The count of": "DELETE FROM attribute_values WHERE {ours}",
     "The registered keys": "UPDATE attribute_keys SET value_count = value_count * 2 WHERE {ours}",
 }
@@ -61,18 +66,46 @@ def test_a_record_in_doubt_may_be_missing_but_sending_one_again_does_not_put_it_
         check_delivery("Events", [1, 2, 5], ledger)
 
 
+def test_the_check_catches_a_replica_that_is_stale(server_of):
+    with server_of("sqlite").database() as url, gateway_with_eager_replica(settings_for(url)) as gateway:
+        tenant, ledger = gateway.tenant(), Ledger(Random(1))
+        tenant.register(**ledger.types)
+        ledger.send(tenant, ledger.draw(5))
+        check_replica(tenant, expected := Executions(ledger.acknowledged.values(), ledger.types))
+
+        expected.executions[0].steps[0]["status"] = "SKIPPED"
+
+        with pytest.raises(WrongAnswer, match="The replica's groups"):
+            check_replica(tenant, expected)
+
+
+def test_a_notice_may_be_repeated_only_if_it_was_sent_last_and_had_not_left_the_queue():
+    a, b, c = ({"title": f"Firing: {name} (orders)", "message": 'WorkflowId = "run": 1'} for name in NAMES)
+    unrecorded = {b["title"], c["title"]}
+
+    assert check_notices([Sent([a, b], unrecorded), Sent([b, c], set())], ["run"]) == 1
+    for wrong in (
+        [Sent([a, b], {c["title"]}), Sent([b, c], set())],
+        [Sent([a, b], {a["title"], *unrecorded}), Sent([a, b, c], set())],
+        [Sent([a, b], unrecorded), Sent([c], set())],
+    ):
+        with pytest.raises(WrongAnswer, match="The notices"):
+            check_notices(wrong, ["run"])
+
+
+def test_adding_a_run_sums_its_counts_and_hides_no_failure():
+    run, failed = measured({"Kills": 3}, {}), Measured([])
+
+    assert "| Scale | 2 |\n| Kills | 6 |" in table({"sqlite": added(run, run)})
+    assert added(run, failed) == added(failed, run) == failed
+
+
 @pytest.mark.slow
-def test_a_small_run_kills_each_kind_of_work_restores_and_soaks(tmp_path):
+def test_a_small_run_kills_queries_restores_and_soaks(tmp_path):
     file = tmp_path / "results.json"
-    options = [
-        "--only",
-        "kills",
-        "restore",
-        "soak",
-        "--databases=sqlite",
-        "--scale=0.001",
-        f"--results={file}",
-    ]
+    parts = ["kills", "queries", "restore", "soak"]
+    jobs = ["grouped-commit", "ingest", "purge", "move", "migration", "fill", "alerts"]  # one of each family
+    options = ["--only", *parts, "--jobs", *jobs, "--databases=sqlite", "--scale=0.0001", f"--results={file}"]
 
     run = subprocess.run(
         [sys.executable, "-m", "reliability", *options], cwd=PAGE.parents[1], capture_output=True, text=True
@@ -81,6 +114,7 @@ def test_a_small_run_kills_each_kind_of_work_restores_and_soaks(tmp_path):
     assert run.returncode == 0, run.stderr
     results = read_results(file)
     assert "| Kills in all | 7 |" in table(results["kills"])
+    assert "| Queries in all | 32 |" in table(results["queries"])
     assert "| Rollbacks | 1 |" in table(results["restore"])
     assert "| Answers of status 5xx | 0 |" in table(results["soak"])
 
