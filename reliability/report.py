@@ -9,7 +9,7 @@ from testkit.figures import END, NAMES, START, Measured, Results, read_results
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parent.parent / "docs/reliability.md"
 TOGETHER = "together"  # in place of a database, for a part that uses them all at once
-_COLUMNS = NAMES | {TOGETHER: "All databases at once"}
+_COLUMNS = NAMES | {TOGETHER: "The chosen databases at once"}
 _TITLES = {
     "kills": "Kills",
     "queries": "Random queries",

@@ -7,9 +7,9 @@ from typing import Any
 
 from runglass.core.errors import Misconfigured
 from testkit import first_release
+from testkit.database_copies import copy_database
 from testkit.gateways import wait_until
 
-from ..database_copies import copy_database
 from ..gateways import TIMEOUT_SECONDS
 from ..killable import KillableProcess
 from ..ledger import TYPES, Ledger

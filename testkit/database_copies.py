@@ -2,11 +2,10 @@
 
 import sqlite3
 from contextlib import closing
-from typing import Any
 from urllib.parse import urlsplit
 
 
-def copy_database(server: Any, source_url: str, target_url: str) -> None:
+def copy_database(server, source_url, target_url):
     source, target = (urlsplit(url).path[1:] for url in (source_url, target_url))
     if server.kind == "sqlite":
         with closing(sqlite3.connect(source)) as original, closing(sqlite3.connect(target)) as copy:
