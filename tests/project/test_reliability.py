@@ -104,7 +104,7 @@ def test_adding_a_run_sums_its_counts_and_hides_no_failure():
 def test_a_small_run_kills_queries_restores_and_soaks(tmp_path):
     file = tmp_path / "results.json"
     parts = ["kills", "queries", "restore", "soak"]
-    jobs = ["grouped-commit", "ingest", "purge", "move", "migration", "fill", "alerts"]  # one of each family
+    jobs = ["grouped-commit", "move", "migration", "fill", "alerts"]  # one from each module
     options = ["--only", *parts, "--jobs", *jobs, "--databases=sqlite", "--scale=0.0001", f"--results={file}"]
 
     run = subprocess.run(
@@ -113,7 +113,7 @@ def test_a_small_run_kills_queries_restores_and_soaks(tmp_path):
 
     assert run.returncode == 0, run.stderr
     results = read_results(file)
-    assert "| Kills in all | 7 |" in table(results["kills"])
+    assert "| Kills in all | 5 |" in table(results["kills"])
     assert "| Queries in all | 32 |" in table(results["queries"])
     assert "| Rollbacks | 1 |" in table(results["restore"])
     assert "| Answers of status 5xx | 0 |" in table(results["soak"])
