@@ -165,6 +165,10 @@ class FollowedRuns:
                 found |= runs
         return [found.get(key) for key in keys]
 
+    async def of_workflows(self, workflow_ids: Sequence[str]) -> list[ExecutionState]:
+        states = STATES.where(executions.c.workflow_id.in_(workflow_ids))
+        return [run.state for run in await self._load(self._shards, states)]
+
     async def page_after(self, position: bytes) -> tuple[list[ExecutionState], bytes | None]:
         """Pages over every run, from an empty position. The next position is None at the end."""
         key = executions.c.execution_key

@@ -21,7 +21,7 @@ from .follower import Follower, Progress, Seconds, SourceFailure, SourceSettings
 from .store import Identity
 
 STEP_SECONDS = 2
-_LONGEST_WINDOW = 600_000_000  # ten minutes of the engine's time
+_FIRST_WINDOW = 600_000_000  # after a stop, ten minutes of the engine's time are read in a step
 
 Item = TypeVar("Item")
 
@@ -56,6 +56,7 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
 
     _rechecked_at = -float("inf")
     _polled_through = 0  # by the engine's clock
+    _window = _FIRST_WINDOW
 
     @abstractmethod
     def origin(self) -> object:
@@ -109,8 +110,11 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
         overlap = self.settings.overlap_seconds
         is_recheck_due = time.monotonic() >= self._rechecked_at + self.recheck_seconds
         since = min(saved.read_through, now) - int(overlap * 1e6)
-        if (until := saved.read_through + _LONGEST_WINDOW) < now - self.settings.poll_seconds * 1e6:
+        if (until := saved.read_through + self._window) < now - self.settings.poll_seconds * 1e6:
+            began = time.monotonic()
             await self._copy_changed(since, until)
+            is_quick = time.monotonic() < began + STEP_SECONDS
+            self._window = 2 * self._window if is_quick else max(self._window // 2, _FIRST_WINDOW)
             saved.read_through = until
             return Progress(Phase.READING_RUNS)
         if is_recheck_due or self.short_overlap_seconds is None:
@@ -119,7 +123,7 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
         else:  # the checkpoint stays, so that the next full overlap covers this time too
             overlap = min(overlap, self.short_overlap_seconds)
             await self._copy_changed(min(self._polled_through, now) - int(overlap * 1e6), None)
-        self._polled_through = now
+        self._polled_through, self._window = now, _FIRST_WINDOW
         if is_recheck_due:
             await self._recheck_open_runs()
         return Progress() if saved.filled_in_to is None else Progress(Phase.READING_HISTORIES)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...core.state import ExecutionState
+from .sanitize import sanitize
 from .store import FollowerStore, Identity
 
 
@@ -26,14 +27,15 @@ class Latest(NamedTuple):
 
 
 async def latest_executions(store: FollowerStore, workflow_ids: Iterable[str]) -> dict[str, Latest]:
-    latest = {id: Latest(id) for id in workflow_ids}
-    candidates = list(latest.values())
-    is_first = True
-    while candidates:
-        stored = await store.get_runs(each.identity for each in candidates)
-        found = [each._replace(stored=run) for each, run in zip(candidates, stored, strict=True) if run]
-        latest.update((each.workflow_id, each) for each in found)
-        # The retention may have purged the first execution and not yet the second.
-        candidates = [each.following() for each in (candidates if is_first else found)]
-        is_first = False
-    return latest
+    """It goes by the stored run numbers, as the earlier executions may have been purged."""
+    ids = {sanitize(id): id for id in workflow_ids}
+    numbers: dict[str, int] = {}
+    for run in await store.runs.of_workflows(list(ids)):
+        id = ids[run.workflow_id]
+        numbers[id] = max(numbers.get(id, 1), run.fields.get("run_number") or 1)
+    found = [Latest(id, number) for id, number in numbers.items()]
+    stored = await store.get_runs(each.identity for each in found)
+    latest = {id: Latest(id) for id in ids.values()}
+    return latest | {
+        each.workflow_id: each._replace(stored=run) for each, run in zip(found, stored, strict=True)
+    }

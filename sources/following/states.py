@@ -21,7 +21,7 @@ from ...core.state import ExecutionState
 from ...core.values import AttributeType
 from .polling import PollingFollower, Settings
 from .roots import relative, set_roots
-from .sanitize import sanitize_record
+from .sanitize import may_be_truncated, sanitize_record
 from .store import Identity, if_changed, sequence_of, snapshot_steps
 from .tags import typed_write
 
@@ -78,7 +78,11 @@ class StateFollower(PollingFollower[Settings, Row]):
         return await self._copy(runs, await self.now() - int(2 * self.settings.reconcile_seconds * 1e6))
 
     async def recheck(self, runs: Sequence[ExecutionState]) -> set[Identity]:
-        return await self.copy(await self.find_runs([(run.workflow_id, run.id) for run in runs]))
+        identities = [(run.workflow_id, run.id) for run in runs]
+        # The engine cannot be asked for an id that we had to shorten, so such a run never vanishes.
+        shortened = {each for each in identities if any(map(may_be_truncated, each))}
+        whole = [each for each in identities if each not in shortened]
+        return shortened | await self.copy(await self.find_runs(whole) if whole else [])
 
     async def _copy(self, rows: Sequence[Row], settled_before: int | None) -> set[Identity]:
         """Skips the steps of an unchanged run that closed before `settled_before`."""

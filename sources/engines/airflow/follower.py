@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 from cachetools import LRUCache, TTLCache
@@ -111,7 +111,13 @@ class AirflowFollower(StateFollower[AirflowSettings, DagRun]):
 
     async def _parent_of(self, child: DagRun) -> Identity | None:
         """A run does not name its parent. This asks the triggering tasks that ran when it was made."""
-        made_at = min(child.run_after, child.queued_at or child.run_after)
+        # Clearing resets the first time, and a task may choose the second.
+        for made_at in filter(None, (child.queued_at, child.run_after)):
+            if parent := await self._parent_running_at(made_at, child):
+                return parent
+        return None
+
+    async def _parent_running_at(self, made_at: datetime, child: DagRun) -> Identity | None:
         running_then = {
             "operator_name_pattern": "TriggerDagRun",
             "start_date_lte": (made_at + _SKEW).isoformat(),

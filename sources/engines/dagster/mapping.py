@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
 from ....core.model import OPEN_STATUSES, Status, StepStatus
@@ -29,7 +30,7 @@ _KIND = "op"
 
 def run_of(row: RunRow) -> Run:
     # A tag that holds JSON configures the run's container, and may include its environment.
-    tags = {tag.key: tag.value for tag in row.tags if not tag.value.lstrip().startswith(("{", "["))}
+    tags = {tag.key: tag.value for tag in row.tags if not _is_json_container(tag.value)}
     status = _STATUSES.get(row.status, Status.RUNNING if row.end_time is None else Status.TERMINATED)
     if status is Status.FAILED:
         status = _FAILURE_REASONS.get(tags.get("dagster/failure_reason", ""), status)
@@ -106,6 +107,15 @@ class Log:
             case _:
                 return
         self._steps[key] = step
+
+
+def _is_json_container(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), dict | list)
+    except msgspec.DecodeError:
+        return False
+    except RecursionError:
+        return True
 
 
 def _name_of(step_key: str) -> str:

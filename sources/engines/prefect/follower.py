@@ -18,7 +18,7 @@ from ...following import Identity, SourceFailure
 from ...following.polling import in_pages
 from ...following.states import Run, StateFollower, Steps, Wanted
 from ...following.web import EngineApi, HttpSettings
-from .mapping import FlowRun, State, TaskRun, needs_states, run_of, step_of
+from .mapping import FlowRun, State, TaskRun, needs_states, run_of, step_of, with_error
 
 Item = TypeVar("Item")
 
@@ -26,14 +26,13 @@ _NAMES_KEPT, _NAME_SECONDS = 10_000, 300
 _EVENTS_AT_ONCE = 50  # the most that Prefect gives
 _EVENT_DELAY = 5_000_000  # Prefect stores events in batches, this often
 _FLOW_RUN = "prefect.flow-run."
-# The times of a run show these, or else they change nothing that is copied.
-_OTHER_EVENTS = [_FLOW_RUN + name for name in ("heartbeat", "Completed", "Failed")]
 
 
 class PrefectSettings(HttpSettings, frozen=True, kw_only=True):
     API_PATH = "/api"
 
     page_size: Annotated[int, msgspec.Meta(ge=1, le=200)] = 200  # Prefect refuses more
+    copy_run_names: bool = False  # a flow's `flow_run_name` may put its parameters in them
 
     def page_of(self, workflow_id: str, execution_id: str) -> Sequence[str]:
         return "runs", "flow-run", execution_id
@@ -122,8 +121,8 @@ class PrefectFollower(StateFollower[PrefectSettings, FlowRun]):
             yield await self.find_runs([(id, id) for id in some])
 
     async def _ids_in_events(self, since: datetime, until: datetime) -> set[str]:
-        """Finds the runs that were created, paused, cancelled or retried."""
-        names = {"prefix": [_FLOW_RUN], "exclude_name": _OTHER_EVENTS}
+        """Finds the runs that were created, paused, retried, or moved from one final state to another."""
+        names = {"prefix": [_FLOW_RUN], "exclude_name": [f"{_FLOW_RUN}heartbeat"]}
         filter = {"occurred": {"since": since, "until": until}, "event": names, "order": "ASC"}
         page = await self._http.post(
             "/api/events/filter", _Events, {"filter": filter, "limit": _EVENTS_AT_ONCE}
@@ -146,12 +145,13 @@ class PrefectFollower(StateFollower[PrefectSettings, FlowRun]):
         # A subflow names the task that stands for it in its parent.
         tasks = await self._by_id("task_runs", _OfFlowRun, (row.parent_task_run_id for row in rows))
         parents: dict[str | None, str | None] = {task.id: task.flow_run_id for task in tasks}
-        return [
-            run_of(
-                row, names.get(row.flow_id), names.get(row.deployment_id), parents.get(row.parent_task_run_id)
-            )
-            for row in rows
-        ]
+        runs: list[Run] = []
+        for row in rows:
+            parent = parents.get(row.parent_task_run_id)
+            run = run_of(row, names.get(row.flow_id), names.get(row.deployment_id), parent)
+            run.fields["business_key"] = row.name if self.settings.copy_run_names else None
+            runs.append(run)
+        return runs
 
     async def read_steps(self, runs: Sequence[Wanted[FlowRun]]) -> list[Steps]:
         tasks: defaultdict[str | None, dict[str, TaskRun]] = defaultdict(dict)
@@ -160,7 +160,7 @@ class PrefectFollower(StateFollower[PrefectSettings, FlowRun]):
         ):
             tasks[task.flow_run_id][task.id] = task
         return [
-            Steps([await self._step(task, stored.get(id)) for id, task in tasks[row.id].items()])
+            with_error(row, [await self._step(task, stored.get(id)) for id, task in tasks[row.id].items()])
             for row, stored in runs
         ]
 

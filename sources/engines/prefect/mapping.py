@@ -12,7 +12,7 @@ import msgspec
 from ....core.instants import milliseconds_between
 from ....core.model import OPEN_STATUSES, OPEN_STEP_STATUSES, Status, StepStatus
 from ....core.records import Fields, StepSnapshot
-from ...following.states import Run, instant, parent_fields
+from ...following.states import Run, Steps, instant, parent_fields
 
 # A state has one of a few types, and a name that may say more.
 _STATUSES = {
@@ -108,7 +108,6 @@ def run_of(row: FlowRun, flow: str | None, deployment: str | None, parent: str |
     fields = Fields(
         status=status,
         workflow_type=flow,
-        business_key=row.name,
         task_queue=row.work_queue_name,
         build_id=row.flow_version,
         attempt=row.run_count or None,
@@ -157,6 +156,13 @@ def step_of(task: TaskRun, stored: StepSnapshot | None, states: Sequence[State] 
         wait_ms=milliseconds_between(scheduled_at, started_at) if task.run_count <= 1 else None,
         error_type=task.error_type,
     )
+
+
+def with_error(row: FlowRun, steps: Sequence[StepSnapshot]) -> Steps:
+    """A flow that fails by returning a failed task's state has no error of its own."""
+    failures = [(step.closed_at or 0, step.error_type) for step in steps if step.error_type]
+    lacks_error = row.statuses[0] is Status.FAILED and row.error_type is None
+    return Steps(steps, max(failures)[1] if failures and lacks_error else None)
 
 
 def _name_of(task: TaskRun) -> str:

@@ -59,7 +59,7 @@ def shipment(secret):
     return receipt(secret)
 
 
-@flow(version="7")
+@flow(version="7", flow_run_name="etl of {secret}")
 def etl(secret):
     flaky(extract(secret))
     each.map([secret, secret]).wait()

@@ -36,7 +36,7 @@ def assert_same_as_dagster(dagster, copy):
 
 def check_the_backfill(dagster, copy, url):
     container = f'{{"container_config": {{"env": "{PLANTED}"}}}}'
-    etl = dagster.run("etl", {"team": "finance", "version": "1.10", "dagster-k8s/config": container})
+    etl = dagster.run("etl", {"team": "[eu] finance", "version": "1.10", "dagster-k8s/config": container})
     payment = dagster.run("payment")
     again = dagster.create("payment", payment, {"dagster/retry_number": "1"})
     dagster.run("skipping")
@@ -47,7 +47,7 @@ def check_the_backfill(dagster, copy, url):
     assert_same_as_dagster(dagster, copy)
     runs = copy.runs()
     assert runs[etl]["url"] == f"{url}/runs/{etl}"
-    assert runs[etl]["attributes"] == {"team": ("KEYWORD", "finance"), "version": ("KEYWORD", "1.10")}
+    assert runs[etl]["attributes"] == {"team": ("KEYWORD", "[eu] finance"), "version": ("KEYWORD", "1.10")}
     assert sorted(copy.steps(etl, "name", "attempt", "errorType")) == [
         ("each", 1, None),
         ("each", 1, None),

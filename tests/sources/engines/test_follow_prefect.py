@@ -5,8 +5,9 @@ import logging
 import msgspec
 import pytest
 
+from runglass.core.records import StepSnapshot
 from runglass.sources.engines.prefect import follower
-from runglass.sources.engines.prefect.mapping import FlowRun, State
+from runglass.sources.engines.prefect.mapping import FlowRun, State, with_error
 from runglass.sources.following import SourceFailure
 from testkit.engines.copies import (
     Copy,
@@ -17,6 +18,7 @@ from testkit.engines.copies import (
     with_statuses,
 )
 from testkit.engines.servers import running_prefect
+from testkit.source_databases import Following
 
 STATUSES = {
     "Scheduled": "PENDING",
@@ -106,6 +108,15 @@ def check_live_changes(prefect, copy, payment):
     assert_same_as_prefect(prefect, copy)
 
 
+def check_a_forced_state(prefect, copy):
+    """The run keeps its end time, which is outside the overlap, so only an event tells of this."""
+    (id,) = (id for id, run in copy.runs().items() if run["type"] == "slow")
+    copy.poll()
+    prefect.set_state(id, "Completed")
+
+    eventually(lambda: copy.poll() or copy.runs()[id]["status"], "COMPLETED", seconds=20)
+
+
 def check_a_changed_tag(prefect, copy, id):
     prefect.tag(id, ["risk"])
     copy.reconcile()
@@ -137,10 +148,14 @@ def test_prefect_is_followed(sqlite_gateway, environment, tmp_path, caplog, monk
 
         etl, payment, planned = check_the_backfill(prefect, copy, source["url"])
         check_live_changes(prefect, copy, payment)
+        check_a_forced_state(prefect, copy)
         check_a_changed_tag(prefect, copy, etl)
         check_a_kill(sqlite_gateway, source, copy.runs(), environment, tmp_path)
         check_outages_and_rate_limits(sqlite_gateway, source, copy.runs())
         check_deletions(prefect, copy, etl, planned)
+        named = Following(sqlite_gateway.tenant(), **source, copy_run_names=True)
+        named.poll()  # the run whose name has a parameter is deleted by now
+        assert all(named.values("businessKey").values())
         with pytest.raises(SourceFailure, match="Check the source's credentials"):
             Copy(sqlite_gateway.tenant(), **source | {"password": "wrong"}).poll()
 
@@ -168,3 +183,9 @@ def test_only_the_class_is_kept_of_a_message(message, expected):
 def test_the_schedulers_runs_count_only_once_something_happens_to_them(by_scheduler, name, expected):
     run = FlowRun(id="1", name="a", flow_id="2", auto_scheduled=by_scheduler, state=State("SCHEDULED", name))
     assert run.is_only_planned is expected
+
+
+@pytest.mark.parametrize(("state", "expected"), [("FAILED", "KeyError"), ("COMPLETED", None)])
+def test_a_flow_that_fails_through_a_task_has_its_error_type(state, expected):
+    run = FlowRun(id="1", name="a", flow_id="2", state=State(state, message="1/1 states failed."))
+    assert with_error(run, [StepSnapshot("3", "charge", error_type="KeyError")]).error_type == expected

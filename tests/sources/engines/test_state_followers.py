@@ -10,10 +10,11 @@ import pytest
 from runglass.core import instants
 from runglass.core.errors import Misconfigured
 from runglass.core.model import Status, StepStatus
-from runglass.core.records import StepSnapshot
-from runglass.sources.following import SourceFailure, store
+from runglass.core.records import Snapshot, StepSnapshot
+from runglass.sources.following import Phase, SourceFailure, store
 from runglass.sources.following.polling import PollingSettings
 from runglass.sources.following.registry import Source, configured_sources
+from runglass.sources.following.reused_ids import latest_executions
 from runglass.sources.following.states import Run, StateFollower, Steps
 from testkit import docs
 from testkit.engines.copies import Copy
@@ -134,6 +135,38 @@ def test_a_change_that_a_short_overlap_misses_is_found_by_the_whole_one(sqlite_t
     engine._with_follower(work)
 
     assert engine.runs().keys() == {"prompt", "late"}
+
+
+def test_an_open_run_whose_id_was_shortened_does_not_vanish(sqlite_tenant):
+    engine = InMemory(sqlite_tenant, Row("x" * 1_200, status=Status.RUNNING))
+
+    engine.poll()
+
+    assert [run["status"] for run in engine.runs().values()] == ["RUNNING"]
+
+
+def test_a_long_stop_is_made_up_for_in_windows_that_widen(sqlite_tenant):
+    engine = InMemory(sqlite_tenant)
+    engine.poll()
+    engine.checkpoint.read_through -= 7 * 86_400 * SECOND
+    engine.add(Row("missed", updated_at=instants.now() - 86_400 * SECOND))
+
+    async def work(follower):
+        return [(await follower.poll()).phase for _ in range(15)][-1]
+
+    assert engine._with_follower(work) is Phase.CAUGHT_UP
+    assert engine.runs().keys() == {"missed"}
+
+
+def test_the_latest_use_of_an_id_is_found_without_the_earlier_ones(tenant):
+    async def work(follower):
+        await follower.store.put([Snapshot("a", f"a#{n}", 0, 0, {"run_number": n}) for n in (9, 10)])
+        return await latest_executions(follower.store, ["a", "b"])
+
+    latest = InMemory(tenant)._with_follower(work)
+
+    assert (latest["a"].stored.id, latest["a"].following().identity) == ("a#10", ("a", "a#11"))
+    assert (latest["b"].stored, latest["b"].identity) == (None, ("b", "b"))
 
 
 def test_a_tags_type_widens_unless_an_administrator_chose_it(tenant):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -41,7 +41,10 @@ with DAG("payment"):
     EmptyOperator(task_id="reserve") >> charge(PLANTED) >> EmptyOperator(task_id="confirm")
 
 with DAG("order"):
-    TriggerDagRunOperator(task_id="ship", trigger_dag_id="small", conf={"secret": PLANTED})
+    long_ago = datetime(2025, 1, 1, tzinfo=UTC)
+    TriggerDagRunOperator(
+        task_id="ship", trigger_dag_id="small", conf={"secret": PLANTED}, run_after=long_ago
+    )
 
 with DAG("small", tags=["quick"]):
     EmptyOperator(task_id="extract") >> [EmptyOperator(task_id="check"), EmptyOperator(task_id="load")]
