@@ -49,14 +49,22 @@ function signOut() {
 
 /** @param {{view: View, granted: string[], namespaces: string[]}} props */
 export function Header({ view, granted, namespaces }) {
-  const { ns, q, range, from, to } = view;
+  const { ns, q, range, from, to, paused } = view;
   const current = pageOf(view);
   return html`<header class="top">
     <${Brand} />
     ${namespaces.length > 0 && html`<${NamespacePicker} view=${view} granted=${granted} chosen=${namespaces} />`}
     <nav aria-label="Pages">
       ${PAGES.filter(({ title }) => title).map(({ name, title, queries }) => {
-        const href = linkTo({ page: name, ns, q: queries && queries === current.queries ? q : "", range, from, to });
+        const href = linkTo({
+          page: name,
+          ns,
+          q: queries && queries === current.queries ? q : "",
+          range,
+          from,
+          to,
+          paused,
+        });
         return html`<a href=${href} aria-current=${name === current.name ? "page" : null}>${title}</a>`;
       })}
       <a href="graphiql">Explorer</a>

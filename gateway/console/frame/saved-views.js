@@ -2,10 +2,12 @@
 import { useAction, useAnswer } from "../data/answers.js";
 import { ask, askEach } from "../data/api.js";
 import { fragmentOf, linkTo, refined } from "../data/view.js";
+import { statusesOf } from "../executions/histogram.js";
 import { Answer, Failure } from "../parts/notices.js";
 import { Confirm, Menu, Select, submitting } from "../parts/parts.js";
 import { html, useState } from "../preact.js";
 import { entityNamed } from "../query/entities.js";
+import { allOf, split } from "../query/language.js";
 
 const SAVE =
   "mutation ($namespace: String, $view: ViewInput!) { saveView(namespace: $namespace, view: $view) { name } }";
@@ -29,12 +31,17 @@ function linkOf({ ns, subject, query, fragment }) {
  */
 function inputOf(view, name) {
   const fragment = fragmentOf(refined(view, { tz: "", paused: "" }));
+  const statuses = view.page === "executions" && statusesOf(view).join(", ").toLowerCase();
+  const { filter } = split(view.q);
+  const query = statuses
+    ? `${allOf(filter, `Status IN (${statuses})`)} ${view.q?.slice(filter.length) ?? ""}`.trim()
+    : view.q;
   const hasQuery = ["executions", "insights", "steps"].includes(view.page ?? "");
   return {
     name,
     fragment,
     subject: view.page === "steps" ? "STEPS" : "EXECUTIONS",
-    query: hasQuery ? view.q : undefined,
+    query: hasQuery ? query : undefined,
   };
 }
 

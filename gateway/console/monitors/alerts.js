@@ -2,8 +2,8 @@
 import { useAnswer } from "../data/answers.js";
 import { askEach } from "../data/api.js";
 import { linkTo } from "../data/view.js";
-import { decimal, duration, NONE, percent, time } from "../parts/format.js";
-import { Answer, Failure } from "../parts/notices.js";
+import { counted, decimal, duration, NONE, percent, time } from "../parts/format.js";
+import { Answer, Failure, Notice } from "../parts/notices.js";
 import { Card, Key, Legend, NEXT, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { againstTheRest, withoutTimes } from "../query/clauses.js";
@@ -59,7 +59,11 @@ export const AlertTable = ({ alerts, showsNamespace, isOfOne }) => html`
         q: allOf(alert.query, alert.selection),
         range: "all",
       });
-      const state = resolvedAt ? `Resolved after ${duration(Date.parse(resolvedAt) - Date.parse(firedAt))}` : "Firing";
+      const state = resolvedAt
+        ? `Resolved after ${duration(Date.parse(resolvedAt) - Date.parse(firedAt))}`
+        : alert.isMuted
+          ? "Firing, muted"
+          : "Firing";
       return html`<tr>
         ${
           !isOfOne &&
@@ -85,15 +89,36 @@ export function Alerts({ scope, title, state, monitor }) {
   /** @param {string} namespace */
   const fieldOf = (namespace) =>
     `alerts(${namespace} ${tests} first: ${MOST_ALERTS}) { nodes { ${ALERT} } pageInfo { hasNextPage } }`;
-  const answer = useAnswer(tests, (signal) => askEach(scope.namespaces, fieldOf, signal), { everyMs: CHECKED_MS });
+  const answer = useAnswer(
+    tests,
+    async (signal) => {
+      const [alerts, monitors] = await Promise.all([
+        askEach(scope.namespaces, fieldOf, signal),
+        askEach(scope.namespaces, (namespace) => `monitors(${namespace}) { name state mutedUntil }`, signal),
+      ]);
+      return {
+        ...alerts,
+        monitors: monitors.answers.flatMap(([ns, list]) => list.map((/** @type {Json} */ each) => ({ ...each, ns }))),
+      };
+    },
+    { everyMs: CHECKED_MS },
+  );
   /** @param {NonNullable<typeof answer.data>} data */
-  function show({ answers, failures }) {
+  function show({ answers, failures, monitors }) {
+    const muted = monitors.filter(({ mutedUntil }) => Date.parse(mutedUntil) > Date.now());
+    const unchecked = state === "FIRING" ? monitors.filter((each) => each.state === "UNKNOWN") : [];
     const alerts = answers
       .flatMap(([ns, { nodes }]) => nodes.map((/** @type {Json} */ alert) => ({ ...alert, ns })))
+      .map((alert) => ({ ...alert, isMuted: muted.some(({ ns, name }) => ns === alert.ns && name === alert.monitor) }))
       .sort((a, b) => b.firedAt.localeCompare(a.firedAt));
     const isCut = alerts.length > MOST_ALERTS || answers.some(([, { pageInfo }]) => pageInfo.hasNextPage);
     return html`
       <${Failure} error=${failures[0]} />
+      ${
+        unchecked.length > 0 &&
+        html`<${Notice}><b>Incomplete.</b> ${counted(unchecked.length, "monitor")} cannot be checked:
+          ${unchecked.map(({ ns, name }, index) => html`${index ? ", " : " "}<a href=${linkTo({ page: "monitors", ns, monitor: name })}>${name}</a>`)}<//>`
+      }
       ${
         alerts.length
           ? html`<${AlertTable} alerts=${alerts.slice(0, MOST_ALERTS)} showsNamespace=${scope.namespaces.length > 1}

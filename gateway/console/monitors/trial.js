@@ -63,7 +63,8 @@ export function Trial({ view, namespace, monitor }) {
   const answer = useAnswer(
     [tried, rangeOf(ranged)],
     async (signal) => {
-      const { from = 0, to = Date.now() } = spanOf(ranged, Date.now());
+      const now = Date.now();
+      const { from = 0, to = now } = spanOf(ranged, now);
       // Checks that are further apart than the window would miss what happens between them.
       const needed = Math.ceil((to - from) / SECOND / windowOf(monitor.query)) + 1;
       const points = Math.min(Math.max(needed, LEAST_POINTS), MOST_POINTS);

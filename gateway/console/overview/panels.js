@@ -172,7 +172,7 @@ export function Slower({ view, scope, entity }) {
                 <td class="number"><a class="figure" href=${href}>${duration(now)}</a></td>
                 <td class="number"><a class="muted" href=${earlier}>${duration(before)}</a></td>
                 <td class="number"><a class="figure" href=${href}>×${ratio.toFixed(1)}</a></td>
-                <td class="number"><a href=${linkTo({ page: summary.page, ns, q: allOf(q, ended), range: "all", select: `DurationMs > ${before}ms` })}>Why?</a></td>
+                <td class="next"><a href=${linkTo({ page: summary.page, ns, q: allOf(q, ended), range: "all", select: `DurationMs > ${before}ms` })}>Why?</a></td>
               </tr>`;
             })}
           <//>`

@@ -3,7 +3,8 @@ import { ALIASES, FIELDS, FLAGS } from "../fields.js";
 
 const TOKEN =
   /'(?:[^'\\]|\\.|'')*'?|"(?:[^"\\]|\\.|"")*"?|(?:Execution\.)?`(?:[^`]|``)*`?|[<>=!]+|[\p{L}\p{N}_.:+-]+|\S/gsu;
-const KEYWORD = /(^|[\s(])(and|or|not|in|is|between|has|order|contains|matches|starts_with|ends_with)[\s(]|[<>=`]/i;
+const SYNTAX =
+  /(^|[\s(])((and|or|not|is|between|contains|matches|\w+_with)[\s(]|in\s*\(|has\s+(step|event)|order\s+by)|[<>`]|=[^=]/i;
 
 /** @param {string} text */
 export const tokensOf = (text) =>
@@ -98,16 +99,24 @@ export const forSteps = (filter) =>
   );
 
 /**
- * Text that cannot be a query is taken for an id.
+ * Whether a text cannot be a query, and so is taken for an id.
  * @param {string} text
  * @param {Entity} entity
  * @param {Subject[]} subjects
  */
-export function asQuery(text, entity, subjects) {
+export function isId(text, entity, subjects) {
   const first = tokensOf(text).find(({ word }) => word !== "(")?.word ?? "";
   const isName =
     subjectNamed(subjects, first) || entity.flags.some((flag) => flag.toLowerCase() === first.toLowerCase());
-  if (!text || isName || KEYWORD.test(text)) return text;
+  return Boolean(text) && !isName && !SYNTAX.test(text);
+}
+
+/**
+ * The filter that finds a workflow's or a run's id.
+ * @param {string} text
+ * @param {Entity} entity
+ */
+export function withId(text, entity) {
   const id = { text: text.replace(/^(["'])(.*)\1$/, "$2") };
   const filter = `${equals("WorkflowId", id)} OR ${equals("Id", id)}`;
   return entity.name === "STEPS" ? forSteps(filter) : filter;

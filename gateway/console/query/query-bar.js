@@ -4,7 +4,7 @@ import { go, refined } from "../data/view.js";
 import { submitting } from "../parts/parts.js";
 import { html, useEffect, useLayoutEffect, useRef, useState } from "../preact.js";
 import { complete, matching, storedValues } from "./completion.js";
-import { asQuery, tokensOf } from "./language.js";
+import { isId, tokensOf, withId } from "./language.js";
 import { rangeOf, spanOf } from "./range.js";
 
 /**
@@ -92,11 +92,18 @@ export function QueryBar(props) {
     event.preventDefault();
   }
 
+  function findId() {
+    const q = withId(text.trim(), entity);
+    setText(q);
+    go(refined(view, { q, range: "all", from: "", to: "", status: "" }));
+  }
+
   const onSubmit = submitting(() => {
-    const q = asQuery(text.trim(), entity, entity.subjects(scope));
+    const q = text.trim();
     setCaret(null);
     setText(q);
-    if (q === query && !view.after) reloadAll();
+    if (isId(q, entity, entity.subjects(scope))) findId();
+    else if (q === query && !view.after) reloadAll();
     else go(refined(view, { q }));
   });
 
@@ -122,5 +129,6 @@ export function QueryBar(props) {
       }
     </div>
     <button class="primary">Search</button>
+    ${position != null && html`<button type="button" onClick=${findId}>Find as an id</button>`}
   </form>`;
 }

@@ -36,10 +36,10 @@ export function Attributes({ run, events }) {
       held.length + unset.length
         ? html`<${Table} heads=${["Key", "Value", "History"]}>
           ${held.map(
-            ({ key, raw, state, history }) => html`<tr key=${key}>
+            ({ key, raw, state, value, history }) => html`<tr key=${key}>
               <td title=${key}><${Text} text=${key} /></td>
               <td class="wrap">
-                <${Text} text=${raw} />${" "}
+                ${value?.instant ? html`<span title=${raw}>${time(value.instant)}</span>` : html`<${Text} text=${raw} />`}${" "}
                 ${state !== "VALID" && html`<a class="tag ${state === "UNREGISTERED" ? "" : "warn"}" href=${registry}>${state.toLowerCase()}</a>`}
               </td>
               <td class="wrap"><${Writes} writes=${history.nodes} isCut=${history.pageInfo.hasNextPage} /></td>

@@ -28,7 +28,7 @@ const RUN = `query ($namespaces: [String!], $where: Filter, $direction: Directio
       open: steps(where: {isOpen: true}, first: ${MOST_OPEN}) {
         nodes { name kind status attempt errorType ageMs } pageInfo { hasNextPage } freshness { complete }
       }
-      attributes { key raw state history(first: 50) { nodes { raw sequence at } pageInfo { hasNextPage } } }
+      attributes { key raw state value { instant } history(first: 50) { nodes { raw sequence at } pageInfo { hasNextPage } } }
       events(first: 1000, direction: $direction) {
         nodes { sequence type at nodeName attributeWrites { key raw sequence at } }
         pageInfo { hasNextPage }

@@ -71,12 +71,13 @@ def test_back_and_a_link_return_to_the_same_page_and_place(page, shop):
 def test_the_default_range_hides_nothing_that_a_query_asks_for(page, shop):
     page.goto(f"{shop.gateway.url}/#token={shop.token}&q=Status+%3D+running")  # an address with no page
     expect(listed(page)).to_have_text(["open"])
+    page.get_by_label("Time range").select_option("1h")
     search(page, "ancient/1")
     expect(listed(page)).to_have_text(["ancient/1"])
     search(page, "ClosedAt < now - 30d OR Total = 100")
     expect(listed(page)).to_have_text(["bad-0", "ancient/1"])
 
-    search(page, "Region = eu")
+    visit(page, shop, q="Region = eu")
     expect(page.get_by_text("also matches 1 run outside this time range")).to_be_visible()
     button(page, "Search all time").click()
     expect(button(page, "All 55")).to_be_visible()
@@ -111,6 +112,12 @@ def test_the_query_bar_completes_names_and_values_and_underlines_a_mistake(page,
     search(page, "Region = '😀😀😀😀😀😀' AND Totl > 1")
     expect(page.locator("mark")).to_have_text("Totl")
     expect(page.get_by_role("alert")).to_contain_text('Did you mean "Total"?')
+
+    search(page, "Total 7")
+    button(page, "Find as an id").click()
+    expect(query).to_have_value('WorkflowId = "Total 7" OR Id = "Total 7"')
+    search(page, "YWJjZA==")
+    expect(query).to_have_value('WorkflowId = "YWJjZA==" OR Id = "YWJjZA=="')
 
 
 def test_the_consoles_names_are_the_languages(page, shop):

@@ -47,6 +47,7 @@ def test_a_chart_becomes_a_monitor_whose_alert_leads_to_the_cause_in_three_click
 
     link(page, "Monitors").click()
     page.get_by_label("Mute Failing").select_option(label="For 1h")
+    expect(card(page, "Firing")).to_contain_text("Firing, muted")
     button(page, "Unmute").click()
     link(page, "Change").click()
     page.get_by_label("Measure").fill("p95:Nothing")
@@ -93,3 +94,14 @@ def test_a_monitor_keeps_only_the_conditions_that_let_it_fire(page, shop):
     burst = {"q": "ClosedAt > now - 15m", "measure": "count where Status = failed", "condition": "> 5"}
     visit(page, shop, "monitors", show="form", **burst)
     expect(card(page, "When it would have fired")).to_contain_text("It would have fired once")
+
+
+def test_the_overview_says_when_a_monitor_cannot_be_checked(page, sqlite_tenant):
+    sqlite_tenant.register(Score="int")
+    load(sqlite_tenant, run("w", 1, Score=1))
+    monitor = {"name": "Scores", "query": "Score > 100", "condition": "> 0", "everySeconds": 1}
+    sqlite_tenant.query("mutation ($m: MonitorInput!) { saveMonitor(monitor: $m) { name } }", m=monitor)
+    sqlite_tenant.query('mutation { unregisterAttribute(key: "Score") }')
+    wait_until(lambda: sqlite_tenant.query("{ monitors { state } }")["monitors"] == [{"state": "UNKNOWN"}])
+    visit(page, sqlite_tenant, "overview")
+    expect(card(page, "Firing")).to_contain_text("1 monitor cannot be checked: Scores")
