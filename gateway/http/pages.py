@@ -34,10 +34,10 @@ def page_routes(
     }
 
     async def serve(request: Request) -> Response:
-        name = request.path_params.get("name")
-        if name is not None and name not in assets and name not in scripts:
+        name: str = request.path_params.get("name", "index.html")
+        if request.path_params and name not in assets and name not in scripts:
             raise HTTPException(404)
-        path = folder / (name or "index.html")
+        path = folder / name
         # A page has dozens of small files. Reading each in a thread, as StaticFiles does, takes far longer.
         content = scripts[name].encode() if name in scripts else path.read_bytes()
         tagged = {**headers, "ETag": f'"{len(content):x}-{zlib.crc32(content):x}"'}

@@ -9,8 +9,10 @@ from testkit.console import (
     card,
     link,
     listed,
+    load,
     page,
     row,
+    run,
     shop,
     view_of,
     visit,
@@ -26,10 +28,10 @@ def test_a_chart_becomes_a_monitor_whose_alert_leads_to_the_cause_in_three_click
     trial = card(page, "When it would have fired")
     expect(page.get_by_label("For each")).to_have_value("WorkflowType")
     page.get_by_label("That match").fill("ClosedAt > now - 1d")
-    page.get_by_label("Fires when it is").fill("> 100%")
+    page.get_by_label("Smallest group").fill("1000")
     page.get_by_label("Name", exact=True).fill("Failing")
     expect(trial).to_contain_text("It would not have fired")
-    page.get_by_label("Fires when it is").fill("> 5%")
+    page.get_by_label("Smallest group").fill("0")
     page.keyboard.press("Tab")
     expect(row(trial, "order")).to_contain_text(["order", "100%"])
     page.get_by_label("Seconds between checks").fill("1")
