@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ...core.aggregates.check import CheckedAggregate
 from ...core.check import CheckedList
 from ...core.entities import EXECUTIONS, STEPS, Entity
-from ...core.fields import Field, StepField
+from ...core.fields import BuiltIn, Field, StepField
 from ...core.paging import Paging
 from ...core.query import (
     And,
@@ -69,11 +69,7 @@ def scanned_by_list(shard: StoredShard, query: CheckedList, paging: Paging) -> S
     if scanned is None or scanned.is_indexed or _stops_early(shard, query):
         return scanned and scanned._replace(is_indexed=True)
     is_newest = query.orders == (Order(*query.entity.default_order(None)),) and paging.after is None
-    return (
-        scanned._replace(newest=paging.first + 1)
-        if is_newest and not any(related_entities([query.where]))
-        else scanned
-    )
+    return scanned._replace(newest=paging.first + 1) if is_newest and _has_no_other_index(query) else scanned
 
 
 def plan_shortcut(target: Target, scanned: Scanned) -> Probe[bool] | None:
@@ -131,6 +127,18 @@ def _is_prefix_of_id(part: Filter) -> bool:
             return True
         case _:
             return False
+
+
+def _has_no_other_index(query: CheckedList) -> bool:
+    """Otherwise a store might read all the matches through that index, and then sort them."""
+    indexed = {column.name for index in STORAGE[query.entity].table.indexes for column in index.columns}
+    tests = (leaf for leaf, _ in leaves(query.where))
+    return not any(_related([query.where])) and all(
+        isinstance(test, Compare)
+        and isinstance(test.subject, BuiltIn)
+        and (test.subject is query.entity.order_by or test.subject.column not in indexed)
+        for test in tests
+    )
 
 
 def _stops_early(shard: StoredShard, query: CheckedList) -> bool:

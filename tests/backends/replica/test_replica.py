@@ -58,7 +58,7 @@ def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(d
         )
 
         assert (was_copied, rest["executions"]["nodes"][0]["id"]) == (False, "planted-run-007")
-        for query in ("Id CONTAINS 007", "HAS STEP (IsOpen)", "EventCount > 9"):
+        for query in ("Id CONTAINS run", "HAS STEP (IsOpen)", "EventCount > 9"):
             assert answered(tenant, page, query=query)[1], query
         for query in (
             "",
