@@ -29,7 +29,7 @@ from ..sharding.stored_shard import StoredShard
 from .compiler import Condition
 from .indexes import in_side_table, seeks_one_value, side_test
 from .plans import Probe, Target
-from .storage import SORTED_AS
+from .storage import SORTED_AS, STORAGE
 
 # DuckDB makes a join of each, and took most of a minute over several hundred.
 _MOST_SUBQUERIES = 16
@@ -133,7 +133,7 @@ def _has_no_other_index(query: CheckedList) -> bool:
     """Otherwise a store might read all the matches through that index, and then sort them."""
     indexed = {column.name for index in STORAGE[query.entity].table.indexes for column in index.columns}
     tests = (leaf for leaf, _ in leaves(query.where))
-    return not any(_related([query.where])) and all(
+    return not any(related_entities([query.where])) and all(
         isinstance(test, Compare)
         and isinstance(test.subject, BuiltIn)
         and (test.subject is query.entity.order_by or test.subject.column not in indexed)

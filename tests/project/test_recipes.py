@@ -43,7 +43,10 @@ def agree(printed, asked):
     return len(printed) == len(asked) and all(
         list(row.values()) == wanted
         if isinstance(wanted, list)
-        else all(shows(row[name], value) for name, value in wanted.items())
+        else all(
+            shows(row[name if name in row else name.replace("executionId", "id")], value)
+            for name, value in wanted.items()
+        )
         for row, wanted in zip(printed, asked, strict=True)
     )
 
