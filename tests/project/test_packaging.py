@@ -14,6 +14,7 @@ from testkit.gateways import event
 
 FOLDERS = ("backends", "core", "gateway", "migrations", "schema", "sources")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
+FOR_CHECKS = ("*.d.ts", "biome.json", "tsconfig.json")
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,9 @@ def source(tmp_path_factory):
     """A copy, as setuptools would pack whatever an earlier build left in the checkout."""
     copy = tmp_path_factory.mktemp("source")
     for folder in FOLDERS:
-        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        shutil.copytree(
+            ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__", ".*", *FOR_CHECKS)
+        )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     return copy
