@@ -33,6 +33,6 @@ class SparseColumns:
             sa.false(), *(column.is_not(None) for column in self._all if column not in wanted)
         )
         self._select, self._whole = (
-            sa.select(*self._used, sa.case((has_others, sa.literal_column("1")))),
+            sa.select(*self._used, sa.case((has_others, sa.literal_column("1", sa.Integer)))),
             sa.select(*self._all),
         )
