@@ -33,10 +33,10 @@ def main() -> None:
         "--workspace", type=Path, required=True, metavar="DIR", help="as in scripts/benchmark"
     )
     folder = parser.parse_args().workspace.resolve() / "scale-1"
-    if not (folder / "realistic.db").exists():
+    if not (folder / "large.db").exists():
         parser.error("first run scripts/benchmark --only scans --databases sqlite, with this workspace")
-    variables = {"RUNGLASS_REPLICA": "true", "RUNGLASS_REPLICA_FOLDER": str(folder / "replica")}
-    with gateway(f"sqlite:///{folder / 'realistic.db'}", variables=variables) as client:
+    variables = {"RUNGLASS_REPLICA": "true", "RUNGLASS_REPLICA_FOLDER": str(folder / "sqlite-replica")}
+    with gateway(f"sqlite:///{folder / 'large.db'}", variables=variables) as client:
         _wait_for_replica(client)
         print("| Selection | Selected runs | Time |\n|---|---:|---:|")
         for selection in _SELECTIONS:

@@ -63,12 +63,19 @@ class GroupCommits:
                 is_shared, began = self._cluster.activity.has_several_tenants, time.monotonic()
                 most = _MOST_RECORDS_BESIDE_OTHERS if is_shared else _MOST_RECORDS
                 if group := _take(queue, most):
-                    await self._commit(shard, group)
+                    await self._commit_unless_abandoned(shard, group)
                 # A tenant with a backlog leaves half of the time to the others, if there are any.
                 if is_shared and sum(len(each.records) for each in queue) > most:
                     await asyncio.sleep(time.monotonic() - began)
         finally:
             del self._queues[shard]
+
+    async def _commit_unless_abandoned(self, shard: Shard, group: Sequence[_Request]) -> None:
+        committing = asyncio.create_task(self._commit(shard, group))
+        try:
+            await asyncio.wait([request.outcomes for request in group])
+        finally:
+            committing.cancel()  # it has ended, unless every caller has left
 
     async def _commit(self, shard: Shard, group: Sequence[_Request]) -> None:
         async def work(transaction: Transaction, stored: StoredShard) -> list[Outcome]:

@@ -20,7 +20,9 @@ _MODULE_OF = {"demo": "serve", "migrate": "serve"}
 
 
 def _modules() -> dict[str, str]:
-    return {module.name: module.name for module in pkgutil.iter_modules(__path__)} | _MODULE_OF
+    names = (module.name for module in pkgutil.iter_modules(__path__))
+    # No command has an underscore, and `--help` need not import such helpers.
+    return {name: name for name in names if "_" not in name} | _MODULE_OF
 
 
 class _Commands(click.Group):

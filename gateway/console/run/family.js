@@ -67,9 +67,14 @@ async function loadTree(run, signal) {
   const line = await open(filterOf(run), 1);
   let level = [...line];
   let lostParent;
+  let isAway = false;
   while (line[0]?.parentWorkflowId && line.length <= MOST_LEVELS) {
     const { parentWorkflowId: workflowId, parentExecutionId: executionId } = line[0];
-    const [parent] = await open(filterOf({ workflowId, executionId }), 1);
+    const [parent] = await open(filterOf({ workflowId, executionId }), 1).catch((/** @type {Failure} */ error) => {
+      if (error.code !== "UNAVAILABLE") throw error;
+      isAway = true; // the parent's one shard
+      return [];
+    });
     if (!parent) {
       lostParent = line.some((each) => each.workflowId === workflowId) ? undefined : workflowId;
       break;
@@ -94,7 +99,8 @@ async function loadTree(run, signal) {
     for (const child of children?.nodes ?? []) visit(child, depth + 1);
   }
   if (line.length) visit(line[0], 0);
-  return { rows, answers, lostParent, isCut: opened.size >= MOST_OPENED };
+  isAway ||= answers.some(({ freshness }) => !freshness.complete);
+  return { rows, answers, lostParent, isAway, isCut: opened.size >= MOST_OPENED };
 }
 
 /** @param {Run} run */
@@ -110,11 +116,11 @@ const childrenLink = ({ namespace, workflowId, executionId }) =>
 export function Family({ run }) {
   const answer = useAnswer(keyOf(run), (signal) => loadTree(run, signal));
   /** @param {Awaited<ReturnType<typeof loadTree>>} tree */
-  const show = ({ rows, answers, lostParent, isCut }) => html`
+  const show = ({ rows, answers, lostParent, isAway, isCut }) => html`
     <${Incomplete} of=${answers} />
     ${
       lostParent &&
-      html`<${Notice}>The parent ${lostParent} ${answers.every(({ freshness }) => freshness.complete) ? "is not stored" : "cannot be found while a shard is away"}.<//>`
+      html`<${Notice}>The parent ${lostParent} ${isAway ? "cannot be found while a shard is away" : "is not stored"}.<//>`
     }
     ${
       rows.length > 1

@@ -102,7 +102,7 @@ def test_an_empty_store_in_a_shards_place_is_a_missing_shard(deployment):
     ("field", "page"),
     [
         ("executions { %s }", "edges { cursor }"),
-        ("workflows { %s }", "nodes { id: executionId }"),
+        ("workflows { %s }", "nodes { id: workflowId }"),
         ("events { %s }", "pageInfo { hasNextPage }"),
         ("aggregate(measures: [{op: COUNT}]) { %s }", "nodes { values { number } }"),
         ('previewAttribute(key: "workflow", op: EXISTS) { %s }', "truncated"),

@@ -19,7 +19,7 @@ from testkit.temporal_server import temporal_server
 from testkit.temporal_workflows import PLANTED
 
 FINISH = ["finish"]
-FIELDS = " ".join(field.label for field in STORED_FIELDS)
+FIELDS = " ".join("id: executionId" if field.label == "id" else field.label for field in STORED_FIELDS)
 ATTRIBUTES = {"Region": "eu", "Total": 12.0, "Tags": ["a", "b"], "Approved": True}
 JSON = {"Content-Type": "application/json"}
 

@@ -125,11 +125,15 @@ def test_all_namespaces_and_gateways_share_one_rate_limit(company, tmp_path, cal
     names = [company.prefix + name for name in "abcd"]
     company.add(*"abcd")
     url, rate, lead = f"sqlite:///{tmp_path / 'runglass.db'}", 20, Runner._lead_or_wait
+    runners, held_back = set(), [True]
 
     async def split(runner):
         """One gateway gets the lease of the first namespace, and the other gets the rest."""
         is_first = runner._settings.namespace == names[0]
-        await (lead(runner) if is_first == (runner._settings.page_size == 1000) else asyncio.Event().wait())
+        runners.add(runner)
+        while held_back and is_first != (runner._settings.page_size == 1000):
+            await asyncio.sleep(0.02)
+        await lead(runner)
 
     monkeypatch.setattr(Runner, "_lead_or_wait", split)
     with ExitStack() as running:
@@ -137,6 +141,8 @@ def test_all_namespaces_and_gateways_share_one_rate_limit(company, tmp_path, cal
             source = company.source(lists_per_second=rate, poll_seconds=0.05, page_size=page_size)
             gateway = running.enter_context(running_gateway(settings_for(url, sources={"shop": source})))
         wait_until(lambda: list(copied(gateway).values()) == [["a"], ["b"], ["c"], ["d"]])
+        held_back.clear()
+        wait_until(lambda: sum(runner.is_followed_elsewhere for runner in runners) == len(names))
         calls.clear()
         wait_until(lambda: sum(rpc == "list_workflow_executions" for _, rpc, _ in calls) >= 30)
     lists = [(at, name) for at, rpc, name in calls if rpc == "list_workflow_executions"]
