@@ -18,7 +18,7 @@ from ...core.errors import InvalidQuery, ResourceExhausted, blaming
 from ...core.fields import Field
 from ...core.freshness import Freshness
 from ...core.language.writing import name_of
-from ...core.paging import check_page_size
+from ...core.paging import Page, check_page_size
 from ...core.query import EVERYTHING, Compare, Dialect, Filter, Key, Operator, QueryText
 from ...core.values import AttributeType, Value
 from ..plan.scans import related_entities
@@ -107,11 +107,10 @@ async def _among_ranges(
 async def _among_values(
     counter: "_Counter", finder: Finder, subject: Field | Key, type: AttributeType, fewest: int
 ) -> list[Difference]:
-    # Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
     may_be_an_id = subject in IDS or (isinstance(subject, Key) and type in _TYPES_OF_IDS)
-    if may_be_an_id and not await counter.selected(Dimension(subject), fewest):
+    counts = await counter.counts(Dimension(subject), fewest, may_be_an_id)
+    if not counts:
         return []
-    counts = await counter.counts(Dimension(subject), fewest)
     found = finder.among_values(subject, counts, len(counts))
     if found and sum(map(sum, counts.values())) != sum(finder.totals):  # rarer values had their chance too
         return finder.among_values(subject, counts, max(len(counts), await counter.distinct(subject)))
@@ -125,26 +124,35 @@ class _Counter:
         self._reader = reader
         self._base = base
         self._selection = selection
+        texts = [each.text for each in (base.text, selection) if each and each.text.strip()]
+        self._selected = replace(base, text=QueryText(" AND ".join(f"({each})" for each in texts)))
         self._has_subquery = has_subquery
         self._now = now
         self.freshness = Freshness()  # of the first aggregate that was incomplete, or else of the last
 
-    async def counts(self, by: Dimension | None = None, fewest: int = 0) -> dict[Value | None, Counts]:
-        """Leaves out the values that have fewer selected executions."""
+    async def counts(
+        self, by: Dimension | None = None, fewest: int = 0, may_be_an_id: bool = False
+    ) -> dict[Value | None, Counts]:
+        """Leaves out the values that have fewer selected executions.
+
+        Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
+        So the selected executions are grouped first, to see if any value has enough.
+        """
         if self._has_subquery:  # as a filter it is a join, which is several times quicker than in a measure
-            every = await self._by_key(self._base, by, fewest, _COUNT)
-            selected = await self.selected(by, fewest)
+            selected = await self._by_key(self._selected, by, fewest, _COUNT)
+            every = await self._by_key(self._base, by, fewest, _COUNT) if selected or not fewest else {}
             pairs = ((key, selected.get(key, (0,))[0], rows) for key, (rows,) in every.items())
             both = {key: (count, rows) for key, count, rows in pairs if count >= fewest}
+        elif by and may_be_an_id and not await self._has_group(by, fewest):
+            both = {}
         else:
             of_selected = Measure(MeasureOp.COUNT, text=self._selection)
             both = await self._by_key(self._base, by, fewest, of_selected, _COUNT)
         return {key: Counts(count, max(rows - count, 0)) for key, (count, rows) in both.items()}
 
-    async def selected(self, by: Dimension | None, fewest: int) -> dict[Value | None, tuple[int, ...]]:
-        texts = [each.text for each in (self._base.text, self._selection) if each and each.text.strip()]
-        text = QueryText(" AND ".join(f"({each})" for each in texts))
-        return await self._by_key(replace(self._base, text=text), by, fewest, _COUNT)
+    async def _has_group(self, by: Dimension, fewest: int) -> bool:
+        query = replace(self._selected, measures=(_COUNT,), dimensions=(by,), min_count=fewest)
+        return bool(self._nodes(await self._reader.first_group(query, self._now)))
 
     async def _by_key(
         self, base: AggregateQuery, by: Dimension | None, fewest: int, *measures: Measure
@@ -185,7 +193,9 @@ class _Counter:
         return values
 
     async def _groups(self, query: AggregateQuery) -> Sequence[Group]:
-        page = await self._reader.all_groups(query, self._now)
+        return self._nodes(await self._reader.all_groups(query, self._now))
+
+    def _nodes(self, page: Page[Group]) -> Sequence[Group]:
         if self.freshness.complete:
             self.freshness = page.freshness
         return page.nodes
