@@ -72,7 +72,8 @@ function render() {
     React.createElement(GraphiQL, {
       fetcher: run.bind(null), // a new fetcher makes GraphiQL introspect again
       defaultQuery: DEFAULT_QUERY,
-      query: link.get("query") ?? undefined,
+      // Left to itself, GraphiQL can open blank after a reload that came before its editors had loaded.
+      query: link.get("query") ?? (localStorage.getItem("graphiql:query") || DEFAULT_QUERY),
       variables: link.get("variables") ?? undefined,
       onEditQuery: keeping("query"),
       onEditVariables: keeping("variables"),
