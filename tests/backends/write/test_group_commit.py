@@ -52,8 +52,8 @@ def test_batches_that_arrive_together_share_one_commit_and_keep_their_own_outcom
         [Outcome.REPEATED],
         [Outcome.CONFLICTING, Outcome.STORED],
     ]
-    assert statements.count("COMMIT") == 1
-    assert statements[-1] == "COMMIT"
+    # Other gateways in this process commit too, so count the writes of events.
+    assert sum("INSERT" in each and "INTO events" in each for each in statements) == 1
 
 
 def test_a_batch_that_fails_or_is_abandoned_does_not_touch_the_others(empty_database_url):

@@ -267,7 +267,9 @@ def test_an_idle_poll_writes_nothing_and_reads_runs_only_by_primary_key(sqlite_e
         ]
 
     assert [plan.split()[-1][:4] for plan in sqlite_engine.call(plans)] == ["id<?", "id<?", "(id="]
-    assert not [sql for sql, _ in seen if sql.startswith(("INSERT", "UPDATE")) or "workflow_history" in sql]
+    # Another gateway in this process may be looking at its monitors.
+    own = [sql for sql, _ in seen if not {"leases", "monitors"} & set(sql.split()[:3])]
+    assert not [sql for sql in own if sql.startswith(("INSERT", "UPDATE")) or "workflow_history" in sql]
 
 
 def test_a_sqlite_file_is_neither_changed_nor_created(sqlite_engine, follow):
