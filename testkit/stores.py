@@ -4,6 +4,7 @@ import asyncio
 import functools
 import os
 import signal
+import threading
 from contextlib import ExitStack, aclosing, contextmanager
 
 import pytest
@@ -145,6 +146,14 @@ def intercepting(interceptor):
         yield
     finally:
         _interceptors().remove(interceptor)
+
+
+@contextmanager
+def intercepting_own_store(interceptor):
+    """It sees only the store whose event loop is in this thread. Each gateway has a thread of its own."""
+    thread = threading.current_thread()
+    with intercepting(lambda *statement: threading.current_thread() is thread and interceptor(*statement)):
+        yield
 
 
 @contextmanager

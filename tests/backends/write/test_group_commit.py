@@ -13,7 +13,7 @@ from runglass.core.access import Grant, Permission
 from runglass.core.records import EventRecord
 from runglass.gateway.settings.deployment import cluster_of
 from testkit.gateways import event, migrate, settings_for
-from testkit.stores import intercepting, on_connection
+from testkit.stores import intercepting_own_store, on_connection
 
 SCOPE = Grant.for_operator("tester").scope("orders", Permission.INGEST)
 RUNS = """{ executions(orderBy: {field: WORKFLOW_ID}) { nodes { workflowId status eventCount currentNode
@@ -44,7 +44,7 @@ def test_batches_that_arrive_together_share_one_commit_and_keep_their_own_outcom
     statements = []
 
     async def work(store):
-        with intercepting(lambda statement, _: statements.append(statement)):
+        with intercepting_own_store(lambda statement, _: statements.append(statement)):
             return await asyncio.gather(*(store.project(SCOPE, batch) for batch in batches))
 
     assert with_store(empty_database_url, work) == [
@@ -52,8 +52,8 @@ def test_batches_that_arrive_together_share_one_commit_and_keep_their_own_outcom
         [Outcome.REPEATED],
         [Outcome.CONFLICTING, Outcome.STORED],
     ]
-    # Other gateways in this process commit too, so count the writes of events.
-    assert sum("INSERT" in each and "INTO events" in each for each in statements) == 1
+    assert statements.count("COMMIT") == 1
+    assert statements[-1] == "COMMIT"
 
 
 def test_a_batch_that_fails_or_is_abandoned_does_not_touch_the_others(empty_database_url):
@@ -61,7 +61,7 @@ def test_a_batch_that_fails_or_is_abandoned_does_not_touch_the_others(empty_data
         unstorable = record("broken", fields={"run_number": object()})
         batches = [record("a"), unstorable, record("leaves"), record("b")]
         tasks = [asyncio.create_task(store.project(SCOPE, [each])) for each in batches]
-        with intercepting(lambda *_: tasks[2].cancel() and None):
+        with intercepting_own_store(lambda *_: tasks[2].cancel() and None):
             return await asyncio.gather(*tasks, return_exceptions=True)
 
     first, broken, left, last = with_store(empty_database_url, work)

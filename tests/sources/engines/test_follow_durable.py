@@ -15,7 +15,7 @@ from testkit import durable_tables
 from testkit.durable_fixtures import attributes_of, engine, follow, sqlite_engine, tables
 from testkit.durable_tables import STARTED_AT, Run, definitions, runs
 from testkit.source_databases import PLANTED, READER_PASSWORD, engine_database
-from testkit.stores import intercepting, on_connection
+from testkit.stores import intercepting_own_store, on_connection
 
 __all__ = ["engine", "follow", "sqlite_engine", "tables"]  # fixtures
 
@@ -257,7 +257,7 @@ def test_an_idle_poll_writes_nothing_and_reads_runs_only_by_primary_key(sqlite_e
     following.poll()
     seen = []
 
-    with intercepting(lambda *statement: seen.append(statement)):
+    with intercepting_own_store(lambda *statement: seen.append(statement)):
         following.poll()
 
     def plans(connection):
@@ -267,9 +267,7 @@ def test_an_idle_poll_writes_nothing_and_reads_runs_only_by_primary_key(sqlite_e
         ]
 
     assert [plan.split()[-1][:4] for plan in sqlite_engine.call(plans)] == ["id<?", "id<?", "(id="]
-    # Another gateway in this process may be looking at its monitors.
-    own = [sql for sql, _ in seen if not {"leases", "monitors"} & set(sql.split()[:3])]
-    assert not [sql for sql in own if sql.startswith(("INSERT", "UPDATE")) or "workflow_history" in sql]
+    assert not [sql for sql, _ in seen if sql.startswith(("INSERT", "UPDATE")) or "workflow_history" in sql]
 
 
 def test_a_sqlite_file_is_neither_changed_nor_created(sqlite_engine, follow):

@@ -13,7 +13,7 @@ from runglass.sources.following.registry import configured_sources
 from testkit import docs, noetl_tables
 from testkit.noetl_tables import SECOND_PARTITION, ago, catalog, event, events, run
 from testkit.source_databases import PLANTED, READER_PASSWORD, Following, engine_database
-from testkit.stores import intercepting, on_connection
+from testkit.stores import intercepting_own_store, on_connection
 
 BIG = 2**62 + 1
 
@@ -340,7 +340,7 @@ def test_an_idle_poll_writes_nothing_and_scans_no_table(noetl, following):
     )
     seen = []
 
-    with intercepting(lambda *statement: seen.append(statement)):
+    with intercepting_own_store(lambda *statement: seen.append(statement)):
         following.poll()
 
     def plans(connection):
