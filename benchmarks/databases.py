@@ -15,6 +15,7 @@ from testkit import first_release, servers
 from testkit.drivers import connect
 from testkit.figures import check_equal
 from testkit.gateways import wait_until
+from testkit.server_processes import STARTUP_SECONDS
 
 from .dataset import NAMESPACE, Dataset
 from .gateways import Release
@@ -165,6 +166,6 @@ def _flush(server: Any) -> None:
         return
     pid_file = Path(server.query("SELECT @@pid_file")[0][0])
     server.query("SHUTDOWN")
-    deadline = time.monotonic() + servers.STARTUP_SECONDS
+    deadline = time.monotonic() + STARTUP_SECONDS
     while pid_file.exists() and time.monotonic() < deadline:
         time.sleep(0.1)
