@@ -44,6 +44,10 @@ class TemporalSettings(SourceSettings, frozen=True, kw_only=True):
             if "-----BEGIN " not in (getattr(self, key) or "-----BEGIN "):
                 raise ValueError(f"{key} is not PEM text. Give a path as {key}_file")
 
+    @property
+    def origin(self) -> object:
+        return self.address, self.source_namespace
+
     def page_of(self, workflow_id: str, execution_id: str) -> Sequence[str]:
         return "namespaces", self.source_namespace, "workflows", workflow_id, execution_id, "history"
 
