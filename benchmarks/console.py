@@ -14,7 +14,8 @@ from .dataset import NAMESPACE
 from .programs import find
 from .realistic import DAYS, END_MS, runs
 
-_SAMPLES = 3
+_SAMPLES = 5  # after one that warms the server and the browser
+_PAUSE_MS = 100  # the browser is still tidying up the page before
 _END = datetime.fromtimestamp(END_MS / 1_000, UTC)
 _MONTH = {"ns": NAMESPACE, "from": (_END - timedelta(days=DAYS)).isoformat(), "to": _END.isoformat()}
 _VIEWS = {
@@ -30,59 +31,68 @@ _VIEWS = {
     "Monitors": {"page": "monitors"},
     "Attributes": {"page": "attributes"},
 }
-# It notes when a page first has a figure, and when it has them all.
+# `watch` resolves when the page has all its figures and has been painted, or when it shows a failure.
 _WATCHER = """
-window.watch = (start) => window.times = new Promise((resolve) => {
-  let first;
+const watch = (start) => window.shown = new Promise((resolve) => {
+  const end = (failure) => resolve([performance.now() - start, failure]);
   const observer = new MutationObserver(() => {
-    if (!document.querySelector("main .answer[aria-busy=false], [role=alert]")) return;
-    first ??= performance.now() - start;
-    if (document.querySelector("[aria-busy=true]")) return;
+    const failure = document.querySelector("[role=alert]")?.textContent;
+    const isWhole = document.querySelector("main .answer") && !document.querySelector("[aria-busy=true]");
+    if (!failure && !isWhole) return;
     observer.disconnect();
-    resolve([first, performance.now() - start, document.querySelector("[role=alert]")?.textContent]);
+    requestAnimationFrame(() => setTimeout(end, 0, failure));
   });
   observer.observe(document, { subtree: true, childList: true, attributes: true });
+  setTimeout(end, 60000, "The page did not show its figures within a minute.");
+});
+window.turnTo = (hash) => new Promise((resolve) => {
+  const start = performance.now();
+  addEventListener("hashchange", () => resolve(watch(start)), { once: true, capture: true });
+  location.hash = hash;
 });
 watch(0);
 """
 
 
-def _times(page: Page) -> tuple[float, float]:
-    first, whole, failure = page.evaluate("times")
+def _milliseconds(page: Page, script: str, argument: str = "") -> float:
+    milliseconds, failure = page.evaluate(script, argument)
     if failure:
         raise SystemExit(failure)
-    return first, whole
+    return milliseconds
 
 
-def _sample(page: Page, url: str, fragment: str) -> tuple[float, float, float]:
-    """From a click in an open console to the first figure and to all, and from loading the address."""
+def _sample(page: Page, url: str, token: str, view: dict[str, str]) -> tuple[float, float]:
+    """From loading the view's address, and from turning to it in an open console."""
+    fragment = urlencode(_MONTH | view)
     page.goto("about:blank")
-    page.goto(f"{url}/#{fragment}")
-    _, loaded = _times(page)
-    other = "attributes" if "page=monitors" in fragment else "monitors"
-    for each in (f"page={other}&ns={NAMESPACE}", fragment):
-        page.evaluate("(hash) => { watch(performance.now()); location.hash = hash }", each)
-        clicked = _times(page)
-    return (*clicked, loaded)
+    page.wait_for_timeout(_PAUSE_MS)
+    page.goto(f"{url}/#{fragment}&token={token}", wait_until="commit")
+    linked = _milliseconds(page, "() => shown")
+    other = "attributes" if view["page"] == "monitors" else "monitors"
+    _milliseconds(page, "(hash) => turnTo(hash)", f"page={other}&ns={NAMESPACE}")
+    page.wait_for_timeout(_PAUSE_MS)
+    return linked, _milliseconds(page, "(hash) => turnTo(hash)", fragment)
 
 
 def main() -> None:
-    url, token = os.environ["RUNGLASS_URL"], os.environ["RUNGLASS_TOKEN"]
+    url, token = os.environ["RUNGLASS_URL"].rstrip("/"), os.environ["RUNGLASS_TOKEN"]
+    samples = {name: list[tuple[float, float]]() for name in _VIEWS}
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=find("chromium")) as browser,
     ):
         page = browser.new_page(viewport={"width": 1360, "height": 900})
         page.add_init_script(_WATCHER)
-        print("| Page | First figure | All figures | From a link |\n|---|---:|---:|---:|")
-        for name, view in _VIEWS.items():
-            fragment = urlencode({**_MONTH, **view, "token": token})
-            samples = [_sample(page, url, fragment) for _ in range(_SAMPLES)]
-            print(
-                f"| {name} |",
-                *(f"{median(column):,.0f} |" for column in zip(*samples, strict=True)),
-                flush=True,
-            )
+        # The pages take turns, so that a slow spell of the machine falls on all of them alike.
+        for _ in range(1 + _SAMPLES):
+            for name, view in _VIEWS.items():
+                samples[name].append(_sample(page, url, token, view))
+    print("| Page | From a link (ms) | Within the console (ms) |\n|---|---:|---:|")
+    for name, (_, *warm) in samples.items():
+        cells = (
+            f"{median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})" for each in zip(*warm, strict=True)
+        )
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

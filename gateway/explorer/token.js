@@ -3,7 +3,7 @@ const KEY = "runglass:token";
 const BORROWING_MS = 5000;
 
 // Gateways behind one origin differ in their paths.
-const tabs = new BroadcastChannel(new URL(".", import.meta.url).pathname);
+const tabs = new BroadcastChannel(new URL("graphiql/", location.href).pathname);
 
 export const storedToken = () => sessionStorage.getItem(KEY);
 /** @param {string} text */

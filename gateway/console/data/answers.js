@@ -1,5 +1,5 @@
 // The one way in which pages load data, keep it current and change it.
-import { useEffect, useRef, useState } from "../preact.js";
+import { useEffect, useLayoutEffect, useRef, useState } from "../preact.js";
 import { createStore } from "./store.js";
 import { address } from "./view.js";
 
@@ -45,7 +45,8 @@ export function useAnswer(subject, load, options = {}) {
   const isOutdated = last?.key !== key;
   const reload = () => setTries((count) => count + 1);
 
-  useEffect(() => {
+  // The request leaves before the page is drawn, so that the server and the browser work at the same time.
+  useLayoutEffect(() => {
     if (wait || !isLoading) return;
     const controller = new AbortController();
     const [began, askedAt, change] = [performance.now(), Date.now(), changes.get()];
@@ -100,7 +101,8 @@ export function useAction(subject) {
     latest.current++;
     setState({});
   };
-  useEffect(() => reset, [JSON.stringify(subject)]);
+  // An ordinary effect runs a frame later, and would forget work that had been started meanwhile.
+  useLayoutEffect(() => reset, [JSON.stringify(subject)]);
   /**
    * Resolves with whether it succeeded.
    * @param {() => Promise<Result>} work

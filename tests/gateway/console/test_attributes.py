@@ -54,7 +54,6 @@ def test_a_new_key_never_retypes_or_twins_another_and_any_key_can_be_unregistere
     for typed, complaint in [("Score ", "already registered, as int"), ("  ", "Give a key")]:
         page.get_by_label("New key").fill(typed)
         expect(page.get_by_role("alert")).to_have_count(0)  # a notice goes with its cause
-        page.wait_for_timeout(250)  # an effect clears the notice a frame after the typing
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text(complaint)
 

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.slow
 
 # With this lifetime, a token is always due for renewal.
 SHORT_SECONDS = 40
-TOKEN = "import('./console/session.js').then((session) => session.token())"
+START = "import('./console/session.js').then((module) => (window.session = module).start())"
+TOKEN = "session.token()"
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def tabs(oidc_provider, tmp_path, monkeypatch):
 def start_bare(tab, url):
     """Runs the module with no console around it, which is quicker. Returns its state."""
     tab.goto(f"{url}/healthz")
-    tab.evaluate("import('./console/session.js').then((module) => (window.session = module).start())")
+    tab.evaluate(START)
     return tab.evaluate("session.state()")
 
 
@@ -48,7 +49,9 @@ def test_a_session_from_signing_in_to_signing_out(tabs, oidc_provider):
     oidc_provider.sign_in(page, "ben")
     expect(page.get_by_role("navigation", name="Pages")).to_be_visible()
     assert page.url == link
-    token = page.evaluate(TOKEN)
+    token = (
+        page.wait_for_event("request", lambda sent: "graphql" in sent.url).headers["authorization"].split()[1]
+    )
     assert token not in page.evaluate("JSON.stringify([sessionStorage, localStorage, document.cookie])")
 
     # Another site's form reaches the route, with no cookie and to no effect.
@@ -61,6 +64,7 @@ def test_a_session_from_signing_in_to_signing_out(tabs, oidc_provider):
     other.wait_for_url(f"{url}/auth/sign-out")
 
     # An outage keeps the token that a tab has, and is explained to one that has none.
+    page.evaluate(START)  # the console's own copy of the module is inside its bundle
     oidc_provider.change(failing=["/token"])
     assert page.evaluate(TOKEN)
     assert "cannot be reached" in start_bare(other, url)["problem"]
