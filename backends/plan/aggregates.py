@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 import sqlalchemy as sa
 from msgspec import Struct, structs
@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from ...core.aggregates.buckets import ERA, ORIGIN, Piece
 from ...core.aggregates.check import CheckedAggregate, CheckedMeasure
 from ...core.aggregates.partials import share_of, state_bytes
-from ...core.aggregates.tree import GroupOrder, Measure, MeasureOp
+from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.budget import Budget
 from ...core.entities import STEPS
 from ...core.fields import Field
@@ -21,6 +21,7 @@ from ...core.values import AttributeType
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject
 from ..dialects.sql import SqlDialect
 from .compiler import Compiler, Condition, Expression, number
+from .first_groups import FirstGroups
 from .plans import Probe, Result, Target
 
 _FLAT_CASE = 8
@@ -29,6 +30,15 @@ _FINEST_SHARE = 100_000
 # Adding one of these and taking it away again rounds a double to a multiple of 2^20, 2^-10 or 2^-40.
 _GRIDS = (1.5 * 2.0**72, 1.5 * 2.0**42, 1.5 * 2.0**12)
 _HUGE, _HUGE_SCALE = 2.0**71, 2**64
+
+
+class GroupsStatement(NamedTuple):
+    """It selects the keys, the count, and a column for each weight of each measure that it computes."""
+
+    compiled: Compiled
+    values: list[Any]
+    weights: dict[int, list[int]]
+    is_first_page: bool  # if so, it has the rows and the further columns of `FirstGroups.select`
 
 
 class AggregatePlan(Struct, frozen=True):
@@ -43,8 +53,7 @@ class AggregatePlan(Struct, frozen=True):
     first: int | None = None  # the size of the page, if it is the first page
     pieces: tuple[tuple[Piece, ...], ...] = ()  # for each dimension; empty where it has no buckets
 
-    def groups(self) -> tuple[Compiled, list[Any], dict[int, list[int]]]:
-        """Selects the keys, the count, and a column for each weight of each measure that it computes."""
+    def groups(self) -> GroupsStatement:
         values: list[Any] = []
         where, subjects = shape_of(self.query.where, values), self._subjects(values)
         min_count = self.query.min_count if self.shards == 1 else 0
@@ -53,23 +62,32 @@ class AggregatePlan(Struct, frozen=True):
             for index, each in enumerate(self.query.measures)
             if self._is_plain(each)
         }
+        page = None
+        if self.shards == 1 and self.first is not None and self.first < self.budget.max_groups:
+            page = FirstGroups.of(self.query, self.first, measures)
 
         def compile() -> tuple[Compiled, dict[int, list[int]]]:
+            dialect = self.target.dialect
             source, keys, inputs = self._inputs(where, subjects, [each.measure for each in measures.values()])
-            statement = sa.select(*keys, sa.func.count()).select_from(source).group_by(*keys)
-            if min_count:
-                statement = statement.having(sa.func.count(inputs[0]) >= number(min_count))
+            columns: list[Expression] = [*keys, sa.func.count()]
             weights: dict[int, list[int]] = {}
             for (index, measure), value in zip(measures.items(), inputs, strict=True):
-                functions = _functions_of(self.target.dialect, measure, value)
-                statement = statement.add_columns(*(function for function, _ in functions))
+                functions = _functions_of(dialect, measure, value)
+                columns += (function for function, _ in functions)
                 weights[index] = [weight for _, weight in functions]
+            labelled = (column.label(f"result_{at}") for at, column in enumerate(columns))
+            statement = sa.select(*labelled).select_from(source).group_by(*keys)
+            if min_count:
+                statement = statement.having(sa.func.count(inputs[0]) >= number(min_count))
             # One group too many is enough for the budget to refuse the query.
-            return Compiled(self.target.dialect, statement.limit(self.budget.max_groups + 1)), weights
+            statement = statement.limit(self.budget.max_groups + 1)
+            if page:
+                statement = page.select(dialect, self.query, statement.subquery(), weights)
+            return Compiled(dialect, statement), weights
 
-        shape = (where, subjects, *measures.items(), min_count, self.budget.max_groups)
+        shape = (where, subjects, *measures.items(), min_count, self.budget.max_groups, page)
         statement, weights = self._cached(shape, values, compile)
-        return statement, values, weights
+        return GroupsStatement(statement, values, weights, page is not None)
 
     def distinct_values(self, measure: Measure) -> sa.Select[*tuple[Any, ...]]:
         subjects = [each.dimension.subject for each in self.query.dimensions]
@@ -99,24 +117,6 @@ class AggregatePlan(Struct, frozen=True):
 
         shape = (where, subjects, measure, percentiles, self.spread, most_rows)
         return self._cached(shape, values, compile), values
-
-    def leading_count(self) -> GroupOrder | None:
-        """The order that picks the first page, if it is by a count that this shard alone can rank."""
-        query = self.query
-        if (
-            self.shards > 1
-            or self.first is None
-            or query.having
-            or not query.order
-            or not query.order[0].by_measure
-        ):
-            return None
-        is_count = query.measures[query.order[0].index].measure.op is MeasureOp.COUNT
-        return (
-            query.order[0]
-            if is_count and not any(each.dimension.fill_gaps for each in query.dimensions)
-            else None
-        )
 
     def _subjects(self, values: list[Any]) -> tuple[Subject, ...]:
         return tuple(shape_of_subject(each.dimension.subject, values) for each in self.query.dimensions)

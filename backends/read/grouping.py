@@ -1,23 +1,27 @@
 """Runs the plan of an aggregate on one shard, and gathers its partial groups."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from itertools import compress, repeat
-from operator import ge, itemgetter, le, mul
+from functools import cached_property
+from itertools import compress, count, repeat
+from operator import itemgetter
 from typing import Any, assert_never
 
-from ...core.aggregates.partials import Distinct, Keys, PartialGroup, RankWindow, Total, state_bytes
+from msgspec import structs
+
+from ...core.aggregates.partials import Distinct, Keys, PartialGroups, RankWindow, Total, state_bytes
 from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.query import EVERYTHING
 from ..connections.snapshot import Rows, Snapshot
 from ..connections.statements import Columns, Compiled
 from ..plan.aggregates import AggregatePlan
+from ..plan.first_groups import UNPLACED
 from ..plan.plans import Probe
 
 
-async def read_groups(snapshot: Snapshot, plan: AggregatePlan | Probe[Any]) -> dict[Keys, PartialGroup]:
+async def read_groups(snapshot: Snapshot, plan: AggregatePlan | Probe[Any]) -> PartialGroups:
     while isinstance(plan, Probe):
         snapshot.count_scan(unfiltered=False)
         plan = plan.choose(await snapshot.look_up(plan.statement, plan.values))
@@ -31,65 +35,76 @@ class _Grouping:
         self._query = plan.query
         self._meter = snapshot.request_budget.meter
         self._state_bytes = 0
-        self._groups: dict[Keys, PartialGroup] = {}
+        self._groups = PartialGroups((), (), [])
+        self._distincts: list[Distinct] = []
 
-    async def run(self) -> dict[Keys, PartialGroup]:
-        plain = await self._plain_measures()
+    async def run(self) -> PartialGroups:
+        parts = await self._plain_measures(self._plan)
         percentiles: defaultdict[Measure, list[int]] = defaultdict(list)
         for index, checked in enumerate(self._query.measures):
-            if index in plain:
+            if index in parts:
                 continue
             if checked.measure.op is MeasureOp.PERCENTILE:  # those of one input share a sort
                 percentiles[replace(checked.measure, percentile=None)].append(index)
             else:
-                await self._distinct_values(index, checked.measure)
+                parts[index] = await self._distinct_values(checked.measure)
         for measure, indexes in percentiles.items():
-            await self._rank_windows(measure, indexes)
+            parts |= await self._rank_windows(measure, indexes)
+        self._groups.parts = [parts[index] for index in range(len(parts))]
         return self._groups
 
-    async def _plain_measures(self) -> Container[int]:
-        """Finds the groups, and returns the indexes of the measures that came with them."""
-        statement, values, weights = self._plan.groups()
+    async def _plain_measures(self, plan: AggregatePlan) -> dict[int, Sequence[Any]]:
+        """Finds the groups, and returns the parts of the measures that came with them, by index."""
+        statement, values, weights, is_first_page = plan.groups()
         counts_every_row = self._query.where == EVERYTHING and not self._query.min_count
         columns = iter(await self._fetch(statement, values, unfiltered=counts_every_row))
         keys, counts = self._keys(columns), next(columns)
-        self._meter.note_groups(len(counts))
-        self._meter.add_rows(sum(counts))
-        done: dict[int, Sequence[Any]] = {}
-        for index, terms in weights.items():
-            results = [next(columns) for _ in terms] or [counts]
-            if (found := _parts_from(self._query.measures[index].measure.op, results, terms)) is not None:
-                done[index] = found
-        parts = (done.get(index) or [None] * len(counts) for index in range(len(self._query.measures)))
-        rows: Iterable[tuple[Any, ...]] = zip(keys, counts, *parts, strict=False)
-        if (by := self._plan.leading_count()) and len(counts) > (first := self._plan.first or 0):
-            # The top few of many thousands are often asked for. One more shows that there is a next page.
-            bound = sorted(done[by.index], reverse=by.descending)[first]
-            rows = compress(rows, map(ge if by.descending else le, done[by.index], repeat(bound)))
-        self._groups = {key: PartialGroup(count, parts) for key, count, *parts in rows}
-        return done
+        results = {index: [next(columns) for _ in terms] or [counts] for index, terms in weights.items()}
+        groups, rows = len(counts), sum(counts)
+        if is_first_page and counts:
+            standing, groups, rows = (int(column[0]) for column in columns)
+            if standing == UNPLACED and groups > len(counts):
+                self._state_bytes = 0
+                return await self._plain_measures(structs.replace(plan, first=None))
+        self._meter.note_groups(groups)
+        self._meter.add_rows(rows)
+        self._groups = PartialGroups(keys, counts, [])
+        measures = self._query.measures
+        parts = ((at, _parts_from(measures[at].measure.op, results[at], weights[at])) for at in weights)
+        return {index: column for index, column in parts if column is not None}
 
-    async def _distinct_values(self, index: int, measure: Measure) -> None:
+    async def _distinct_values(self, measure: Measure) -> Sequence[Any]:
+        found: defaultdict[int, Distinct] = defaultdict(self._new_distinct)
+
         def take(rows: Rows) -> None:
             columns = iter(zip(*rows, strict=True))
-            for parts, value in zip(self._parts_of(columns), next(columns), strict=False):
-                parts[index] = parts[index] or Distinct()
-                self._state_bytes += parts[index].add(value)
+            for place, value in zip(self._places_of(columns), next(columns), strict=False):
+                if place is not None:
+                    self._state_bytes += found[place].add(value)
             shards = self._plan.shards
             if shards > 1 and self._state_bytes * shards > self._meter.budget.max_state_bytes:
-                held = (part for group in self._groups.values() for part in group.parts)
-                self._state_bytes -= sum(part.compress() for part in held if isinstance(part, Distinct))
+                self._state_bytes -= sum(each.compress() for each in self._distincts)
             self._check_state()
 
         await self._snapshot.stream(self._plan.distinct_values(measure), take)
+        return self._column_of(found)
 
-    async def _rank_windows(self, measure: Measure, indexes: Sequence[int]) -> None:
+    def _new_distinct(self) -> Distinct:
+        self._distincts.append(Distinct())
+        return self._distincts[-1]
+
+    async def _rank_windows(self, measure: Measure, indexes: Sequence[int]) -> dict[int, Sequence[Any]]:
         columns = iter(await self._fetch(*self._plan.rank_windows(measure, indexes)))
-        rows = zip(self._parts_of(columns), *columns, strict=False)
-        for parts, value, occurs, through, total, *are_near in sorted(rows, key=itemgetter(3)):
-            for index in compress(indexes, are_near):
-                parts[index] = parts[index] or RankWindow(int(total), int(through) - occurs)
-                parts[index].values.append((value, occurs))
+        rows = zip(self._places_of(columns), *columns, strict=False)
+        found: dict[int, dict[int, RankWindow]] = {index: {} for index in indexes}
+        for place, value, occurs, through, total, *are_near in sorted(rows, key=itemgetter(3)):
+            if place is None:
+                continue
+            for windows in compress(found.values(), are_near):
+                if place not in windows:
+                    windows[place] = RankWindow(int(total), int(through) - occurs)
+                windows[place].values.append((value, occurs))
+        return {index: self._column_of(windows) for index, windows in found.items()}
 
     async def _fetch(self, statement: Compiled, values: Sequence[Any], unfiltered: bool = False) -> Columns:
         self._snapshot.count_scan(unfiltered)
@@ -101,21 +116,28 @@ class _Grouping:
     def _check_state(self) -> None:
         self._meter.require("max_state_bytes", self._state_bytes * self._plan.shards)
 
-    def _parts_of(self, columns: Iterator[Sequence[Any]]) -> Iterator[list[Any]]:
-        # A later statement can meet a group that was left out, or on Citus one that is newer than the first.
-        groups = map(self._groups.get, self._keys(columns))
-        return ([None] * len(self._query.measures) if group is None else group.parts for group in groups)
+    def _column_of(self, parts: dict[int, Any]) -> Sequence[Any]:
+        return [[parts[place]] if place in parts else None for place in range(len(self._groups.rows))]
 
-    def _keys(self, columns: Iterator[Sequence[Any]]) -> Iterable[Keys]:
-        """Takes a column for each dimension. With no dimensions, it repeats the empty key."""
-        keys: list[Iterable[Any]] = []
+    @cached_property
+    def _places(self) -> dict[Keys, int]:
+        return dict(zip(self._groups.key_tuples(), count()))
+
+    def _places_of(self, columns: Iterator[Sequence[Any]]) -> Iterable[int | None]:
+        # A later statement can meet a group that was left out, or on Citus one that is newer than the first.
+        keys = self._keys(columns)
+        return map(self._places.get, zip(*keys, strict=True) if keys else repeat(()))
+
+    def _keys(self, columns: Iterator[Sequence[Any]]) -> list[Sequence[Any]]:
+        """Takes a column for each dimension."""
+        keys: list[Sequence[Any]] = []
         for checked, column in zip(self._query.dimensions, columns, strict=False):
             if checked.calendar:
                 starts = {label: checked.calendar.start_of(label) for label in set(column) - {None}}
-                keys.append(map(starts.get, column))
+                keys.append(list(map(starts.get, column)))
             else:
                 keys.append(column)
-        return zip(*keys, strict=True) if keys else repeat(())
+        return keys
 
 
 def _parts_from(op: MeasureOp, results: Columns, weights: Sequence[int]) -> Sequence[Any] | None:
@@ -123,7 +145,7 @@ def _parts_from(op: MeasureOp, results: Columns, weights: Sequence[int]) -> Sequ
     groups = zip(*results, strict=True)
     match op:
         case MeasureOp.PERCENTILE:
-            return None if any(value is None and count for value, count in groups) else results[0]
+            return None if any(value is None and size for value, size in groups) else results[0]
         case MeasureOp.SUM | MeasureOp.AVG:
             return [Total(_weighed(row, weights), row[0]) if row[0] else None for row in groups]
         case MeasureOp.COUNT | MeasureOp.COUNT_DISTINCT | MeasureOp.RATIO | MeasureOp.MIN | MeasureOp.MAX:
@@ -132,5 +154,11 @@ def _parts_from(op: MeasureOp, results: Columns, weights: Sequence[int]) -> Sequ
             assert_never(op)
 
 
-def _weighed(terms: Sequence[Any], weights: Sequence[int]) -> Fraction:
-    return sum(map(mul, (Fraction(term or 0) for term in terms), weights), Fraction())
+def _weighed(terms: Sequence[Any], weights: Sequence[int]) -> int | Fraction:
+    """Adds exactly, and many times faster than making a `Fraction` of each term."""
+    total, scale = 0, 1
+    for term, weight in zip(terms, weights, strict=True):
+        if term and weight:
+            numerator, denominator = term.as_integer_ratio()
+            total, scale = total * denominator + numerator * weight * scale, scale * denominator
+    return total if scale == 1 else Fraction(total, scale)

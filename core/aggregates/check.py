@@ -54,6 +54,11 @@ class CheckedAggregate(msgspec.Struct, frozen=True):
     order: tuple[GroupOrder, ...]
     min_count: int
 
+    @property
+    def whole_order(self) -> tuple[GroupOrder, ...]:
+        """Ties go by the dimensions, ascending."""
+        return (*self.order, *(GroupOrder(index, by_measure=False) for index in range(len(self.dimensions))))
+
 
 def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> CheckedAggregate:
     _at_most(limits.MAX_DIMENSIONS, query.dimensions, "groupBy")

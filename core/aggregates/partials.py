@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from hashlib import sha256
@@ -25,15 +25,18 @@ SKETCH_BYTES = 2**_INDEX_BITS
 RELATIVE_STANDARD_ERROR = 1.04 / math.sqrt(SKETCH_BYTES)
 
 
-def state_bytes(values: Sequence[object]) -> int:
-    """What values count for against a budget of working state."""
-    return 16 * len(values) + len("".join([value for value in values if type(value) is str]).encode())
+def state_bytes(values: Sequence[Any]) -> int:
+    """What values of one type count for against a budget of working state."""
+    is_text = isinstance(next((value for value in values if value is not None), None), str)
+    return 16 * len(values) + (len("".join(filter(None, values)).encode()) if is_text else 0)
 
 
-@dataclass(frozen=True, slots=True)
-class Total:
-    sum: Fraction
+class Total(msgspec.Struct, frozen=True, gc=False):
+    sum: int | Fraction
     count: int
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.sum + other.sum, self.count + other.count)
 
 
 @dataclass(slots=True)
@@ -126,6 +129,16 @@ def _covers(window: RankWindow, value: int | float) -> bool:
     return (not window.below or window.values[0][0] <= value) and (not above or value <= window.values[-1][0])
 
 
-class PartialGroup(msgspec.Struct):
-    rows: int
-    parts: list[Any]  # for each measure: a count, an extreme, or one of the classes above; or None
+class PartialGroups(msgspec.Struct):
+    """One shard's groups, by columns."""
+
+    keys: Sequence[Sequence[Any]]
+    rows: Sequence[int]
+    # For each measure: counts, extremes, totals, or lists of `Distinct` or `RankWindow`. None adds nothing.
+    parts: list[Sequence[Any]]
+
+    def key_tuples(self) -> Iterable[Keys]:
+        return zip(*self.keys, strict=True) if self.keys else [()] * len(self.rows)
+
+
+PartialGroup = PartialGroups

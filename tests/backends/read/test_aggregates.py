@@ -256,10 +256,10 @@ def test_a_group_too_large_to_list_gets_its_percentile_by_ranks(tenant, monkeypa
 def test_the_top_groups_by_count_keep_their_ties_in_order(tenant, direction):
     sizes = dict(zip("abcdefg", (2, 1, 3, 2, 1, 3, 2), strict=True))
     tenant.ingest(
-        *(event(f"{type}{n}", workflow_type=type) for type, size in sizes.items() for n in range(size))
+        *(event(f"{type}{n}", task_queue=type) for type, size in sizes.items() for n in range(size))
     )
     query = {
-        "groupBy": [{"field": "WORKFLOW_TYPE"}],
+        "groupBy": [{"field": "TASK_QUEUE"}],
         "measures": [COUNT, {"op": "COUNT_DISTINCT", "field": "EXECUTION_ID"}],
         "orderBy": [{"measure": 0, "direction": direction}],
     }
