@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from ...core import instants
 from ...core.aggregates.check import CheckedAggregate, check_aggregate
-from ...core.aggregates.partials import Keys, PartialGroup, WindowTooNarrow
-from ...core.aggregates.reduce import reduce_groups
+from ...core.aggregates.merge import Grouped, merge_groups
+from ...core.aggregates.partials import PartialGroups, WindowTooNarrow
+from ...core.aggregates.reduce import page_of_groups
 from ...core.aggregates.tree import AggregateQuery, Group
 from ...core.attributes import Registry
 from ...core.check import Checker, check_list
@@ -162,22 +163,27 @@ class Reader:
         return len(self._names) > 1
 
     async def _aggregate(self, query: AggregateQuery, paging: Paging) -> Page[Group]:
+        found = await self.grouped(query, paging.now, None if paging.after else paging.first)
+        page = page_of_groups(found.query, found.columns, paging, found.identity)
+        return paging.finish(replace(page, attributes_used=found.attributes_used, freshness=found.freshness))
+
+    async def grouped(self, query: AggregateQuery, now: int, first: int | None = None) -> Grouped:
+        """With `first`, it may leave out groups that cannot be on the first page."""
         meter = self._budget.meter
         shards = sum(len(self._cluster.shards(name)) for name in self._names)
-        first = None if paging.after else paging.first
         spread = 0 if shards == 1 else _FIRST_SPREAD
 
         async def work(
             transaction: Transaction, shard: StoredShard
-        ) -> tuple[bytes, CheckedAggregate, list[str], dict[Keys, PartialGroup]]:
+        ) -> tuple[bytes, CheckedAggregate, list[str], PartialGroups]:
             checker = Checker(self._as_queried(shard).registry, query.entity)
-            checked, used = check_aggregate(checker, query, paging.now), sorted(checker.used)
+            checked, used = check_aggregate(checker, query, now), sorted(checker.used)
             await _note_gaps(transaction, shard, used, checker.needs_steps)
             grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
             reports = await registry.key_reports(transaction, shard, grouped_by) if grouped_by else []
             degraded = frozenset(each.key for each in reports if each.stale_count or each.unparseable_count)
 
-            async def read(snapshot: Snapshot) -> dict[Keys, PartialGroup]:
+            async def read(snapshot: Snapshot) -> PartialGroups:
                 # More cores would not clear the queue sooner, and other tenants need them.
                 if is_one_of_many and snapshot is transaction:
                     await transaction.dialect.disable_parallelism(transaction.live_connection())
@@ -196,8 +202,8 @@ class Reader:
             identity, checked, used, _ = answers.results[0]
             partials = [result[3] for result in answers.results]
             try:
-                page = reduce_groups(checked, partials, paging, identity, meter)
-                return paging.finish(replace(page, attributes_used=used, freshness=answers.freshness))
+                columns = merge_groups(checked, partials, meter)
+                return Grouped(checked, columns, identity, used, answers.freshness)
             except WindowTooNarrow:
                 spread = 64 * max(spread, 1)
 
