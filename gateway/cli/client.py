@@ -1,4 +1,4 @@
-"""The client of a running gateway. It warns on standard error when an answer is partial or stale."""
+"""The client of a running gateway."""
 
 import functools
 import json
@@ -6,16 +6,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, cast
-from zoneinfo import ZoneInfo
 
 import click
 
 from ...core.access import EVERY_NAMESPACE, Permission
-from ...core.errors import InvalidQuery, Unauthenticated, inert, quoted
+from ...core.errors import InvalidQuery, Unauthenticated, inert
 from ...core.limits import MAX_PAGE_SIZE
 from ..settings import DEFAULT_PORT, TOKEN_VARIABLE, URL_VARIABLE, is_loopback, load_auth_settings
-from .cells import time_in
 from .failures import Exit, Failure, Interrupted, Mistake, mistake_in
+from .warnings import Warnings
 
 if TYPE_CHECKING:
     import httpx2
@@ -27,7 +26,6 @@ PAGE_FIELDS = "pageInfo { hasNextPage endCursor } freshness { complete missingSh
 WARNING_FIELDS = """degraded { key staleCount unparseableCount }
   freshness { shards { namespace position } sources { name phase lagMs currentAsOf } }"""
 
-_LAGGING_MS = 60_000
 _MINTED_SECONDS = 60
 _CONNECT_SECONDS = 10
 _STREAM_TIMEOUT_SECONDS = 45  # an event stream has missed three keep-alives by then
@@ -46,10 +44,8 @@ class Client:
         self.mints_tokens = not token
         self.minted_permission = Permission.READ
         self.queried = "executions"  # the root field that takes the command's query texts
-        self.zone: ZoneInfo | None = None  # of the times in warnings
-        self.is_incomplete = False
+        self.warnings = Warnings()
         self._token = token and token.strip()
-        self._warned: set[str] = set()
         is_local = is_loopback(self.endpoint)
         if self.mints_tokens and not is_local:
             raise Mistake("A gateway on another host needs a token: give --token, or set RUNGLASS_TOKEN.")
@@ -105,7 +101,7 @@ class Client:
         while True:
             page = self.data(document, paging | variables, texts)["page"]
             if paging["after"] is None:
-                self._warn_about_empty_namespaces(page["freshness"].get("shards", ()))
+                self.warnings.about_empty_namespaces(page["freshness"].get("shards", ()))
             yield from self.read(page)
             if not (cursor := next_cursor(page)):
                 return
@@ -133,63 +129,8 @@ class Client:
 
     def read(self, page: Json) -> list[Json]:
         for part in (page, *page["nodes"]):
-            self.warn_about(part)
+            self.warnings.about(part)
         return page["nodes"]
-
-    def warn_about(self, part: Json) -> None:
-        """Warns if one object of an answer says that it is partial, stale or estimated."""
-        match part.get("freshness"):
-            case {"complete": False} | {"missingShards": [_, *_]}:
-                self.is_incomplete = True
-                missing = ", ".join(part["freshness"].get("missingShards", ())) or "a store"
-                self.warn(f"The answer is incomplete: {missing} did not answer in full.")
-            case _:
-                pass
-        match part.get("freshness"):
-            case {"sources": [*sources]}:
-                for source in sources:
-                    self._warn_about_source(source)
-            case _:
-                pass
-        match part:
-            case {"degraded": [{"key": str(), "staleCount": _, "unparseableCount": _}, *_]}:
-                for each in part["degraded"]:
-                    self.warn(
-                        f"Values of {quoted(each['key'])} that take no part, in the whole namespace: "
-                        f"{each['unparseableCount']} unparseable, {each['staleCount']} stale."
-                    )
-            case {"degraded": [_, *_]}:
-                self.warn("Stale or unparseable values take no part in the answer.")
-            case {"estimated": [_, *_]}:
-                self.warn("Some distinct counts are estimates, with a standard error of 0.8%.")
-            case _:
-                pass
-
-    def _warn_about_source(self, source: Json) -> None:
-        match source:
-            case {"name": name, "phase": "NOT_STARTED" | "READING_RUNS"}:
-                self.is_incomplete = True
-                self.warn(
-                    f"The answer is incomplete: the runs of the source {name} have not all been copied."
-                )
-            case {"name": name, "lagMs": lag, "currentAsOf": str(at)} if int(lag) > _LAGGING_MS:
-                since = time_in(self.zone, at)
-                self.warn(f"The source {name} is behind: changes since {since} may be missing.")
-            case {"name": name, "phase": "READING_HISTORIES"}:
-                self.warn(f"The source {name} is still being read, so some runs lack events and nodes.")
-            case _:
-                pass
-
-    def _warn_about_empty_namespaces(self, shards: Sequence[Json]) -> None:
-        """The gateway accepts a mistyped name, and the empty answer would look as if nothing had failed."""
-        used = {shard["namespace"] for shard in shards if shard["position"] != "0"}
-        for name in sorted({shard["namespace"] for shard in shards} - used):
-            self.warn(f"Nothing has ever been stored in the namespace {quoted(name)}.")
-
-    def warn(self, note: str) -> None:
-        if note not in self._warned:
-            self._warned.add(note)
-            click.echo(inert(note), err=True)
 
     def failure(self, error: Json, texts: Sequence[str] = ()) -> Failure:
         message, details = inert(error["message"]), _details(error)
@@ -312,9 +253,9 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(url: str | None, token: str | None, namespaces: Sequence[str] = (), **options: Any) -> None:
         with closing(Client(url, token, namespaces)) as client:
-            client.zone = click.get_current_context().params.get("zone")
+            client.warnings.zone = click.get_current_context().params.get("zone")
             command(client=client, **options)
-        if client.is_incomplete:
+        if client.warnings.is_incomplete:
             raise SystemExit(Exit.INCOMPLETE)
 
     return run

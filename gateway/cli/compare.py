@@ -40,11 +40,11 @@ def compare(client: Client, output: Output, selection: str, query: str) -> None:
     """
     variables = {"selection": selection, "query": query, "first": min((output.limit or _MOST) + 1, _MOST)}
     comparison = client.data(_COMPARE, variables, list(filter(None, (selection, query))))["compare"]
-    client.warn_about(comparison)
+    client.warnings.about(comparison)
     selected, baseline = int(comparison["selectedCount"]), int(comparison["baselineCount"])
     click.echo(f"{selected:,} selected executions, against {baseline:,} others.", err=True)
     if comparison["skipped"]:
-        client.warn(
+        client.warnings.add(
             f"These have too many values, or too many types, to compare: {', '.join(comparison['skipped'])}."
         )
     if selected and baseline and not comparison["differences"]:

@@ -113,8 +113,10 @@ def find_execution(client: Client, id: str | None, workflow_id: str | None, fiel
 def history(client: Client, execution: Json, where: Json | None = None) -> Iterator[Json]:
     """Yields the events that came with the execution, and then fetches the rest."""
     if not execution["historyComplete"]:
-        client.is_incomplete = True
-        client.warn("The history is incomplete: some of its events have not been copied from the source yet.")
+        client.warnings.is_incomplete = True
+        client.warnings.add(
+            "The history is incomplete: some of its events have not been copied from the source yet."
+        )
     id, workflow_id, page = execution["id"], execution["workflowId"], execution["events"]
     while True:
         for event in client.read(page):

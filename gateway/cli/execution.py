@@ -49,11 +49,11 @@ def execution(
     else:
         _print_details(found, steps, timeline, zone)
     if next_cursor(found["steps"]):
-        client.warn(
+        client.warnings.add(
             f"More steps follow these {_MOST_STEPS:,}. Use `runglass steps 'Execution.Id = ID' --all`."
         )
     if next(remaining, None):
-        client.warn(f"More events follow these {_MOST_EVENTS:,}. Use `runglass events --all`.")
+        client.warnings.add(f"More events follow these {_MOST_EVENTS:,}. Use `runglass events --all`.")
 
 
 def _type_of(attribute: Json) -> str:

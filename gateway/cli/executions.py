@@ -140,9 +140,11 @@ def execution_view(chosen: Sequence[Column], keys: Sequence[str], is_merged: boo
 def _checked(client: Client, nodes: Iterable[Json]) -> Iterator[Json]:
     for node in nodes:
         if steps := node.get("steps"):
-            client.warn_about(steps)
+            client.warnings.about(steps)
             if next_cursor(steps):
-                client.warn("Some executions have more open steps. `runglass steps IsOpen` lists them all.")
+                client.warnings.add(
+                    "Some executions have more open steps. `runglass steps IsOpen` lists them all."
+                )
         yield node
 
 

@@ -96,7 +96,7 @@ def _warn_about_all(client: Client, part: object) -> None:
             _warn_about_all(client, item)
     elif isinstance(part, dict):
         members = cast(Json, part)
-        client.warn_about(members)
+        client.warnings.about(members)
         if members.get("hasNextPage") is True:
-            client.warn("A list has more pages. Give its endCursor as `after`.")
+            client.warnings.add("A list has more pages. Give its endCursor as `after`.")
         _warn_about_all(client, list(members.values()))

@@ -82,7 +82,7 @@ def _resolve(client: Client, target: str) -> tuple[list[str], str]:
     if whole_exists and not split_exists:
         return whole
     if whole_exists or not split_exists:
-        client.warn(
+        client.warnings.add(
             f"This is read as the workflow {quoted(rest)} in the namespace {quoted(prefix)}. "
             "If all of it is the id, give --namespace."
         )
@@ -119,5 +119,7 @@ def workflow_history(client: Client, workflow_id: str, where: Json | None) -> It
     for run in client.nodes(_RUNS, {"runs": runs, "where": where, "first": _RUNS_A_PAGE}, None):
         found_any = True
         yield from history(client, run, where)
-    if not (found_any or client.is_incomplete or client.data(_WORKFLOW, {"id": workflow_id})["workflow"]):
+    if not (
+        found_any or client.warnings.is_incomplete or client.data(_WORKFLOW, {"id": workflow_id})["workflow"]
+    ):
         raise Failure(f"There is no workflow {quoted(workflow_id)}.")

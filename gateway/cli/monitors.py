@@ -141,9 +141,9 @@ def try_(client: Client, output: Output, file: BinaryIO, since: str, points: int
         trial, name = _send(client, _TRY, monitor, **span)["tryMonitor"], quoted(monitor["name"])
         if trial["stepSeconds"] > monitor["everySeconds"]:
             step = for_people(str(trial["stepSeconds"] * 1_000), Kind.MILLISECONDS)
-            client.warn(f"{name} was evaluated once in {step}, so shorter trouble may be missed.")
+            client.warnings.add(f"{name} was evaluated once in {step}, so shorter trouble may be missed.")
         if trial["hasMoreAlerts"]:
-            client.warn(f"{name} would have fired more than these {len(trial['alerts']):,} alerts.")
+            client.warnings.add(f"{name} would have fired more than these {len(trial['alerts']):,} alerts.")
         alerts += trial["alerts"]
     output.show(ALERT_VIEW, alerts)
 

@@ -59,7 +59,7 @@ def tree(client: Client, output: Output, id: str | None, workflow_id: str | None
         advice = (
             "That run is not stored, or is shown below it." if root else "Add --root to start from the top."
         )
-        client.warn(
+        client.warnings.add(
             f"The parent of {quoted(top['workflowId'])} is {quoted(top['parentWorkflowId'])}. {advice}"
         )
 
