@@ -25,6 +25,11 @@ class Clock(NamedTuple):
 
     zone: tzinfo | None
 
+    @property
+    def is_guessed(self) -> bool:
+        """Only its offset at the run's start is known, and not its daylight saving rules."""
+        return isinstance(self.zone, timezone) and self.zone != UTC
+
     def read(self, row: Row, name: str) -> int | None:
         """The row must hold both the column and its `as_written` form."""
         if self.zone is None:

@@ -1,5 +1,6 @@
 """Finds the runs that changed. New ones are found by id, as no index covers a time."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from datetime import UTC
@@ -17,6 +18,7 @@ from ....core.values import AttributeType
 from ...following import Identity, Progress
 from ...following.database import DatabaseSettings, SourceDatabase, within
 from ...following.histories import EventRange, FetchedRun, HistoryFollower
+from ...following.sanitize import sanitize_key
 from ...following.store import sequence_of
 from . import ulids
 from .clocks import Clock, as_written
@@ -26,19 +28,14 @@ from .steps import can_read_steps
 from .tables import definitions, history, runs
 
 _TYPES = {type.value: type for type in AttributeType} | {"string": AttributeType.TEXT}
-# The engine's stored types. If a key's values have two types, the later one here can hold both.
-_STORED_TYPES = {
-    "bool": AttributeType.BOOL,
-    "datetime": AttributeType.DATETIME,
-    "int": AttributeType.INT,
-    "float": AttributeType.DOUBLE,
-    "keyword": AttributeType.KEYWORD,
-    "string": AttributeType.TEXT,
-    "keyword_list": AttributeType.KEYWORD_LIST,
-}
+_STORED_TYPES = _TYPES | {"float": AttributeType.DOUBLE}
 _NO_STEPS = (
     "Steps and error types are not copied, as the follower cannot read activity_executions and "
     "workflow_failures. Grant their documented columns, and restart the follower."
+)
+_NO_ZONE = (
+    "The engine writes local times. Set time_zone to the application's zone, or a run that outlasts a "
+    "change of the clocks will be an hour out."
 )
 _DAY = 86_400_000_000
 _run = runs.c
@@ -79,13 +76,15 @@ class DurableFollower(HistoryFollower[DurableSettings]):
             self._warning = self._warning or (None if self._with_steps else _NO_STEPS)
             zone = self.settings.time_zone
             self._usual_clock = Clock(ZoneInfo(zone) if zone else None if self._engine.is_native else UTC)
+            self._may_ask_for_zone = zone is None
             yield
 
     async def poll(self) -> Progress:
         if self._engine.has_definitions:
             await self._copy_definitions()
+        progress = await super().poll()
         warning, self._warning = self._warning, None
-        return msgspec.structs.replace(await super().poll(), warning=warning)
+        return msgspec.structs.replace(progress, warning=warning)
 
     def origin(self) -> object:
         return self._database.address, self._engine.namespace
@@ -140,6 +139,8 @@ class DurableFollower(HistoryFollower[DurableSettings]):
             partial(read_runs, ids=ids, namespaces=names, usual=clock, with_steps=self._with_steps)
         )
         self._last_read = {run.row.id: run for run in found}
+        if self._may_ask_for_zone and not self._warning and any(run.clock.is_guessed for run in found):
+            self._warning, self._may_ask_for_zone = _NO_ZONE, False
         if not self._engine.has_definitions:
             await self._define_as_stored(found)
         stored = await self.store.get_runs((run.row.workflow_instance_id, run.row.id) for run in found)
@@ -155,10 +156,12 @@ class DurableFollower(HistoryFollower[DurableSettings]):
         return {run: parents.get(run[1]) for run in runs}
 
     async def _define_as_stored(self, found: Sequence[Run]) -> None:
-        seen = {pair for run in found for pair in run.stored_types.items()}
-        await self.store.define(
-            {key: type for name, type in _STORED_TYPES.items() for key, stored in seen if stored == name}
-        )
+        seen: defaultdict[str, set[AttributeType]] = defaultdict(set)
+        for run in found:
+            for key, name in run.stored_types.items():
+                if name in _STORED_TYPES:
+                    seen[sanitize_key(key)].add(_STORED_TYPES[name])
+        await self.store.define_to_fit(seen)
 
     async def _copy_definitions(self) -> None:
         definition, namespace = definitions.c, self._engine.namespace

@@ -49,6 +49,15 @@ def test_times_are_true_whichever_zone_the_engine_wrote_in(engine, follow):
     assert_true_times(following, php, native, local, berlin)
 
 
+def test_local_times_with_no_zone_set_are_reported(sqlite_engine, follow):
+    written_in(sqlite_engine, "utc", UTC)
+    assert follow(sqlite_engine.reader_url).step().warning is None
+
+    written_in(sqlite_engine, "berlin", BERLIN)
+    assert "Set time_zone" in follow(sqlite_engine.reader_url).step().warning
+    assert follow(sqlite_engine.reader_url, time_zone="Europe/Berlin").step().warning is None
+
+
 def test_a_mysql_server_may_be_in_a_zone_with_daylight_saving(server, engine, follow):
     if server.kind not in ("mysql", "mariadb"):
         pytest.skip("only MySQL shifts times by the server's zone")

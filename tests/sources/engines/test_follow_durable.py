@@ -332,6 +332,18 @@ def test_the_package_embedded_in_laravel_is_followed(server, follow):
         assert named.id in following.values("status")
 
 
+def test_an_embedded_attribute_that_begins_with_whole_numbers_takes_fractions_later(sqlite_engine, follow):
+    sqlite_engine.run(f"DROP TABLE {definitions.name}", f"DROP TABLE {durable_tables.namespaces.name}")
+    whole = Run(sqlite_engine, "whole", timedelta(0)).upsert(Total=("int", 4))
+    following = follow(sqlite_engine.reader_url)
+    following.poll()
+    fraction = Run(sqlite_engine, "fraction", timedelta(0)).upsert(Total=("float", 7.5))
+    following.poll()
+
+    found = following.tenant.query('{ executions(query: "Total > 3.5") { nodes { executionId } } }')
+    assert {run["executionId"] for run in found["executions"]["nodes"]} == {whole.id, fraction.id}
+
+
 def test_a_database_without_the_runs_says_so(sqlite_engine, follow):
     sqlite_engine.run(f"DROP TABLE {runs.name}")
 
