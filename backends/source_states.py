@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from ..core import instants
 from ..core.access import Permission, Scope
-from ..core.errors import Unavailable
+from ..core.errors import Misconfigured, Unavailable
 from ..core.freshness import Commit
 from ..core.identity import execution_key, workflow_hash
 from ..core.model import OPEN_STATUSES
@@ -63,6 +63,7 @@ class SourceState(_Progress):
     leased_to: str | None = None
     leased_until: int = 0
     checkpoint: str = "{}"
+    origin: str = ""  # a digest of the engine's kind and address, once something has been read from it
     ui_url: str | None = ""  # the setting that the stored runs' links were made from, or None if unknown
     # The checkpoint is true only while each shard still has these commits. See `SeenCommits`.
     commits: dict[int, tuple[int, Commit]] = msgspec.field(default_factory=dict[int, tuple[int, Commit]])
@@ -95,18 +96,28 @@ async def _states(transaction: Transaction, stored: StoredShard) -> dict[str, So
 
 
 class SourceRow:
-    def __init__(self, cluster: Cluster, scope: Scope, name: str, kind: str) -> None:
+    def __init__(self, cluster: Cluster, scope: Scope, name: str, kind: str, pinned_to: str = "") -> None:
+        """With `pinned_to`, it refuses a namespace that was last filled from any other origin."""
         scope.grant.require(Permission.INGEST)
         self._cluster = cluster
         self._shard = cluster.shards(scope.namespace)[0]
         self._name = name
         self._kind = kind
+        self._pinned_to = pinned_to
 
     async def change(self, edit: Callable[[SourceState], None] = lambda _: None) -> SourceState:
         """Edits the state under the namespace's lock. A new name or kind replaces the old source."""
 
         async def work(transaction: Transaction, stored: StoredShard) -> SourceState:
-            held = (await _states(transaction, stored)).get(self._name)
+            states = await _states(transaction, stored)
+            if self._pinned_to and {each.origin for each in states.values()} - {"", self._pinned_to}:
+                name = self._shard.namespace
+                raise Misconfigured(
+                    f"The namespace {name} holds runs from another address. To keep the two apart, end the "
+                    "address with #namespace=NAME. If it is the same engine, "
+                    f"run `runglass follow --forget {name}`."
+                )
+            held = states.get(self._name)
             if held is None or held.kind != self._kind:
                 refusal = "Another source is still being followed into this namespace."
                 await _remove(transaction, stored, refusal)

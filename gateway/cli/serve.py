@@ -44,13 +44,14 @@ def serve(host: str, port: int, workers: int, rpc_port: int | None, addresses: t
       runglass serve --follow prefect://localhost:4200 --follow dbos+postgresql://USER@HOST/NAME
     """
     from .. import rpc, server
-    from .serve_follow import following_beside, sources_at
+    from .serve_follow import check_namespaces, following_beside, sources_at
 
     settings = load_settings()
     sources = sources_at(addresses, settings)
     if rpc_port is not None:
         rpc.require_extra()
     server.check_before_start(settings)
+    check_namespaces(settings, sources)
     with (
         server.listen(host, port) as listener,
         nullcontext() if rpc_port is None else server.listen(host, rpc_port) as rpc_listener,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 
 import click
@@ -10,9 +10,10 @@ from anyio.from_thread import start_blocking_portal
 
 from ...backends.store import open_store
 from ...core.access import Permission, matches
-from ...core.errors import Misconfigured
+from ...core.errors import DeadlineExceeded, Misconfigured, Unavailable
 from ...sources.following.addresses import tables_of
 from ...sources.following.registry import Source, configured_sources
+from ...sources.following.runner import Runner
 from ..auth import mint_token
 from ..auth.keys import signing_key
 from ..settings import Settings
@@ -38,6 +39,20 @@ def sources_at(addresses: Sequence[str], settings: Settings) -> list[Source]:
                 f"sources.{pattern.name} may fill that namespace. End the address with #namespace=NAME."
             )
     return added
+
+
+def check_namespaces(settings: Settings, sources: Sequence[Source]) -> None:
+    """Refuses at once a namespace that another server filled. A pattern's are checked as they are found."""
+
+    async def announce() -> None:
+        async with open_store(cluster_of(settings)) as store:
+            for source in sources:
+                if not source.group_type:
+                    with suppress(Unavailable, DeadlineExceeded):  # its follower tries again
+                        await Runner(store, source).announce()
+
+    if sources:
+        asyncio.run(announce())
 
 
 @contextmanager

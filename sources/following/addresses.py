@@ -58,7 +58,8 @@ def _table(address: str) -> dict[str, Any]:
     given = {
         key: _typed(text, types.get(key, str)) for key, text in parse_qsl(options, keep_blank_values=True)
     }
-    return {"namespace": kind} | table | given | {"kind": kind}
+    # Nobody chose the default namespace, so a second server of the engine would get it too.
+    return {"namespace": kind, "pin_address": "namespace" not in given} | table | given | {"kind": kind}
 
 
 def _typed(text: str, kind: Any) -> object:

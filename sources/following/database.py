@@ -37,6 +37,10 @@ class DatabaseSettings(PollingSettings, frozen=True, kw_only=True):
         super().__post_init__()
         self.database_of(self.url)
 
+    @property
+    def origin(self) -> object:
+        return _address_of(source_dialect(self.url).url)
+
     @staticmethod
     def database_of(url: str) -> str:
         try:
@@ -45,11 +49,14 @@ class DatabaseSettings(PollingSettings, frozen=True, kw_only=True):
             raise ValueError(error.message) from None
 
 
+def _address_of(url: sa.URL) -> object:
+    return url.host, url.port, url.database
+
+
 class SourceDatabase:
     def __init__(self, url: str) -> None:
         self._runner = Runner(source_dialect(url), pool_size=1)
-        parts = self._runner.dialect.url
-        self.address = (parts.host, parts.port, parts.database)
+        self.address = _address_of(self._runner.dialect.url)
 
     async def read(self, work: Work[Result]) -> Result:
         """The work sees one snapshot. It must not wait for anything else, such as our store."""

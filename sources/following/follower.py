@@ -35,6 +35,7 @@ class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3_600)] = 15
     in_server: bool = True
     ui_url: str | None = None
+    pin_address: bool = False
 
     def __post_init__(self) -> None:
         if self.ui_url is None:
@@ -43,6 +44,11 @@ class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw
             raise ValueError("Remove ui_url, as this engine has no page for a run")
         if not web_url(self.ui_url) or {"?", "#"} & set(self.ui_url):
             raise ValueError("Write ui_url as an http or https URL with no password, query or fragment")
+
+    @property
+    def origin(self) -> object:
+        """Identifies the server that is read, with no secret in it."""
+        return None
 
     def page_of(self, workflow_id: str, execution_id: str) -> Sequence[str]:
         """Returns the segments of the path from `ui_url` to a run's page."""

@@ -58,9 +58,9 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
     _polled_through = 0  # by the engine's clock
     _window = _FIRST_WINDOW
 
-    @abstractmethod
     def origin(self) -> object:
         """Identifies what is read, with no secret in it. A checkpoint of another origin is discarded."""
+        return self.settings.origin
 
     def mapping(self) -> str:
         """Names what is copied. When it changes, each stored run is passed to `fill_in`."""

@@ -20,6 +20,7 @@ from ...backends.store import Store
 from ...core import instants
 from ...core.access import Grant, Permission
 from ...core.errors import DeadlineExceeded, RunglassError, Unavailable
+from ...core.paging import fingerprint
 from .follower import Follower, Progress, SourceFailure
 from .lease import Lease, LeaseLost
 from .patterns import PatternRunner
@@ -42,7 +43,9 @@ class Runner:
         self._source = source
         self._settings = source.settings
         self._scope = _grant_of(source).scope(source.settings.namespace)
-        self._row = SourceRow(store.cluster, self._scope, source.name, source.settings.kind)
+        self._origin = fingerprint(source.settings.kind, source.settings.origin).hex()
+        pinned_to = self._origin if source.settings.pin_address else ""
+        self._row = SourceRow(store.cluster, self._scope, source.name, source.settings.kind, pinned_to)
         self._has_tried_lease = False
         self._lease = Lease(self._row, source.settings.lease_seconds)
         self._on_report = on_report
@@ -140,6 +143,7 @@ class Runner:
 
         def edit(state: SourceState) -> None:
             state.checkpoint = msgspec.json.encode(follower.checkpoint).decode()
+            state.origin = self._origin
             state.commits = dict(follower.store.commits.by_first_hash)
             note(state)
 

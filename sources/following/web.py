@@ -60,6 +60,10 @@ class HttpSettings(PollingSettings, frozen=True, kw_only=True):
     def base_url(self) -> str:
         return self.url.rstrip("/").removesuffix(self.API_PATH)
 
+    @property
+    def origin(self) -> object:
+        return self.base_url
+
     def tls_context(self) -> ssl.SSLContext | None:
         return ssl.create_default_context(cadata=self.tls_ca) if self.tls_ca else None
 

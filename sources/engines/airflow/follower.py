@@ -55,9 +55,6 @@ class AirflowFollower(StateFollower[AirflowSettings, DagRun]):
             token = await self._http.post("/auth/token", _Token, account)
             self._http.headers["Authorization"] = f"Bearer {token.access_token}"
 
-    def origin(self) -> object:
-        return self.settings.base_url
-
     async def now(self) -> int:
         return self._http.now()
 

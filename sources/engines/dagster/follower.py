@@ -36,9 +36,6 @@ class DagsterFollower(StateFollower[DagsterSettings, RunRow]):
             await self._api.check()
             yield
 
-    def origin(self) -> object:
-        return self.settings.base_url
-
     async def now(self) -> int:
         return self._http.now()
 

@@ -82,9 +82,6 @@ class PrefectFollower(StateFollower[PrefectSettings, FlowRun]):
             answer = await self._http.get("/api/csrf-token", _CsrfToken, {"client": client})
             self._http.headers["Prefect-Csrf-Token"] = answer.token
 
-    def origin(self) -> object:
-        return self.settings.base_url
-
     async def now(self) -> int:
         return self._http.now()
 

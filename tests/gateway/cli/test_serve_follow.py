@@ -8,6 +8,8 @@ import httpx2
 import pytest
 
 from runglass.core.errors import Misconfigured
+from runglass.gateway.cli.serve_follow import check_namespaces
+from runglass.gateway.settings import load_settings
 from runglass.sources.following.addresses import tables_of
 from runglass.sources.following.registry import configured_sources
 from testkit import docs, durable_tables, noetl_tables
@@ -60,6 +62,45 @@ def test_one_command_leads_to_a_signed_in_view_of_three_engines(
             process.terminate()
             assert READER_PASSWORD not in "".join(process.communicate(timeout=30))
             assert process.returncode == 0
+
+
+def test_a_second_server_is_refused_the_namespace_of_the_first(sqlite_engine, environment):
+    durable_tables.Run(sqlite_engine, "open")
+    first = f"--follow=durable-workflow+{sqlite_engine.reader_url}"
+    with linked(environment, first) as (process, _, _):
+        assert "caught up" in process.stdout.readline()
+        process.terminate()
+        process.wait()
+
+    def is_refused(address):
+        try:
+            check_namespaces(load_settings(environment), configured_sources(tables_of([address])))
+        except Misconfigured:
+            return True
+        return False
+
+    second = f"durable-workflow+{sqlite_engine.reader_url}.other"
+    refusal = run(environment, "serve", "--port=0", f"--follow={second}")
+    assert refusal.exit_code != 0
+    assert "holds runs from another address" in refusal.output
+    assert not is_refused(first.removeprefix("--follow="))
+    assert not is_refused(f"{second}#namespace=durable-workflow")
+    assert is_refused(second)
+    assert run(environment, "follow", "--forget", "durable-workflow").exit_code == 0
+    assert not is_refused(second)
+
+
+@pytest.mark.parametrize(
+    ("first", "same", "other"),
+    [
+        ("temporal://a", "temporal://a:7233/default#reads_per_second=5", "temporal://b"),
+        ("airflow://u:one@a", "airflow://u:two@a:8080/", "airflow://u:one@b"),
+        ("dbos+postgresql://u:one@a/x", "dbos+postgresql://u:two@a/x", "dbos+postgresql://u:one@a/y"),
+    ],
+)
+def test_an_origin_depends_on_the_server_and_not_on_the_password(first, same, other):
+    origins = [configured_sources(tables_of([each]))[0].settings.origin for each in (first, same, other)]
+    assert origins[0] == origins[1] != origins[2]
 
 
 @pytest.mark.parametrize("address", EXAMPLES)
