@@ -20,6 +20,7 @@ from ...core.query import EVERYTHING, Filter, Key, Subject, base_of
 from ...core.values import AttributeType
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject
 from ..dialects.sql import SqlDialect
+from ..tables.slots import members_of
 from .compiler import Compiler, Condition, Expression, number
 from .first_groups import FirstGroups
 from .plans import Probe, Result, Target
@@ -213,7 +214,7 @@ def _lists_to_unnest(columns: Sequence[sa.Label[Any]], subjects: Sequence[Subjec
 
 def _members(listed: sa.ColumnElement[Any]) -> sa.Label[Any]:
     """A missing list gives one row, as an outer join would."""
-    or_missing = sa.func.coalesce(listed, sa.literal_column("[NULL]"))
+    or_missing = sa.func.coalesce(members_of(listed), sa.literal_column("[NULL]"))
     return sa.func.unnest(or_missing, type_=sa.Text).label(listed.name)
 
 

@@ -38,7 +38,7 @@ from ..connections.statements import parameter, parameter_list
 from ..dialects.sql import SqlDialect
 from ..sharding.stored_shard import StoredShard
 from ..tables import NO_START, attribute_values, executions
-from ..tables.slots import EMPTY_SLOT, column_name, in_pool, wide_column
+from ..tables.slots import EMPTY_SLOT, column_name, in_pool, members_of, wide_column
 from .siblings import is_latest, is_retried
 from .storage import SORT_COLUMNS, SORTED_AS, STORAGE
 
@@ -220,7 +220,7 @@ class Compiler:
         column = wide_column(self.table, definition)
         if node.operator is Operator.CONTAINS_ANY:
             members = (parameter(operand, attribute_values.c.text_value) for operand in node.operands)
-            has_any = sa.func.list_has_any(column, sa.func.list_value(*members), type_=sa.Boolean)
+            has_any = sa.func.list_has_any(members_of(column), sa.func.list_value(*members), type_=sa.Boolean)
             return ~has_any if negated else has_any
         if node.ignore_case:
             column = sa.func.coalesce(wide_column(self.table, definition, "_folded"), column)

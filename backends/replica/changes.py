@@ -8,14 +8,15 @@ from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from ...core.attributes import Definition
-from ..connections.prepared import ByKeys
+from ..connections.prepared import ByKeys, Prepared, slot
 from ..connections.statements import Columns, Compiled, Slot, parameter
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
-from ..tables import attribute_values, executions, steps, tombstones
+from ..tables import attribute_values, executions, past_executions, steps, tombstones
 from ..tables.slots import in_pool
+from ..write.derived.past import is_remembered
 from .sparse import ColumnsByName, Select, SparseColumns
+from .wide import widened
 
 
 def _all_but(table: sa.Table, *unread: str) -> list[sa.Column[Any]]:
@@ -27,6 +28,14 @@ STEP_COLUMNS = _all_but(steps, "ledger", "queue", "pairing_key", "attempt_order"
 _VALUE_COLUMNS = _all_but(attribute_values, "namespace_id", "workflow_hash", "ordinal", "start_order")
 _POSITIONS = sa.select(*executions.c["position", "execution_key"])
 _GONE = sa.select(*tombstones.c["workflow_hash", "execution_key"])
+_PAST = past_executions.c
+_REPLACED = Prepared(
+    sa.select(_PAST.position).where(
+        _PAST.namespace_id == slot(0, _PAST.namespace_id),
+        _PAST.replaced_at > slot(1, _PAST.position),
+        _PAST.position <= slot(1, _PAST.position),
+    )
+)
 
 _MOST_BYTES = 32 * 2**20
 _BYTES_AN_EVENT = 100  # an event opens at most one step
@@ -34,11 +43,10 @@ _BYTES_AN_EVENT = 100  # an event opens at most one step
 
 class Changes(NamedTuple):
     through: int  # the position that they reach
-    executions: ColumnsByName
+    executions: ColumnsByName  # with the side table's attributes
     steps: ColumnsByName  # of those executions, all of them
-    values: ColumnsByName  # likewise from the side table
     purged: ColumnsByName
-    side_attributes: list[Definition]
+    replaced: Sequence[int] | None = None  # the positions of the rows that they replace, if those are known
 
 
 class ChangeReader:
@@ -58,13 +66,12 @@ class ChangeReader:
         keys = sorted(runs[executions.c.execution_key])  # neighbours in an index then share its pages
         side = [each for each in shard.registry.definitions.values() if not in_pool(each)]
         gone = await in_range(_GONE) if shard.purged_count else [(), ()]
+        values = await self._values.read(partial(_of_executions, transaction, shard, keys if side else ()))
         return Changes(
             through,
-            runs,
+            runs | widened(values, runs[executions.c.execution_key], side),
             await self._steps.read(partial(_of_executions, transaction, shard, keys if with_steps else ())),
-            await self._values.read(partial(_of_executions, transaction, shard, keys if side else ())),
             dict(zip(tombstones.c["workflow_hash", "execution_key"], gone, strict=True)),
-            side,
         )
 
     async def steps(
@@ -75,8 +82,23 @@ class ChangeReader:
         positions, keys = await _in_range(transaction, shard, after, through, _POSITIONS)
         found = await self._steps.read(partial(_of_executions, transaction, shard, sorted(keys)))
         return Changes(
-            through, {executions.c.position: positions, executions.c.execution_key: keys}, found, {}, {}, []
+            through, {executions.c.position: positions, executions.c.execution_key: keys}, found, {}
         )
+
+
+async def with_replaced(
+    transaction: Transaction, shard: StoredShard, after: int, changes: Changes
+) -> Changes:
+    """For a file that holds the shard exactly as it was at `after`.
+    This spares it a search of all its keys."""
+    if (
+        changes.through < shard.last_position
+        or any(changes.purged.values())
+        or not is_remembered(shard, after)
+    ):
+        return changes
+    (positions,) = await _REPLACED.run(transaction, shard.id, after)
+    return changes._replace(replaced=positions)
 
 
 async def _end_of_batch(

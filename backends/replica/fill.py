@@ -94,8 +94,9 @@ async def _fill(job: Job, backend: Backend) -> None:
             progress, position=changes.through, commit=shard.commit, registry_token=shard.registry_token
         )
         # A run comes twice only if it has changed since the fill began.
-        write = partial(file.apply, changes, shard, are_new=changes.through <= first.last_position)
-        return _Batch(write, changes.through / shard.last_position)
+        if changes.through <= first.last_position:
+            changes = changes._replace(replaced=())
+        return _Batch(partial(file.apply, changes, shard), changes.through / shard.last_position)
 
     async def steps(transaction: Transaction, shard: StoredShard) -> _Batch:
         nonlocal progress, reached

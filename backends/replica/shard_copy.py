@@ -18,7 +18,7 @@ from ..dialects.duckdb import DuckDB
 from ..sharding.commits import contains
 from ..sharding.stored_shard import StoredShard
 from ..tables import tombstones
-from .changes import ChangeReader
+from .changes import ChangeReader, with_replaced
 from .engine import Connection, in_thread
 from .shard_file import Progress, ShardFile
 
@@ -60,6 +60,7 @@ class ShardCopy:
         self._changed_at = time.monotonic()
         self._is_verified = False  # whether a transaction has found it to be of this store's history
         self._is_closed = False
+        self._current: Progress | None = None  # the last that left no change of the store's unread
         self._purges_finished = 0
         self._idle: Connection | None = None  # a snapshot of the present state, which spares opening one
 
@@ -128,12 +129,16 @@ class ShardCopy:
         changes = await self._reader.changes(
             transaction, shard, progress.position, _RUNS_AT_ONCE, progress.has_steps
         )
+        if progress is self._current:
+            changes = await with_replaced(transaction, shard, progress.position, changes)
         self._idle = None
         try:
             await in_thread(partial(self.file.apply, changes, shard))
         finally:
             self._changed_at, self.is_saved = time.monotonic(), False
-        return changes.through < shard.last_position
+        is_behind = changes.through < shard.last_position
+        self._current = None if is_behind else self.file.progress
+        return is_behind
 
 
 class CopySnapshot(Snapshot):

@@ -5,7 +5,7 @@ maximum of each block find a changed run's old rows, with no index.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,12 +14,9 @@ import msgspec
 import sqlalchemy as sa
 from arro3.core import Array, DataType, Table
 
-from ...core.attributes import Definition
 from ...core.freshness import NO_COMMIT, Commit
-from ...core.values import AttributeType
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, steps
-from ..tables.slots import column_name, wide_name
 from .changes import EXECUTION_COLUMNS, STEP_COLUMNS, Changes
 from .engine import Connection
 from .sparse import ColumnsByName
@@ -31,12 +28,20 @@ _TYPES: dict[type, tuple[str, DataType]] = {
     bool: ("BOOLEAN", DataType.bool()),
     bytes: ("BLOB", DataType.binary()),
 }
-_VALUE_TYPES = {"text_value": "VARCHAR", "integer_value": "BIGINT", "double_value": "DOUBLE"}
+# Compressing ids saves little, slows the fill, and doubles the time to search them or to fetch a page.
+_UNCOMPRESSED = {"execution_key", "workflow_id", "id"}
+
+
+def _declared(column: sa.Column[Any]) -> str:
+    return f'"{column.name}" {_TYPES[column.type.python_type][0]}'
 
 
 def _create(table: sa.Table, columns: Iterable[sa.Column[Any]]) -> str:
-    listed = ", ".join(f'"{column.name}" {_TYPES[column.type.python_type][0]}' for column in columns)
-    return f"CREATE TABLE {table.name} ({listed});"
+    listed = (
+        _declared(column) + " USING COMPRESSION uncompressed" * (column.name in _UNCOMPRESSED)
+        for column in columns
+    )
+    return f"CREATE TABLE {table.name} ({', '.join(listed)});"
 
 
 _LAYOUT = _create(executions, EXECUTION_COLUMNS) + _create(steps, [executions.c.position, *STEP_COLUMNS])
@@ -52,7 +57,7 @@ class Progress(msgspec.Struct, frozen=True):
     position: int = 0
     has_steps: bool = False
     has_purged_rows: bool = False  # deleted rows stay in a file until it is written again
-    slots: frozenset[int] = frozenset()  # the side table's attributes that have a column
+    added: frozenset[str] = frozenset()  # the columns of the side table's attributes
     layout: str = _LAYOUT
 
 
@@ -101,20 +106,19 @@ class ShardFile:
         reader.execute(f"USE {self._name}; BEGIN; SELECT count(*) FROM progress").fetchall()
         return reader
 
-    def apply(self, changes: Changes, shard: StoredShard, are_new: bool = False) -> None:
-        """Replaces the changed executions. With `are_new`, the file is known to hold none of them."""
-        slots, side = self.progress.slots, changes.side_attributes
-        for name, type, _ in (
-            column for each in side if each.slot not in slots for column in _wide_columns(each)
-        ):
-            self._writer.execute(f"ALTER TABLE executions ADD COLUMN IF NOT EXISTS {name} {type}")
+    def apply(self, changes: Changes, shard: StoredShard) -> None:
+        """Replaces the changed executions."""
+        added = {str(each.name): each for each in changes.executions if each.name not in executions.c}
+        for name in added.keys() - self.progress.added:
+            self._writer.execute(f"ALTER TABLE executions ADD COLUMN IF NOT EXISTS {_declared(added[name])}")
+        removes_purged = changes.replaced is None and any(changes.purged.values())
         self._commit(
-            [*(() if are_new else self._deletes(changes)), *self._executions(changes), *self._steps(changes)],
+            [*self._deletes(changes), *self._insert(executions, changes.executions), *self._steps(changes)],
             position=changes.through,
             commit=shard.commit,
             registry_token=shard.registry_token,
-            has_purged_rows=self.progress.has_purged_rows or (not are_new and any(changes.purged.values())),
-            slots=slots | {each.slot for each in side},
+            has_purged_rows=self.progress.has_purged_rows or removes_purged,
+            added=self.progress.added | added.keys(),
         )
 
     def add_steps(self, changes: Changes, shard: StoredShard) -> None:
@@ -158,43 +162,33 @@ class ShardFile:
         self.progress = progress
 
     def _deletes(self, changes: Changes) -> Iterator[str]:
-        gone = {
-            column: [*changes.executions[executions.c[column.name]], *purged]
-            for column, purged in changes.purged.items()
-        }
-        if not self._register("gone", dict(gone)):
+        if changes.replaced:
+            are_gone = f"position IN ({', '.join(f'{position:d}' for position in changes.replaced)})"
+        elif changes.replaced is None and self._register("gone", _changed_or_purged(changes)):
+            # The hashes are several times quicker to search than the keys.
+            alike = "workflow_hash IN (SELECT workflow_hash FROM gone)"
+            yield f"SET VARIABLE first = (SELECT min(position) FROM executions WHERE {alike})"
+            are_gone = (
+                "position >= getvariable('first') AND execution_key IN (SELECT execution_key FROM gone)"
+            )
+        else:
             return
-        # The hashes are several times quicker to search than the keys.
-        alike = "SELECT min(position) FROM executions WHERE workflow_hash IN (SELECT workflow_hash FROM gone)"
-        yield f"SET VARIABLE first = ({alike})"
-        are_gone = "position >= getvariable('first') AND execution_key IN (SELECT execution_key FROM gone)"
         if self.progress.has_steps:
             yield f"DELETE FROM steps WHERE {are_gone}"
         yield f"DELETE FROM executions WHERE {are_gone}"
-
-    def _executions(self, changes: Changes) -> Iterator[str]:
-        if not self._register("runs", changes.executions):
-            return
-        rows = "SELECT * FROM runs"
-        if held := self._register("side", changes.values):
-            wide = (
-                f"{value} AS {name}"
-                for each in changes.side_attributes
-                for name, _, value in _wide_columns(each, held)
-            )
-            pivoted = f"SELECT execution_key, {', '.join(wide)} FROM side GROUP BY execution_key"
-            rows += f" LEFT JOIN ({pivoted}) USING (execution_key) ORDER BY position"
-        yield f"INSERT INTO executions BY NAME {rows}"
 
     def _steps(self, changes: Changes) -> Iterator[str]:
         runs = changes.executions
         position_of = dict(zip(runs[executions.c.execution_key], runs[executions.c.position], strict=True))
         positions = list(map(position_of.__getitem__, changes.steps[steps.c.execution_key]))
-        if self._register("new_steps", {executions.c.position: positions, **changes.steps}):
-            yield "INSERT INTO steps BY NAME SELECT * FROM new_steps"
+        return self._insert(steps, {executions.c.position: positions, **changes.steps})
 
-    def _register(self, name: str, columns: ColumnsByName) -> Mapping[str, Array]:
-        """Leaves out the columns that are all null, as most are. With no rows, that is all of them."""
+    def _insert(self, table: sa.Table, columns: ColumnsByName) -> Iterator[str]:
+        if self._register(f"new_{table.name}", columns):
+            yield f"INSERT INTO {table.name} BY NAME SELECT * FROM new_{table.name}"
+
+    def _register(self, name: str, columns: ColumnsByName) -> bool:
+        """Leaves out the columns that are all null, as most are. Returns whether there are any rows."""
         arrays = {
             column.name: Array(values, _TYPES[column.type.python_type][1])
             for column, values in columns.items()
@@ -203,20 +197,12 @@ class ShardFile:
         if arrays:
             table = Table.from_pydict(dict(arrays))  # pyright: ignore[reportUnknownMemberType]
             self._writer.register(name, table)
-        return arrays
+        return bool(arrays)
 
 
-def _wide_columns(definition: Definition, held: Iterable[str] = ()) -> Sequence[tuple[str, str, str]]:
-    """Each one's name and type, and the aggregate that makes it from the side table's `held` columns."""
-    name, source = wide_name(definition), column_name(definition)
-
-    def pivot(function: str, column: str) -> str:
-        return f"{function}({column if column in held else 'NULL'}) FILTER (slot = {definition.slot:d})"
-
-    if definition.type is AttributeType.KEYWORD_LIST:
-        return [(name, "VARCHAR[]", pivot("list", source))]
-    suffixes = ("", "_folded") if source == "text_value" else ("",)
-    return [(name + each, _VALUE_TYPES[source], pivot("any_value", source + each)) for each in suffixes]
+def _changed_or_purged(changes: Changes) -> ColumnsByName:
+    runs = changes.executions
+    return {column: [*runs[executions.c[column.name]], *purged] for column, purged in changes.purged.items()}
 
 
 def _quoted(path: Path) -> str:

@@ -15,6 +15,9 @@ POOL = (
     *(f"double_{number}" for number in range(3)),
 )
 EMPTY_SLOT = 2**62  # a slot of the side table that no attribute is ever given
+# The replica holds a list as one text, since DuckDB reads and groups that several times as fast. No value has
+# this character, and no list has a member twice, so the separator alone can stand for an empty list.
+SEPARATOR = "\0"
 _PREFIXES: dict[type, str] = {str: "text", int: "integer", float: "double"}
 _TYPES: dict[str, Any] = {"text": sa.Text, "integer": sa.BigInteger, "double": sa.Double}
 _STORED_AS = {type: _PREFIXES[stored_class] for type, stored_class in STORED_CLASS.items()}
@@ -34,11 +37,19 @@ def wide_name(definition: Definition) -> str:
 
 
 def wide_column(table: sa.FromClause, definition: Definition, suffix: str = "") -> sa.ColumnElement[Any]:
+    """A list has the type of an array, but must go through `members_of`."""
     is_list = definition.type is AttributeType.KEYWORD_LIST
     type = sa.ARRAY(sa.Text) if is_list else _TYPES[_STORED_AS[definition.type]]
     if definition.slot == EMPTY_SLOT:
-        return sa.literal_column("CAST(NULL AS TEXT[])", type) if is_list else sa.cast(sa.null(), type)
+        return sa.literal_column("CAST(NULL AS TEXT)", type) if is_list else sa.cast(sa.null(), type)
     return sa.literal_column(f"{table.description}.{wide_name(definition)}{suffix}", type)
+
+
+def members_of(listed: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """An empty list gets one null member, as it has in the side table."""
+    separator = sa.literal_column(f"chr({ord(SEPARATOR)})", sa.Text)
+    is_empty = sa.type_coerce(listed, sa.Text) == separator
+    return sa.case((is_empty, sa.literal_column("[NULL]")), else_=sa.func.string_split(listed, separator))
 
 
 def choose_slot(type: AttributeType, others: Iterable[Definition], epoch: int) -> int:
