@@ -26,12 +26,14 @@ from .scaling import scaling
 from .scans import scans
 from .subscriptions import subscriptions
 from .temporal import temporal
+from .tenfold import tenfold
 from .throughput import throughput
 from .writes import writes
 
 # The parts that write much come last, so that the server is not still flushing while reads are timed.
 PARTS = {
     "scans": (scans, KINDS),
+    "tenfold": (tenfold, ("sqlite",)),
     "scaling": (scaling, KINDS),
     "throughput": (throughput, ("postgresql",)),
     "temporal": (temporal, ("sqlite",)),

@@ -14,7 +14,8 @@ _UNKNOWN_FORM = re.compile(r"^(?:import|export)\b.*|\bimport\.meta\b", re.MULTIL
 
 
 def bundled(entry: str, read: Callable[[str], str]) -> str:
-    """`read` gives the source at a path. Each module keeps its own scope, and imports may not form a cycle."""
+    """`read` gives the source at a path. Each module keeps its own scope,
+    and imports may not form a cycle."""
     scripts, imports, wanted = dict[str, str](), dict[str, list[str]](), [entry]
     for path in wanted:
         if path not in scripts:
