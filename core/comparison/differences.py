@@ -1,10 +1,9 @@
 """Turns the counts of a subject's values, or of its ranges, into differences, and ranks them."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
-from heapq import nlargest
 from itertools import accumulate, combinations
-from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -13,7 +12,7 @@ from ..freshness import Freshness
 from ..language.writing import equality, literal, name_of
 from ..query import Key
 from ..values import AttributeType, Value
-from .evidence import Counts, evidence
+from .evidence import Counts, CountsByKey, evidence
 from .ranges import Cut
 from .subjects import OUTCOMES
 
@@ -60,25 +59,31 @@ class Finder:
     registered: Container[str]
 
     def among_values(
-        self, subject: Field | Key, counts: Mapping[Value | None, Counts], values: int
+        self, subject: Field | Key, type: AttributeType, counts: CountsByKey, values: int
     ) -> list[Difference]:
-        """`values` is how many the subject has, since each of them had a chance to stand out."""
+        """`values` is how many have enough executions to pass, since each of those had its chance."""
+        # Among thousands of values, most have the same counts as some other.
+        weighed = ((each, evidence(each, self.totals, values)) for each in set(counts.values()))
+        weights = {each: weight for each, weight in weighed if weight >= self.threshold}
+        passed = [key for key, each in counts.items() if each in weights] if weights else []
         # An outcome is missing while the run is open, or if it did not fail, which the status tells better.
-        tested = (value for value in counts if value is not None or subject not in OUTCOMES)
-        weighed = ((evidence(counts[value], self.totals, values), value) for value in tested)
+        passed = [key for key in passed if key is not None or subject not in OUTCOMES]
+        passed.sort(key=lambda key: (-weights[counts[key]], key is not None, key))
         name = name_of(subject, self.registered)
         return [
-            Difference(subject, equality(name, subject, value), value, *counts[value], weight)
-            for weight, value in nlargest(_MOST_VALUES_OF_ONE_SUBJECT, weighed, key=itemgetter(0))
-            if weight >= self.threshold
+            Difference(subject, equality(name, subject, value), value, *counts[key], weights[counts[key]])
+            for key in passed[:_MOST_VALUES_OF_ONE_SUBJECT]
+            for value in [_value(type, key)]
         ]
 
     def among_ranges(
-        self, subject: Field | Key, type: AttributeType, cut: Cut, counts: Mapping[Value | None, Counts]
+        self, subject: Field | Key, type: AttributeType, cut: Cut, counts: CountsByKey
     ) -> list[Difference]:
         """Finds the span of neighbouring ranges that stands out most, among the runs that have a value."""
-        missing = self.among_values(subject, {None: counts[None]}, len(counts)) if None in counts else []
-        held = {int(key.text): each for key, each in counts.items() if key is not None}
+        missing = (
+            self.among_values(subject, type, {None: counts[None]}, len(counts)) if None in counts else []
+        )
+        held = {key: each for key, each in counts.items() if key is not None}
         indexes = sorted(held)
         selected, baseline = ([0, *accumulate(held[index][side] for index in indexes)] for side in (0, 1))
         totals = Counts(selected[-1], baseline[-1])
@@ -105,3 +110,11 @@ class Finder:
         bounds = ((operator, edge) for operator, edge in ((">=", low), ("<", high)) if edge is not None)
         tests = (f"{name} {operator} {literal(subject, Value(type, edge))}" for operator, edge in bounds)
         return " AND ".join(tests), None
+
+
+def _value(type: AttributeType, stored: Any) -> Value | None:
+    if stored is None:
+        return None
+    if type is AttributeType.KEYWORD_LIST:
+        return Value(AttributeType.KEYWORD, stored)
+    return Value(type, bool(stored) if type is AttributeType.BOOL else stored)

@@ -1,7 +1,8 @@
 """Weighs how unlikely it is that chance gave a value so many of the selected executions."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 # The chance that a comparison claims anything at all about data with no cause.
 FALSE_CLAIM_RATE = 0.01
@@ -12,6 +13,10 @@ _LEAST_ODDS_RATIO = 1.3
 class Counts(NamedTuple):
     selected: int
     baseline: int
+
+
+# The selected and baseline counts of each stored value, or of each range's index. None is the missing value.
+CountsByKey = Mapping[Any, tuple[int, int]]
 
 
 def fewest_selected(totals: Counts, subjects: int) -> int:
@@ -25,7 +30,7 @@ def threshold(subjects: int) -> float:
     return -math.log(FALSE_CLAIM_RATE / subjects)
 
 
-def evidence(counts: Counts, totals: Counts, tests: int) -> float:
+def evidence(counts: tuple[int, int], totals: Counts, tests: int) -> float:
     """Returns -ln p of Fisher's one-sided exact test, with Bonferroni's correction for `tests` of them."""
     selected, baseline = counts
     # The totals were counted a moment earlier, so a live store may have outgrown them.

@@ -1,13 +1,12 @@
 """Cuts numbers and times into ranges, at values that people would choose."""
 
 import math
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
 from ..query import Compare, Filter, Instant, Operator, Subject, all_of
-from ..values import AttributeType, Value
-from .evidence import Counts
+from ..values import AttributeType
+from .evidence import CountsByKey
 
 RANGED_TYPES = (AttributeType.INT, AttributeType.DOUBLE, AttributeType.DATETIME)
 
@@ -31,10 +30,10 @@ class Cut(NamedTuple):
         return self.most - self.least <= len(self.edges)
 
     def crowded_range(
-        self, counts: Mapping[Value | None, Counts], type: AttributeType
+        self, counts: CountsByKey, type: AttributeType
     ) -> tuple[float | None, float | None] | None:
         """Returns the bounds of a range that has over half of the values, and room for several."""
-        sizes = {int(key.text): sum(each) for key, each in counts.items() if key is not None}
+        sizes = {key: sum(each) for key, each in counts.items() if key is not None}
         index = next((index for index, size in sizes.items() if 2 * size > sum(sizes.values())), None)
         if (
             index is None
