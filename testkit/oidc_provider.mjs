@@ -11,7 +11,9 @@ const page = (body) => `<!doctype html><link rel="icon" href="data:,"><title>Pro
 const state = { accounts: {}, failing: [], grants: [], upstreams: [] };
 let provider;
 
-function configure({ clients, refreshTokens, claimsInIdToken, accessTokenClaims, api }) {
+function configure({ clients, refreshTokens, claimsInIdToken, accessTokenClaims, api, revocation, renewedIdToken }) {
+  const isRenewal = (context) => context.oidc?.params?.grant_type === "refresh_token";
+  const isBare = (context) => renewedIdToken === "bare" && isRenewal(context);
   provider = new Provider(issuer, {
     clients,
     jwks: { keys: [key] },
@@ -22,14 +24,15 @@ function configure({ clients, refreshTokens, claimsInIdToken, accessTokenClaims,
     issueRefreshToken: () => refreshTokens,
     rotateRefreshToken: true,
     extraTokenClaims: () => accessTokenClaims,
-    findAccount: (_, sub) =>
-      state.accounts[sub] && { accountId: sub, claims: () => ({ sub, ...state.accounts[sub] }) },
+    findAccount: (context, sub) =>
+      state.accounts[sub] && { accountId: sub, claims: () => ({ sub, ...(isBare(context) || state.accounts[sub]) }) },
     renderError: (context, { error }) => (context.body = page(error)),
     ttl: { AccessToken: 600, ClientCredentials: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
     features: {
       clientCredentials: { enabled: true },
       devInteractions: { enabled: false },
-      revocation: { enabled: true },
+      revocation: { enabled: revocation ?? true },
+      userinfo: { enabled: !renewedIdToken },
       resourceIndicators: {
         defaultResource: () => api ?? undefined,
         useGrantedResource: () => true,
@@ -40,6 +43,10 @@ function configure({ clients, refreshTokens, claimsInIdToken, accessTokenClaims,
           (context.body = page(`${form}<button form="op.logoutForm" name="logout" value="yes">Sign out</button>`)),
       },
     },
+  });
+  provider.use(async (context, next) => {
+    await next();
+    if (renewedIdToken === "none" && isRenewal(context)) delete context.body.id_token;
   });
   provider.on("grant.success", (context) => state.grants.push(context.oidc.params.grant_type));
   provider.on("grant.revoked", () => state.grants.push("revoked"));

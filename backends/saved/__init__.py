@@ -1,4 +1,4 @@
-"""Stores a namespace's views, monitors, alerts and undelivered notices."""
+"""Stores a namespace's views, monitors, alerts and undelivered notices, and the ended sessions."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +7,7 @@ from ..connections.request_budget import RequestBudget
 from ..sharding.cluster import Cluster
 from .first_shard import FirstShard
 from .monitors import Monitors
+from .signed_out import SignedOutSessions
 from .views import Views
 
 
@@ -15,6 +16,7 @@ class Saved:
         """Each channel comes with the names and patterns of the namespaces that may use it."""
         self._cluster = cluster
         self._channels = channels
+        self.signed_out = SignedOutSessions(cluster)
 
     def channels(self, scope: Scope) -> list[str]:
         allowed = self._channels.items()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import product
+from itertools import chain, product
 from typing import cast
 
 import msgspec
@@ -51,6 +51,28 @@ def scopes_by_namespace(grant: Grant) -> dict[str, list[str]]:
     for name, permission in sorted(grant.by_namespace or product(grant.namespaces, grant.permissions)):
         scopes.setdefault(name, []).append(permission.value)
     return scopes
+
+
+def deciding_claims(claims: Mapping[str, object], settings: AuthSettings) -> dict[str, object]:
+    """Returns, by path, what `grant_from` needs of a provider's claims, without other services' entries."""
+    ruled = {name for rule in settings.rules for name in (*listed(rule.groups), *listed(rule.roles))}
+
+    def is_ours(path: str, entry: str) -> bool:
+        is_namespace = path in listed(settings.namespaces_claim) and entry.startswith(
+            settings.namespace_prefix
+        )
+        return is_namespace or path in listed(settings.scope_claim) or entry in ruled
+
+    lists = (settings.groups_claim, settings.roles_claim, settings.namespaces_claim, settings.scope_claim)
+    paths = [settings.subject_claim, settings.default_namespace_claim, "email", "email_verified"]
+    found = {path: _find(claims, path) for path in chain(paths, *map(listed, lists))}
+    return {
+        path: [each for each in _texts(found[path]) if is_ours(path, each)]
+        if isinstance(value, list)
+        else value
+        for path, value in found.items()
+        if value is not None
+    }
 
 
 def _part(namespaces: Iterable[str], scopes: Iterable[str]) -> _Part:

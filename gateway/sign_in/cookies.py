@@ -1,8 +1,10 @@
 """Keeps a sign-in's state in the browser, encrypted and authenticated with a key derived from ours."""
 
 import hmac
+import re
+import secrets
 import time
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,6 +16,7 @@ from ..auth.keys import signing_key
 from ..settings import AuthSettings
 
 MAX_COOKIE_BYTES = 4_000  # browsers drop one whose name and value pass 4,096
+_SUFFIX = re.compile(r"[A-Za-z0-9_-]+")
 _HEADER = {"alg": "dir", "enc": "A256GCM", "zip": "DEF"}
 
 
@@ -29,7 +32,6 @@ class Attempt(Cookie):
     """One for each `state`, so that several tabs can sign in at once."""
 
     NAME = "runglass-attempt-"
-    PATH = "/auth/callback"
     SAME_SITE = "lax"  # the provider's site sends the browser back
 
     nonce: str
@@ -52,6 +54,10 @@ class Session(Cookie):
     access: Access
     valid_until: float
     refresh_token: str | None
+    # What decided the access and was in the last full ID token alone, by the claims' paths.
+    id_token_claims: dict[str, Any] = {}
+    id_token_had_name: bool = False
+    id: str = msgspec.field(default_factory=secrets.token_urlsafe)
 
 
 class SignOutHint(Cookie):
@@ -98,6 +104,14 @@ class Cookies:
 
     def delete(self, kind: type[Cookie], suffix: str = "") -> None:
         self._write(kind, self._name(kind, suffix), "", 0)
+
+    def keep_newest(self, kind: type[Cookie], most: int) -> None:
+        """Deletes the other cookies of a kind that has one for each suffix."""
+        prefix = self._name(kind, "")
+        suffixes = (name.removeprefix(prefix) for name in self._request.cookies if name.startswith(prefix))
+        held = ((self.get(kind, each), each) for each in suffixes if _SUFFIX.fullmatch(each))
+        for _, suffix in sorted(held, key=lambda each: -each[0].ends_at if each[0] else 0)[most:]:
+            self.delete(kind, suffix)
 
     def add_to(self, response: Response) -> None:
         for header in self._changes.headers.getlist("set-cookie"):

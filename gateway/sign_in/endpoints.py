@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from ...core.errors import Forbidden, Unauthenticated, Unavailable
+from ...core.errors import DeadlineExceeded, Forbidden, Unauthenticated, Unavailable
 from ..auth.discovery import FetchFailed
 from ..graphql.origins import Origin, origin_of
 from ..http.bodies import json_response
@@ -28,6 +28,7 @@ _PROBLEMS: dict[type[Exception], tuple[str, str]] = {
     CookieTooLarge: ("too_large", "The refresh token and the namespaces do not fit in a cookie."),
     FetchFailed: ("unavailable", "The identity provider cannot be used: {}"),
     Unavailable: ("unavailable", "{}"),
+    DeadlineExceeded: ("unavailable", "{}"),
 }
 
 
@@ -49,7 +50,9 @@ def _sessions(request: Request) -> tuple[Sessions, Cookies] | None:
     if not hasattr(shared, "identity_provider"):
         shared.identity_provider = Provider(settings, services.verifier)
     cookies = Cookies(request, settings, url)
-    return Sessions(settings, shared.identity_provider, cookies, url), cookies
+    return Sessions(
+        settings, shared.identity_provider, cookies, services.store.saved.signed_out, url
+    ), cookies
 
 
 def _redirecting(path: str, work: Callable[[Sessions, Request], Awaitable[str | None]]) -> Route:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, NamedTuple, cast
 from urllib.parse import parse_qsl
 
 import httpx2
@@ -42,6 +42,17 @@ class Tokens(msgspec.Struct):
     access_token: Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z")]
     id_token: str | None = None
     refresh_token: str | None = None
+
+
+class Claims(NamedTuple):
+    """A provider may put groups and roles in the ID token, the user info or the access token."""
+
+    of_id_token: dict[str, Any]  # only `sub`, if a renewal brought none
+    others: dict[str, Any]
+
+    @property
+    def merged(self) -> dict[str, Any]:
+        return self.others | self.of_id_token
 
 
 class Provider:
@@ -98,13 +109,8 @@ class Provider:
             tokens = await client.refresh_token(metadata.token_endpoint, refresh_token=refresh_token)
             return msgspec.convert(dict(tokens), Tokens)
 
-    async def claims(
-        self, tokens: Tokens, *, nonce: str | None = None, subject: str | None = None
-    ) -> dict[str, Any]:
-        """Gathers what is said of the user. A sign-in gives its nonce, and a renewal its subject.
-
-        Providers differ in where they put groups and roles: the ID token, the user info or the access token.
-        """
+    async def claims(self, tokens: Tokens, *, nonce: str | None = None, subject: str | None = None) -> Claims:
+        """Gathers what is said of the user. A sign-in gives its nonce, and a renewal its subject."""
         identity = await self._id_claims(tokens, nonce) if tokens.id_token else {"sub": subject}
         if not identity["sub"]:
             raise Unauthenticated("The provider gave no ID token.")
@@ -118,7 +124,7 @@ class Provider:
             self._settings.expected_issuer,
             identity["sub"],
         )
-        return (access if is_same_user and self._is_for_us(access) else {}) | user_info | identity
+        return Claims(identity, (access if is_same_user and self._is_for_us(access) else {}) | user_info)
 
     async def revoke(self, refresh_token: str) -> None:
         metadata = await self.metadata()

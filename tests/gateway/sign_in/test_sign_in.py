@@ -1,7 +1,9 @@
 """Signing in at a real provider, through a proxy with a path prefix that alternates between two gateways."""
 
 import itertools
+import json
 import time
+from base64 import urlsafe_b64decode
 from contextlib import ExitStack
 from hashlib import sha256
 from types import SimpleNamespace
@@ -93,6 +95,10 @@ def later(monkeypatch):
             monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: time.time() + seconds))
 
     return later
+
+
+def jwt_claims(token):
+    return json.loads(urlsafe_b64decode(token.split(".")[1] + "=="))
 
 
 def namespaces(gateways, session):
@@ -195,6 +201,14 @@ def test_two_tabs_can_sign_in_at_once_but_not_too_late(visit, later):
     assert browser.come_back(late) == "expired"
 
 
+def test_a_browser_holds_only_its_newest_attempts(visit):
+    browser = visit()
+    urls = [browser.callback_url("ana") for _ in range(sessions.MOST_ATTEMPTS + 2)]
+
+    assert len([name for name in browser.cookies if "attempt" in name]) == sessions.MOST_ATTEMPTS
+    assert [browser.come_back(url) for url in urls[:3]] == ["expired", "expired", None]
+
+
 @pytest.mark.parametrize("path", ["token", "sign-out"])
 def test_other_sites_can_neither_use_nor_end_a_session(visit, path):
     browser, url = visit(), f"{PUBLIC}/auth/{path}"
@@ -252,6 +266,33 @@ def test_a_session_ends_with_the_account_or_its_last_group(visit, oidc_provider,
     assert browser.session().keys() == {"signInUrl"}
 
 
+@pytest.mark.parametrize("renewed", ["none", "bare"])
+def test_groups_that_only_the_first_id_token_has_last_as_long_as_the_account(
+    visit, oidc_provider, later, renewed
+):
+    oidc_provider.configure(PUBLIC, claimsInIdToken=True, renewedIdToken=renewed)
+    browser = visit(session_hours=2)
+    browser.sign_in("ana")
+    for seconds in (300, 600):
+        later(seconds)
+        session = browser.session()
+        scopes = jwt_claims(session["token"])["runglass_scopes"]
+        assert (session["name"], list(scopes)) == ("Ana", ["dev-*", "prod-*"])
+
+    oidc_provider.change(accounts={})
+    later(900)
+    assert browser.session()["problem"] == "refused"
+
+
+def test_a_full_id_token_with_no_groups_ends_the_session(visit, oidc_provider, later):
+    oidc_provider.configure(PUBLIC, claimsInIdToken=True, renewedIdToken="full")
+    browser = visit(session_hours=2)
+    browser.sign_in("ana")
+    oidc_provider.change(accounts={"ana": {"name": "Ana"}})
+    later(300)
+    assert browser.session()["problem"] == "no_access"
+
+
 @pytest.mark.parametrize("path", ["/token", "/me"])
 def test_a_session_outlasts_the_providers_outage(visit, oidc_provider, later, path):
     browser = visit()
@@ -274,7 +315,7 @@ def test_a_session_has_an_end(visit, oidc_provider, later, has_refresh_token, se
     assert "token" not in browser.session()
 
 
-def test_signing_out_revokes_the_session_and_leads_to_the_providers_page(visit, later):
+def test_signing_out_revokes_the_session_and_leads_to_the_providers_page(visit, oidc_provider, later):
     browser, copy = visit(), visit()
     browser.sign_in("ana")
     copy.cookies = httpx2.Cookies(browser.cookies)
@@ -284,8 +325,28 @@ def test_signing_out_revokes_the_session_and_leads_to_the_providers_page(visit, 
     assert url.params.keys() == {"client_id", "id_token_hint", "post_logout_redirect_uri"}
     assert "Sign out" in browser.get(url).text
     assert "token" not in browser.session()
+    assert "revoked" in oidc_provider.grants
     later(300)
     assert copy.session()["problem"] == "refused"
+
+
+@pytest.mark.parametrize("lack", ["revocation", "refreshTokens"])
+def test_a_copied_cookie_ends_at_sign_out_on_every_gateway_though_nothing_is_revoked(
+    visit, oidc_provider, lack
+):
+    oidc_provider.configure(PUBLIC, **{lack: False})
+    browser, other_device = visit(), visit()
+    for each in (browser, other_device):
+        each.sign_in("ana")
+    copy = {"Cookie": f"__Secure-runglass-session={browser.cookies['__Secure-runglass-session']}"}
+    assert "token" in visit().post(f"{PUBLIC}/auth/token", headers=copy).json()
+
+    browser.post(f"{PUBLIC}/auth/sign-out")
+
+    answers = [browser.post(f"{PUBLIC}/auth/token", headers=copy).json() for _ in "ab"]
+    assert [each.get("problem") for each in answers] == ["refused", "refused"]
+    assert "revoked" not in oidc_provider.grants
+    assert "token" in other_device.session()
 
 
 def test_signing_out_works_while_the_provider_is_down(visit, oidc_provider):
