@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from ...core import instants
+from ...core.access import Permission
 from ...core.errors import InvalidQuery, did_you_mean, quoted
 from ...core.monitors.definition import MAX_MONITORS, MonitorDefinition
 from ...core.monitors.model import Alert, AlertState, Monitor, Status
@@ -60,6 +61,7 @@ class Monitors:
 
     async def checked(self, definition: MonitorDefinition) -> Monitor:
         """Returns it as a new monitor, which is not yet saved."""
+        self._shard.scope.grant.require(Permission.READ)  # its notices show keys and values
         now = instants.now()
         unit = Rule.of(definition, await self._shard.registry(), now).unit
         self.check_channels(definition)

@@ -163,7 +163,10 @@ def test_edit_changes_monitors_but_shows_no_values(sqlite_gateway):
 
     for document in (SAVE, MUTE, DELETE):
         assert reader.error(document, monitor=FAILURE_RATE, name="failure rate")["scope"] == "edit"
-    editor.query(SAVE, monitor=FAILURE_RATE)
+    assert editor.error(SAVE, monitor=FAILURE_RATE)["scope"] == "read"
+    Tenant(sqlite_gateway, "m", sqlite_gateway.token("m", scopes=["read", "edit"])).query(
+        SAVE, monitor=FAILURE_RATE
+    )
     assert (
         editor.error('mutation { muteMonitor(name: "failure rate") { groups { count } } }')["scope"] == "read"
     )
