@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
 from typing import Any, ClassVar, TypeVar
 
@@ -94,6 +94,12 @@ class SqlDialect(ABC):
     @abstractmethod
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
         """Returns a nearest-rank aggregate, which may be null for more than `MOST_LISTED` values."""
+
+    def percentiles(
+        self, value: sa.ColumnElement[Any], shares: Sequence[Fraction]
+    ) -> list[sa.ColumnElement[Any]]:
+        """A dialect may compute several at once."""
+        return [self.percentile(value, share) for share in shares]
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         """Nulls come first ascending and last descending."""

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise, zip_longest
-from typing import Any, NamedTuple, assert_never
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from msgspec import Struct, structs
@@ -19,18 +19,15 @@ from ...core.fields import Field
 from ...core.query import EVERYTHING, Filter, Key, Subject, base_of
 from ...core.values import AttributeType
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject
-from ..dialects.sql import SqlDialect
 from ..tables.slots import members_of
 from .compiler import Compiler, Condition, Expression, number
 from .first_groups import FirstGroups
+from .measures import functions_of
 from .plans import Probe, Result, Target
 
 _FLAT_CASE = 8
 # A count times this fits 64 bits, and a double can distinguish such fractions. 99.999 per cent is within it.
 _FINEST_SHARE = 100_000
-# Adding one of these and taking it away again rounds a double to a multiple of 2^20, 2^-10 or 2^-40.
-_GRIDS = (1.5 * 2.0**72, 1.5 * 2.0**42, 1.5 * 2.0**12)
-_HUGE, _HUGE_SCALE = 2.0**71, 2**64
 
 
 class GroupsStatement(NamedTuple):
@@ -72,8 +69,8 @@ class AggregatePlan(Struct, frozen=True):
             source, keys, inputs = self._inputs(where, subjects, [each.measure for each in measures.values()])
             columns: list[Expression] = [*keys, sa.func.count()]
             weights: dict[int, list[int]] = {}
-            for (index, measure), value in zip(measures.items(), inputs, strict=True):
-                functions = _functions_of(dialect, measure, value)
+            computed = functions_of(dialect, list(measures.values()), inputs)
+            for index, functions in zip(measures, computed, strict=True):
                 columns += (function for function, _ in functions)
                 weights[index] = [weight for _, weight in functions]
             labelled = (column.label(f"result_{at}") for at, column in enumerate(columns))
@@ -247,45 +244,3 @@ def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
         return number(add)
     start = instant - (instant + number(shift)) % number(width)
     return start + number(add) if add else start
-
-
-def _functions_of(
-    dialect: SqlDialect, checked: CheckedMeasure, value: Expression
-) -> list[tuple[Expression, int]]:
-    """Aggregate functions, each with its weight in a sum."""
-    match checked.measure.op:
-        case MeasureOp.COUNT if checked.measure.where is None:
-            return []  # the group's own count serves
-        case MeasureOp.PERCENTILE:
-            percentile = dialect.percentile(value, share_of(checked.measure))
-            return [(percentile, 1), (sa.func.count(value), 0)]
-        case MeasureOp.MIN:
-            return [(sa.func.min(value), 1)]
-        case MeasureOp.MAX:
-            return [(sa.func.max(value), 1)]
-        case MeasureOp.COUNT_DISTINCT:
-            return [(sa.func.count(value.distinct()), 1)]
-        case MeasureOp.SUM | MeasureOp.AVG:
-            is_integer = checked.input_type is AttributeType.INT
-            terms = dialect.integer_terms(value) if is_integer else _double_terms(value)
-            return [(sa.func.count(value), 0), *((sa.func.sum(term), weight) for term, weight in terms)]
-        case MeasureOp.COUNT | MeasureOp.RATIO:
-            return [(sa.func.count(value), 1)]
-        case _:
-            assert_never(checked.measure.op)
-
-
-def _double_terms(value: Expression) -> list[tuple[Expression, int]]:
-    """Splits doubles so that the order of adding, which differs by database, does not show in the result.
-
-    Each term but the last is a multiple of its grid and spans about 30 bits, so millions of them add exactly.
-    The last is too small for its rounding to matter. Huge values are scaled down, since databases treat
-    overflow differently.
-    """
-    is_huge = sa.func.abs(value) >= _HUGE
-    rounded = [*((value + grid).self_group() - grid for grid in _GRIDS), value]
-    terms = [rounded[0], *(finer - coarser for coarser, finer in pairwise(rounded))]
-    return [
-        *((sa.case((~is_huge, term)), 1) for term in terms),
-        (sa.case((is_huge, value * (1 / _HUGE_SCALE))), _HUGE_SCALE),
-    ]

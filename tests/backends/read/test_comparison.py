@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runglass.core.comparison.evidence import Counts, evidence
+from runglass.core.comparison.evidence import Counts, evidence, threshold
 from runglass.core.comparison.ranges import edges_between
 from runglass.core.values import AttributeType
 from testkit import planted
 from testkit.gateways import event
+from testkit.model_aggregates import with_budget
 
 COMPARE = """query ($selection: String!, $query: String, $namespaces: [String!]) {
   compare(selection: $selection, query: $query, namespaces: $namespaces) {
@@ -135,6 +136,57 @@ def test_a_value_seen_once_is_no_finding(tenant):
 
     assert compare(tenant) == {"selectedCount": "2", "baselineCount": "300", "skipped": [], "differences": []}
     assert compare(tenant, query="Customer = nobody")["selectedCount"] == "0"
+
+
+def test_customers_with_too_few_runs_to_stand_out_do_not_hide_one_who_does(sqlite_tenant):
+    sqlite_tenant.register(Customer="keyword")
+
+    def run(number):
+        customer = f"c{number % 20}" if number < 120 else f"once-{number}"
+        has_failed = customer == "c7" or number % 6 == 0
+        return event(
+            f"w{number}", status="failed" if has_failed else "completed", attributes={"Customer": customer}
+        )
+
+    sqlite_tenant.ingest(*map(run, range(900)))
+
+    assert queries(compare(sqlite_tenant)) == ['Customer = "c7"']
+
+
+@pytest.mark.parametrize("selection", ["Status = failed", "HAS STEP (Status = failed)"])
+def test_an_unparseable_value_does_not_hide_its_run_from_the_other_attributes(sqlite_tenant, selection):
+    sqlite_tenant.register(Region="keyword", Size="int")
+
+    def run(number):
+        status, attributes = "completed", {"Region": "eu", "Size": number % 3}
+        if number < 12:
+            status, attributes = "failed", {"Region": "us", "Size": "n/a" if number % 2 else number % 3}
+        return event(f"w{number}", status=status, node_name="bill", node_status=status, attributes=attributes)
+
+    sqlite_tenant.ingest(*map(run, range(60)))
+
+    (found,) = compare(sqlite_tenant, selection)["differences"]
+    assert (found["query"], found["selectedCount"]) == ('Region = "us"', "12")
+
+
+def test_the_answer_does_not_depend_on_which_fields_are_counted_together(sqlite_tenant):
+    stock(sqlite_tenant, 3, planted.CAUSES["One build, with 5% of the runs, fails 40% of them"])
+    variables = {"selection": "Status = failed"}
+
+    with_few_groups = with_budget(sqlite_tenant, {"max_groups": 210}, COMPARE, **variables)["data"]["compare"]
+
+    assert with_few_groups == compare(sqlite_tenant)
+    assert queries(with_few_groups)[0] == 'BuildId = "b2"'
+
+
+@pytest.mark.parametrize(("runs", "percent"), [(6, 11), (8, 20), (11, 30), (19, 50)])
+def test_the_fewest_failed_runs_that_single_out_one_customer_of_200_are_as_documented(runs, percent):
+    def passes(own):
+        others = 199 * own
+        failed = others * percent // 100
+        return evidence((own, 0), Counts(failed + own, others - failed), 200) >= threshold(18)
+
+    assert (passes(runs - 1), passes(runs)) == (False, True)
 
 
 def test_namespaces_are_compared_too_but_only_those_granted(gateway):
