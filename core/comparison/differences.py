@@ -83,7 +83,7 @@ class Finder:
         missing = (
             self.among_values(subject, type, {None: counts[None]}, len(counts)) if None in counts else []
         )
-        held = {key: each for key, each in counts.items() if key is not None}
+        held: dict[int, tuple[int, int]] = {key: each for key, each in counts.items() if key is not None}
         indexes = sorted(held)
         selected, baseline = ([0, *accumulate(held[index][side] for index in indexes)] for side in (0, 1))
         totals = Counts(selected[-1], baseline[-1])

@@ -33,7 +33,7 @@ class Cut(NamedTuple):
         self, counts: CountsByKey, type: AttributeType
     ) -> tuple[float | None, float | None] | None:
         """Returns the bounds of a range that has over half of the values, and room for several."""
-        sizes = {key: sum(each) for key, each in counts.items() if key is not None}
+        sizes: dict[int, int] = {key: sum(each) for key, each in counts.items() if key is not None}
         index = next((index for index, size in sizes.items() if 2 * size > sum(sizes.values())), None)
         if (
             index is None

@@ -14,4 +14,4 @@ def test_a_sign_out_is_remembered_until_its_session_would_have_ended(gateway):
                 await sessions.add("early", now + 10**9)
             return [await sessions.has(each) for each in ("over", "early", "EARLY")]
 
-    assert run(check) == [False, True, False]
+    assert run(check()) == [False, True, False]
