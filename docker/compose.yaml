@@ -7,9 +7,12 @@ x-runglass: &runglass
     dockerfile: docker/Dockerfile
   environment:
     RUNGLASS_CONFIG: /etc/runglass.toml
+  env_file: secrets/gateway.env
   volumes:
     - ./runglass.toml:/etc/runglass.toml:ro
+    - data:/data # the replica, which a new container would otherwise fill again
   secrets: [jwt_secret, metrics_token, postgres_password, mysql_password]
+  init: true # reaps the process that fills a replica, if its worker dies
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -65,6 +68,7 @@ services:
     restart: unless-stopped
 
 volumes:
+  data:
   postgres:
   mysql:
 
