@@ -79,6 +79,7 @@ class Checker:
         self._entity = entity  # it changes inside a `Related` filter
         self.used: dict[str, Definition] = {}
         self.needs_steps = entity is STEPS
+        self.depends_on_now = False
         self._age_tests: list[Compare] = []
         self._tests_retries = False
         self._now = 0
@@ -92,6 +93,7 @@ class Checker:
         self._now = now
         if text is None:
             return self.filter(where), ()
+        self.depends_on_now = True  # it may have relative times
         self._characters += len(text.text)
         if len(text.text) <= limits.MAX_QUERY_CHARACTERS < self._characters:
             raise _too_big(f"has more than {limits.MAX_QUERY_CHARACTERS:,} characters of text in all", where)
@@ -155,7 +157,10 @@ class Checker:
             raise InvalidQuery(f"A subscription cannot test isRetried: {why}", field="isRetried")
 
     def at_now(self, subject: Subject) -> Subject:
-        return Age(subject, self._now) if isinstance(subject, BuiltIn) and subject in AGES else subject
+        if isinstance(subject, BuiltIn) and subject in AGES:
+            self.depends_on_now = True
+            return Age(subject, self._now)
+        return subject
 
     def dimension_type(self, subject: Subject) -> AttributeType:
         """Steps can also be grouped by their execution's fields and attributes."""
@@ -247,6 +252,7 @@ class CheckedList(NamedTuple):
     reads: frozenset[str] | None
     used: Mapping[str, Definition]
     needs_steps: bool
+    depends_on_now: bool
 
 
 def check_list(
@@ -260,7 +266,16 @@ def check_list(
     orders = checker.orders(given) if (given := query.order or text_order) else (default,)
     if query.is_backward:
         orders = reversed_orders(orders)
-    return CheckedList(entity, where, orders, relation, query.reads, checker.used, checker.needs_steps)
+    return CheckedList(
+        entity,
+        where,
+        orders,
+        relation,
+        query.reads,
+        checker.used,
+        checker.needs_steps,
+        checker.depends_on_now,
+    )
 
 
 def _typed_comparison(node: Compare, subject_type: AttributeType) -> Compare:

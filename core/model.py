@@ -3,7 +3,7 @@
 An answer may hold 500,000 of these, and none can be in a cycle, so the collector is told to pass over them.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from enum import StrEnum
 from typing import cast
 
@@ -108,12 +108,19 @@ class Execution(msgspec.Struct, frozen=True, gc=False):
         return self.status not in OPEN_STATUSES
 
     def attributes(self, keys: Container[str] | None = None) -> list[Attribute]:
-        """The current values, in order of key."""
-        return [
-            Attribute(self, write.key, write.text, write.is_json, write.sequence)
-            for write in unpack_writes(self.packed_attributes)
-            if write.text is not None and (keys is None or write.key in keys)
+        return attributes_of([self], keys)[0]
+
+
+def attributes_of(executions: Sequence[Execution], keys: Container[str] | None) -> list[list[Attribute]]:
+    """The current values of each, in order of key."""
+    return [
+        [
+            Attribute(execution, write.key, write.text, write.is_json, write.sequence)
+            for write in unpack_writes(execution.packed_attributes)
+            if (keys is None or write.key in keys) and write.text is not None
         ]
+        for execution in executions
+    ]
 
 
 _OTHER_FIELDS = [field.column for field in STORED_FIELDS if field.column not in Execution.__struct_fields__]

@@ -1,6 +1,6 @@
 """The query tree. Every surface translates into it, and only the checker's output is compiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from operator import ge, gt, le, lt
@@ -223,6 +223,10 @@ class ListQuery(Generic[Row]):
     before: str | None = None
     last: int | None = None  # keeps only so many rows at the end of the page
     is_backward: bool = False  # if so, `first` is not used, and `last` counts from the end of the whole range
+    # The reader keeps its checks and plans here, for a caller that runs this same object again.
+    prepared: dict[Hashable, Any] = field(
+        default_factory=dict[Hashable, Any], init=False, compare=False, repr=False
+    )
 
     def paging(self) -> Paging:
         return Paging.of(None if self.is_backward else self.first, self.after, self.last, self.before)

@@ -11,6 +11,7 @@ from ..backends.maintenance.background import run_maintenance
 from ..backends.store import Store, open_store
 from ..core.access import Grant
 from ..core.budget import Budget
+from ..schema.operation_cache import OperationCache
 from ..schema.persisted_queries import PersistedQueries
 from ..sources.following.registry import Source, configured_sources
 from ..sources.following.runner import following
@@ -29,6 +30,7 @@ class Services:
     quotas: Quotas
     sources: list[Source]
     persisted_queries: PersistedQueries = field(default_factory=PersistedQueries)
+    operations: OperationCache = field(default_factory=OperationCache)
 
     async def authenticate(self, request: HTTPConnection) -> Grant:
         return await self.verifier.verify(request.headers.get("authorization"))

@@ -186,7 +186,7 @@ class Cost:
         self._fragments = fragments
         self._variables = variables
         self._variable_sizes = sizes
-        self._argument_values: int = sum(sizes.values())
+        self.argument_values: int = sum(sizes.values())
         self._objects: int = 0
         self._values: int = 0
 
@@ -195,8 +195,8 @@ class Cost:
     ) -> None:
         for node in fields_in(selections, self._fragments):
             size = sum(self._size(argument.value) for argument in node.arguments or ())
-            self._argument_values += size
-            _check_argument_values(self._argument_values)
+            self.argument_values += size
+            _check_argument_values(self.argument_values)
             self._values += times * (1 + size)
             field = parent.fields.get(node.name.value)  # None for introspection, which has bounds of its own
             child = field and cast(object, get_named_type(field.type))
@@ -219,14 +219,14 @@ class Cost:
     def _add_costliest(self, types: Iterable[GraphQLObjectType], node: FieldNode, times: int) -> None:
         """An object is of one type only."""
         start, ends = (
-            (self._objects + times, self._values, self._argument_values),
+            (self._objects + times, self._values, self.argument_values),
             list[tuple[int, int, int]](),
         )
         for type in types:
-            self._objects, self._values, self._argument_values = start
+            self._objects, self._values, self.argument_values = start
             self.add(type, node.selection_set, times)
-            ends.append((self._objects, self._values, self._argument_values))
-        self._objects, self._values, self._argument_values = map(max, zip(*ends, strict=True))
+            ends.append((self._objects, self._values, self.argument_values))
+        self._objects, self._values, self.argument_values = map(max, zip(*ends, strict=True))
 
     def _lookups(self, node: FieldNode) -> int:
         given = (value_from_ast_untyped(argument.value, self._variables) for argument in node.arguments or ())

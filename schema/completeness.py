@@ -1,14 +1,14 @@
 """Refuses a partial or estimated page, unless the query selects a field that reveals it as such."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from ..core.aggregates.tree import Group
-from ..core.errors import ResourceExhausted, Unavailable
+from ..core.errors import ResourceExhausted, RunglassError, Unavailable
 from ..core.freshness import Freshness
 from ..core.paging import Page
 
-Resolve = Callable[..., Awaitable[Any]]
+Refusal = Callable[[Any], RunglassError | None]  # it is given the source object of a connection
 
 # These fields are incomplete if a shard is missing. Other fields check completeness themselves.
 _NEED_SHARDS = (
@@ -20,7 +20,7 @@ _REVEAL_A_GAP = ("freshness.complete", "freshness.missing_shards", "freshness.sh
 _REVEAL_STALE_VALUES = ("degraded.stale_count", "stale_count")
 
 
-def with_completeness_check(resolve: Resolve, selected: set[str]) -> Resolve:
+def refusal_for(selected: set[str]) -> Refusal | None:
     """`selected` are the paths beneath a connection, such as `nodes.id`."""
     selected = selected | {path.replace("edges.node.", "nodes.") for path in selected}
     hides_a_gap = not selected.isdisjoint(_NEED_SHARDS) and selected.isdisjoint(_REVEAL_A_GAP)
@@ -29,15 +29,17 @@ def with_completeness_check(resolve: Resolve, selected: set[str]) -> Resolve:
     shows_groups = not selected.isdisjoint(("nodes.keys", "nodes.values"))
     hides_an_estimate = shows_groups and "nodes.estimated" not in selected
 
-    async def checked(*parent: Any, **arguments: Any) -> Any:
-        listed = await resolve(*parent, **arguments)
-        if hides_a_gap and not (shows_stale_values and listed.freshness.lacks_only_stale_values):
-            _require_complete(listed.freshness)
-        if hides_an_estimate:
-            _require_exact(listed.page_info)
-        return listed
+    def refusal(listed: Any) -> RunglassError | None:
+        try:
+            if hides_a_gap and not (shows_stale_values and listed.freshness.lacks_only_stale_values):
+                _require_complete(listed.freshness)
+            if hides_an_estimate:
+                _require_exact(listed.page_info)
+        except RunglassError as error:
+            return error
+        return None
 
-    return checked if hides_a_gap or hides_an_estimate else resolve
+    return refusal if hides_a_gap or hides_an_estimate else None
 
 
 def _require_complete(freshness: Freshness) -> None:

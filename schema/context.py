@@ -1,7 +1,9 @@
 """What the resolvers of one operation share: the caller's grant, and loaders that batch nested reads."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from itertools import repeat
 from typing import Any, TypeVar
 
 import strawberry
@@ -19,7 +21,7 @@ from ..backends.store import Store
 from ..core.access import Grant, Permission
 from ..core.attributes import KeyReport
 from ..core.entities import WORKFLOWS, Entity, Relation, Row
-from ..core.errors import InvalidQuery
+from ..core.errors import InvalidQuery, RunglassError
 from ..core.fields import Field
 from ..core.freshness import Freshness
 from ..core.limits import MAX_PAGE_SIZE
@@ -112,12 +114,25 @@ class Context:
             lambda: self.store.feeds.cursor_at(scope, page.freshness, page.now, self.request_budget),
         )
 
-    def page(
-        self, namespace: str, relation: Relation, owner: str | bytes, query: ListQuery[Row]
-    ) -> Awaitable[Page[Row]]:
-        return self._load(
-            namespace, (relation, query), owner, lambda reader, owners: reader.pages(relation, owners, query)
-        )
+    async def pages(
+        self, relation: Relation, owners: Sequence[tuple[str, str | bytes]], query: ListQuery[Row]
+    ) -> list[Page[Row] | RunglassError]:
+        """Each owner comes after its namespace. A failure in one namespace spoils no other's pages."""
+        distinct = defaultdict[str, list[str | bytes]](list)
+        for namespace, owner in dict.fromkeys(owners):
+            distinct[namespace].append(owner)
+        found: dict[tuple[str, str | bytes], Page[Row] | RunglassError] = {}
+
+        async def read(namespace: str) -> None:
+            some = distinct[namespace]
+            try:
+                pages = await self.reader(namespace).pages(relation, some, query)
+            except RunglassError as error:
+                pages = [error] * len(some)
+            found.update(zip(zip(repeat(namespace), some), pages, strict=True))
+
+        await (read(*distinct) if len(distinct) == 1 else asyncio.gather(*map(read, distinct)))
+        return list(map(found.__getitem__, owners))
 
     def count(
         self, namespace: str, relation: Relation, owner: str | bytes, query: ListQuery[object], now: int

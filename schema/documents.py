@@ -61,7 +61,7 @@ class Document:
         }
         self._switches = _variables_of_directives(self.syntax)
         self._plans = FIFOCache[Hashable, Selection](_MOST_VARIANTS)
-        self._cost_checked = FIFOCache[Hashable, None](_MOST_VARIANTS)
+        self._cost_checked = FIFOCache[Hashable, int](_MOST_VARIANTS)
         # The weight estimates the most memory that it can hold, in units of 512 bytes.
         plans = min(_MOST_VARIANTS, 3 ** len(self._switches))
         if any(_is_abstract(root, node) for node in self.root_fields):
@@ -98,16 +98,19 @@ class Document:
             Planner(self.schema, self.syntax, only(introspection=False), variables).plan(self.root),
         )
 
-    def check_cost(self, variables: dict[str, Any], sizes: dict[str, int]) -> None:
-        """The cost depends only on each variable's size and type, and on the values of the numbers."""
+    def check_cost(self, variables: dict[str, Any], sizes: dict[str, int]) -> int:
+        """Returns how many values the arguments hold in all.
+
+        The cost depends only on each variable's size and type, and on the values of the numbers.
+        """
         kinds = tuple(
             each if isinstance(each, int | float) else each.__class__ for each in variables.values()
         )
         if (key := (*sizes.items(), kinds)) not in self._cost_checked:
-            bounds.Cost(self.schema, self._fragments, variables, sizes).add(
-                self.root, self.definition.selection_set
-            )
-            self._cost_checked[key] = None
+            cost = bounds.Cost(self.schema, self._fragments, variables, sizes)
+            cost.add(self.root, self.definition.selection_set)
+            self._cost_checked[key] = cost.argument_values
+        return self._cost_checked[key]
 
 
 def document_cache(max_weight: int = 100_000) -> Callable[[str, str | None, GraphQLSchema], Document]:

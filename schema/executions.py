@@ -1,5 +1,8 @@
 """Workflows, executions and events. Their source objects are the model's own, so leaves are plain reads."""
 
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Optional
 
 import strawberry
@@ -7,10 +10,12 @@ from strawberry import Parent
 
 from ..core import model
 from ..core.entities import EXECUTIONS, Relation, Row
+from ..core.errors import RunglassError
 from ..core.fields import EventField
 from ..core.query import LATEST_FIRST, ListQuery
 from . import translate
 from .attributes import Attribute, AttributeWrite
+from .batching import for_all_parents
 from .context import Info
 from .describe import A_HUNDRED, FIFTY, After, AttributeKey, Before, First, Last, argument, given, member
 from .enums import Direction, Status
@@ -18,17 +23,39 @@ from .filters import EventsDirection, EventsWhere, OrderBy, StepOrder, StepsWher
 from .global_ids import GlobalId, Kind
 from .nodes import GLOBAL_ID, Node
 from .paging import CURSOR, EDGES, NODES, Connection, CountedConnection, Listed
+from .reads import query_of
 from .scalars import DateTime, Long
 
 if TYPE_CHECKING:
     from .steps import StepConnection
 
 
+Lists = list[Listed[Row] | RunglassError]
+
+_WORKFLOW, _EXECUTION = attrgetter("namespace", "id"), attrgetter("namespace", "key")
+
+
 async def _related(
-    info: Info, namespace: str, relation: Relation, owner: str | bytes, query: ListQuery[Row]
-) -> Listed[Row]:
-    page = await info.context.page(namespace, relation, owner, query)
-    return Listed(page, lambda: info.context.count(namespace, relation, owner, query, page.now))
+    info: Info, relation: Relation, parents: Sequence[object], query: ListQuery[Row]
+) -> Lists[Row]:
+    owners = list(map(_WORKFLOW if relation is Relation.WORKFLOW else _EXECUTION, parents))
+    count, pages = info.context.count, await info.context.pages(relation, owners, query)
+    return [
+        page
+        if isinstance(page, RunglassError)
+        else Listed(page, partial(count, namespace, relation, owner, query, page.now))
+        for (namespace, owner), page in zip(owners, pages, strict=True)
+    ]
+
+
+def _only_node(listed: Listed[Row] | RunglassError) -> Row | RunglassError | None:
+    if isinstance(listed, RunglassError):
+        return listed
+    try:
+        listed.freshness.require_complete()
+    except RunglassError as error:
+        return error
+    return next(iter(listed.nodes), None)
 
 
 @strawberry.type(description="A workflow id, and the executions that have run under it.")
@@ -47,16 +74,18 @@ class Workflow(Node):
         description="The greatest by start, then run number, then id.", graphql_type="Execution | None"
     )
     @staticmethod
-    async def latest_execution(workflow: Parent[model.Workflow], info: Info) -> model.Execution | None:
+    @for_all_parents
+    async def latest_execution(
+        workflows: Parent[Sequence[model.Workflow]], info: Info
+    ) -> list[model.Execution | RunglassError | None]:
         latest = ListQuery(EXECUTIONS, order=LATEST_FIRST, first=1)
-        page = await info.context.page(workflow.namespace, Relation.WORKFLOW, workflow.id, latest)
-        page.freshness.require_complete()
-        return page.nodes[0] if page.nodes else None
+        return list(map(_only_node, await _related(info, Relation.WORKFLOW, workflows, latest)))
 
     @strawberry.field(description="Its executions.", graphql_type="ExecutionConnection | None")
     @staticmethod
+    @for_all_parents
     async def executions(
-        workflow: Parent[model.Workflow],
+        workflows: Parent[Sequence[model.Workflow]],
         info: Info,
         where: Where = None,
         order_by: OrderBy = None,
@@ -64,9 +93,14 @@ class Workflow(Node):
         after: After = None,
         last: Last = None,
         before: Before = None,
-    ) -> Listed[model.Execution]:
-        query = translate.paged(translate.execution_query(where, order_by, first, after), first, last, before)
-        return await _related(info, workflow.namespace, Relation.WORKFLOW, workflow.id, query)
+    ) -> Lists[model.Execution]:
+        query = query_of(
+            info,
+            lambda: translate.paged(
+                translate.execution_query(where, order_by, first, after), first, last, before
+            ),
+        )
+        return await _related(info, Relation.WORKFLOW, workflows, query)
 
 
 @strawberry.type(description="One run of a workflow. A field that its source never gave is null.")
@@ -138,8 +172,9 @@ class Execution(Node):
         description="The executions that it started.", graphql_type="ExecutionConnection | None"
     )
     @staticmethod
+    @for_all_parents
     async def children(
-        execution: Parent[model.Execution],
+        executions: Parent[Sequence[model.Execution]],
         info: Info,
         where: Where = None,
         order_by: OrderBy = None,
@@ -147,14 +182,20 @@ class Execution(Node):
         after: After = None,
         last: Last = None,
         before: Before = None,
-    ) -> Listed[model.Execution]:
-        query = translate.paged(translate.execution_query(where, order_by, first, after), first, last, before)
-        return await _related(info, execution.namespace, Relation.PARENT, execution.key, query)
+    ) -> Lists[model.Execution]:
+        query = query_of(
+            info,
+            lambda: translate.paged(
+                translate.execution_query(where, order_by, first, after), first, last, before
+            ),
+        )
+        return await _related(info, Relation.PARENT, executions, query)
 
     @strawberry.field(description="Its history, in order of sequence.", graphql_type="EventConnection | None")
     @staticmethod
+    @for_all_parents
     async def events(
-        execution: Parent[model.Execution],
+        executions: Parent[Sequence[model.Execution]],
         info: Info,
         where: EventsWhere = None,
         direction: EventsDirection = Direction.ASC,
@@ -162,19 +203,26 @@ class Execution(Node):
         after: After = None,
         last: Last = None,
         before: Before = None,
-    ) -> Listed[model.Event]:
-        query = translate.paged(
-            translate.event_query(where, direction, first, after, EventField.SEQUENCE), first, last, before
+    ) -> Lists[model.Event]:
+        query = query_of(
+            info,
+            lambda: translate.paged(
+                translate.event_query(where, direction, first, after, EventField.SEQUENCE),
+                first,
+                last,
+                before,
+            ),
         )
-        return Listed(await info.context.page(execution.namespace, Relation.EXECUTION, execution.key, query))
+        return await _related(info, Relation.EXECUTION, executions, query)
 
     @strawberry.field(
         description="Its units of work.",
         graphql_type=Optional[Annotated["StepConnection", strawberry.lazy(".steps")]],  # noqa: UP045
     )
     @staticmethod
+    @for_all_parents
     async def steps(
-        execution: Parent[model.Execution],
+        executions: Parent[Sequence[model.Execution]],
         info: Info,
         where: StepsWhere = None,
         order_by: Annotated[
@@ -184,26 +232,33 @@ class Execution(Node):
         after: After = None,
         last: Last = None,
         before: Before = None,
-    ) -> Listed[model.Step]:
-        query = translate.paged(
-            translate.step_query(where, order_by, given(first, 100), after), first, last, before
+    ) -> Lists[model.Step]:
+        query = query_of(
+            info,
+            lambda: translate.paged(
+                translate.step_query(where, order_by, given(first, 100), after), first, last, before
+            ),
         )
-        return await _related(info, execution.namespace, Relation.EXECUTION, execution.key, query)
+        return await _related(info, Relation.EXECUTION, executions, query)
 
     @strawberry.field(
         description="The attributes that it holds, in order of key.", graphql_type=list[Attribute]
     )
     @staticmethod
+    @for_all_parents
     def attributes(
-        execution: Parent[model.Execution],
+        executions: Parent[Sequence[model.Execution]],
         keys: Annotated[list[str] | None, argument("Only those with these keys.")] = None,
-    ) -> list[model.Attribute]:
-        return execution.attributes(None if keys is None else frozenset(keys))
+    ) -> list[list[model.Attribute]]:
+        return model.attributes_of(executions, None if keys is None else frozenset(keys))
 
     @strawberry.field(description="Null when it holds no value for the key.", graphql_type=Attribute | None)
     @staticmethod
-    def attribute(execution: Parent[model.Execution], key: AttributeKey) -> model.Attribute | None:
-        return next(iter(execution.attributes({key})), None)
+    @for_all_parents
+    def attribute(
+        executions: Parent[Sequence[model.Execution]], key: AttributeKey
+    ) -> list[model.Attribute | None]:
+        return [found[0] if found else None for found in model.attributes_of(executions, {key})]
 
 
 @strawberry.type(description="One entry of an execution's history. Payloads are never stored.")

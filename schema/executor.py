@@ -31,12 +31,19 @@ _MOST_CALLED = 100
 _TURN_SECONDS = 0.02
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedInfo:
-    """Stands in for Strawberry's `Info`, and tells which fields are selected on a connection's nodes."""
+class Call(msgspec.Struct):
+    """What a field's resolver is given. It is the same for each parent, and each run of the operation."""
+
+    arguments: dict[str, Any]
+    node_fields: frozenset[str]  # those that are selected on a connection's nodes
+    query: Any = None  # the translation of the arguments, once the resolver has made it
+
+
+class PlannedInfo(msgspec.Struct, frozen=True):
+    """Stands in for Strawberry's `Info`."""
 
     context: Context
-    node_fields: frozenset[str]
+    call: Call
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,11 +56,9 @@ class _Propagated(Exception):
 
 
 class Executor:
-    def __init__(
-        self, context: Context, variables: VariableValues, arguments: dict[Resolver, dict[str, Any]]
-    ) -> None:
-        """`arguments` caches each resolver's arguments, as a subscription runs its plan for every message."""
-        self._arguments = arguments
+    def __init__(self, context: Context, variables: VariableValues, calls: dict[Resolver, Call]) -> None:
+        """`calls` belongs to the operation, which runs again for each message or repeated request."""
+        self._calls = calls
         self._context = context
         self._variables = variables
         self._has_failed = False
@@ -111,9 +116,8 @@ class Executor:
         for start in range(0, len(sources), most):
             if start and not resolver.is_async and self._context.request_budget.seconds_left < 0:
                 raise self._context.request_budget.meter.overdue()  # no database is there to notice
-            values += self._counted(
-                field, await self._resolved(field, resolver, sources[start : start + most])
-            )
+            some = sources if len(sources) <= most else sources[start : start + most]
+            values += self._counted(field, await self._resolved(field, resolver, some))
             if time.monotonic() > self._turn_ends_at:
                 await asyncio.sleep(0)
                 self._turn_ends_at = time.monotonic() + _TURN_SECONDS
@@ -136,40 +140,46 @@ class Executor:
 
     async def _resolved(self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]) -> list[Any]:
         try:
-            if resolver not in self._arguments:
-                self._arguments[resolver] = resolver.arguments(self._variables)
-            arguments = self._arguments[resolver].copy()
+            if resolver not in self._calls:
+                self._calls[resolver] = Call(resolver.arguments(self._variables), field.names_beneath)
         except GraphQLError as error:
             return [self._failed(error)] * len(sources)
         if resolver.takes_only_parent:
             with suppress(Exception):  # the slower path below repeats a failure and records it
                 return list(map(resolver.function, sources))
+        arguments = self._calls[resolver].arguments.copy()
         if resolver.info_name:
-            arguments[resolver.info_name] = PlannedInfo(self._context, field.names_beneath)
-
-        def call(source: Any) -> Any:
-            if resolver.parent_name:
-                arguments[resolver.parent_name] = source
-            try:
-                return (
-                    resolver.function(source, **arguments)
-                    if resolver.takes_self
-                    else resolver.function(**arguments)
-                )
-            except Exception as error:
-                return self._failed(error)
-
-        async def awaited(source: Any) -> Any:
-            try:
-                return await call(source)
-            except Exception as error:
-                return self._failed(error)
-
+            arguments[resolver.info_name] = PlannedInfo(self._context, self._calls[resolver])
+        if resolver.takes_all_parents:
+            return await self._answers(resolver, arguments, sources)
         if not resolver.is_async:
-            return list(map(call, sources))
+            return [self._called(resolver, arguments, source) for source in sources]
         if len(sources) == 1:
-            return [await awaited(sources[0])]
-        return await asyncio.gather(*map(awaited, sources))  # together, so that loaders can batch them
+            return await self._answers(resolver, arguments, sources)
+        # Together, so that loaders can batch them.
+        each = await asyncio.gather(*(self._answers(resolver, arguments, [source]) for source in sources))
+        return list(chain.from_iterable(each))
+
+    def _called(self, resolver: Resolver, arguments: dict[str, Any], source: Any) -> Any:
+        try:
+            return resolver.call(source, arguments)
+        except Exception as error:
+            return self._failed(error)
+
+    async def _answers(
+        self, resolver: Resolver, arguments: dict[str, Any], sources: Sequence[Any]
+    ) -> list[Any]:
+        """Makes one call, for the one source or for all. Each answer may be an error."""
+        try:
+            answer = resolver.call(sources if resolver.takes_all_parents else sources[0], arguments)
+            if resolver.is_async:
+                answer = await answer
+        except Exception as error:
+            return [self._failed(error)] * len(sources)
+        answers = answer if resolver.takes_all_parents else [answer]
+        if refusal := resolver.refusal:
+            answers = [each if isinstance(each, Exception) else refusal(each) or each for each in answers]
+        return [self._failed(each) if isinstance(each, Exception) else each for each in answers]
 
     async def _nested(
         self, field: PlannedField, values: Sequence[Any], are_lists: bool = True

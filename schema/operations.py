@@ -17,7 +17,7 @@ from .authorisation import authorise
 from .context import Context
 from .documents import SCHEMA, Document, document_cache
 from .errors import MOST_ERRORS, InvalidOperation, Json, formatted
-from .executor import Executor
+from .executor import Call, Executor
 from .plan import Resolver, Selection
 
 _LONGEST_SMALL = 8_192
@@ -33,7 +33,9 @@ class Operation:
     document: Document
     variables: Json  # as given
     coerced: VariableValues
-    _arguments: dict[Resolver, Json] = field(default_factory=dict[Resolver, Json])
+    argument_values: int
+    _calls: dict[Resolver, Call] = field(default_factory=dict[Resolver, Call])
+    _authorised: dict[Grant, list[str]] = field(default_factory=dict[Grant, list[str]])
 
     @property
     def kind(self) -> OperationType:
@@ -41,7 +43,9 @@ class Operation:
 
     def authorise(self, grant: Grant) -> list[str]:
         """Checks every namespace and pattern that the operation names, and returns them."""
-        return authorise(self.document, self.variables, grant)
+        if (named := self._authorised.get(grant)) is None:
+            named = self._authorised[grant] = authorise(self.document, self.variables, grant)
+        return named
 
     def arguments(self) -> tuple[str, dict[str, Any]]:
         """Returns the Python name and arguments of a subscription's one root field."""
@@ -53,7 +57,7 @@ class Operation:
 
     async def run(self, context: Context, root_value: object = None) -> Json:
         """The data in the result may hold msgspec structs as well as dictionaries."""
-        executor = Executor(context, self.coerced, self._arguments)
+        executor = Executor(context, self.coerced, self._calls)
         if not self.document.introspects:
             return self._answer(await executor.run(self._plan(), root_value), executor.errors, context)
         # graphql-core's executor has none of our limits, so it runs only the introspection fields.
@@ -107,5 +111,4 @@ def _with_variables(document: Document, variables: Json | None) -> Operation:
     )
     if isinstance(coerced, list):
         raise InvalidOperation(coerced)
-    document.check_cost(values, sizes)
-    return Operation(document, values, coerced)
+    return Operation(document, values, coerced, document.check_cost(values, sizes))

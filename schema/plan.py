@@ -35,7 +35,8 @@ from graphql.execution.values import VariableValues
 
 from . import bounds
 from .arguments import compile_arguments, definition_of, nullable_of
-from .completeness import with_completeness_check
+from .batching import BATCHED, Function
+from .completeness import Refusal, refusal_for
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,9 +45,16 @@ class Resolver:
     is_async: bool
     takes_self: bool
     takes_only_parent: bool
+    takes_all_parents: bool  # see `batching.py`
     parent_name: str | None
     info_name: str | None
     arguments: Callable[[VariableValues], dict[str, Any]]
+    refusal: Refusal | None = None
+
+    def call(self, parent: object, arguments: dict[str, Any]) -> Any:
+        if self.parent_name:
+            arguments[self.parent_name] = parent
+        return self.function(parent, **arguments) if self.takes_self else self.function(**arguments)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +141,7 @@ class Planner:
         elif isinstance(named, GraphQLObjectType):
             selection = beneath(named)
             if isinstance(get, Resolver) and "freshness" in named.fields:
-                get = replace(get, function=with_completeness_check(get.function, set(_paths(selection))))
+                get = replace(get, refusal=refusal_for(set(_paths(selection))))
         return PlannedField(
             key,
             definition.python_name,
@@ -150,12 +158,13 @@ class Planner:
 
 def _resolver(field: GraphQLField, node: FieldNode) -> Resolver:
     declared = definition_of(field).base_resolver
-    wrapped = declared.wrapped_func
+    function: Function = getattr(declared.wrapped_func, "__func__", declared.wrapped_func)
     return Resolver(
-        getattr(wrapped, "__func__", wrapped),
+        BATCHED.get(function, function),
         declared.is_async,
         declared.self_parameter is not None,
         not declared.is_async and list(declared.signature.parameters.values()) == [declared.parent_parameter],
+        function in BATCHED,
         declared.parent_parameter and declared.parent_parameter.name,
         declared.info_parameter and declared.info_parameter.name,
         compile_arguments(field, node),

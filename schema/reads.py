@@ -1,33 +1,56 @@
-"""Works out which members of an execution the selected fields need, so that only those are read."""
+"""Makes a field's list query once, and has it read only the members that the selected fields need."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
-from ..core.model import ExecutionRow
+from ..core.entities import EVENTS, EXECUTIONS, Entity, Row
+from ..core.model import Event, ExecutionRow
+from ..core.query import ListQuery
 from .context import Info
 from .executor import PlannedInfo
 
 _ATTRIBUTES = ("packed_attributes", "registry_epoch", "key")  # the key, for their histories
 # A field that is not here is a member of its own name. The status is always read.
-_NEEDS: dict[str, tuple[str, ...]] = {
-    "__typename": (),
-    "is_terminal": (),
-    "global_id": ("key",),
-    "children": ("key",),
-    "events": ("key",),
-    "steps": ("key",),
-    "age_ms": ("due_at",),
-    "workflow": ("workflow_id",),
-    "parent": ("parent_key",),
-    "attribute": _ATTRIBUTES,
-    "attributes": _ATTRIBUTES,
+_NEEDS: dict[Entity[object], dict[str, tuple[str, ...]]] = {
+    EXECUTIONS: {
+        "is_terminal": (),
+        "global_id": ("key",),
+        "children": ("key",),
+        "events": ("key",),
+        "steps": ("key",),
+        "age_ms": ("due_at",),
+        "workflow": ("workflow_id",),
+        "parent": ("parent_key",),
+        "attribute": _ATTRIBUTES,
+        "attributes": _ATTRIBUTES,
+    },
+    EVENTS: {
+        "global_id": ("execution_key", "sequence"),
+        "attribute_writes": ("packed_attributes", "sequence", "at"),
+        "execution": ("execution_key",),
+    },
+}
+_MEMBERS: dict[Entity[object], tuple[str, ...]] = {
+    EXECUTIONS: ExecutionRow.__struct_fields__,
+    EVENTS: Event.__struct_fields__,
 }
 
 
-def reads_of(info: Info | PlannedInfo) -> frozenset[str] | None:
-    return _members(info.node_fields) if isinstance(info, PlannedInfo) else None
+def query_of(info: Info | PlannedInfo, translate: Callable[[], ListQuery[Row]]) -> ListQuery[Row]:
+    """`translate` must depend on nothing but the field's arguments."""
+    if not isinstance(info, PlannedInfo):
+        return translate()
+    if info.call.query is None:
+        query = translate()
+        info.call.query = replace(query, reads=_members(query.entity, info.call.node_fields))
+    return info.call.query
 
 
 @lru_cache(maxsize=1_024)
-def _members(fields: frozenset[str]) -> frozenset[str] | None:
-    members = frozenset(member for field in fields for member in _NEEDS.get(field, (field,)))
-    return members if members.issubset(ExecutionRow.__struct_fields__) else None
+def _members(entity: Entity[object], fields: frozenset[str]) -> frozenset[str] | None:
+    if entity not in _NEEDS:
+        return None
+    needs = (_NEEDS[entity].get(field, (field,)) for field in fields - {"__typename"})
+    members = frozenset(member for each in needs for member in each)
+    return members if members.issubset(_MEMBERS[entity]) else None

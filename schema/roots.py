@@ -51,7 +51,7 @@ from .monitors import MonitorMutations, MonitorQueries
 from .nodes import Found, Node, look_up
 from .paging import Listed
 from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
-from .reads import reads_of
+from .reads import query_of
 from .scalars import SCALARS
 from .sources import Source
 from .steps import StepConnection
@@ -147,11 +147,11 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
         before: Before = None,
     ) -> Listed[model.Execution]:
         reader = info.context.merged_reader(namespace, namespaces)
-        asked = translate.paged(
-            translate.execution_query(where, order_by, first, after, query, reads_of(info)),
-            first,
-            last,
-            before,
+        asked = query_of(
+            info,
+            lambda: translate.paged(
+                translate.execution_query(where, order_by, first, after, query), first, last, before
+            ),
         )
         page = await reader.page(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
@@ -207,8 +207,11 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
         before: Before = None,
     ) -> Listed[model.Step]:
         reader = info.context.merged_reader(namespace, namespaces)
-        asked = translate.paged(
-            translate.step_query(where, order_by, given(first, 50), after, query), first, last, before
+        asked = query_of(
+            info,
+            lambda: translate.paged(
+                translate.step_query(where, order_by, given(first, 50), after, query), first, last, before
+            ),
         )
         page = await reader.page(asked)
         return Listed(page, lambda: reader.count(asked, page.now))
@@ -258,7 +261,12 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
         last: Last = None,
         before: Before = None,
     ) -> Listed[model.Event]:
-        query = translate.paged(translate.event_query(where, direction, first, after), first, last, before)
+        query = query_of(
+            info,
+            lambda: translate.paged(
+                translate.event_query(where, direction, first, after), first, last, before
+            ),
+        )
         return Listed(await info.context.reader(namespace).page(query))
 
     @strawberry.field(

@@ -45,14 +45,13 @@ def execution_query(
     first: int | None,
     after: str | None,
     text: str | None = None,
-    reads: frozenset[str] | None = None,
 ) -> tree.ListQuery[Execution]:
     orders = tuple(
         tree.Order(subject(order.field, order.attribute, "orderBy"), order.direction is Direction.DESC)
         for order in order_by or ()
     )
     return tree.ListQuery(
-        EXECUTIONS, execution_filter(where), orders, given(first, 50), after, query_text(text), reads
+        EXECUTIONS, execution_filter(where), orders, given(first, 50), after, query_text(text)
     )
 
 

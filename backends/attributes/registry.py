@@ -123,7 +123,7 @@ async def note_stale_values(transaction: Transaction, shard: StoredShard, keys: 
     """Marks this shard's part of an answer as short, if it needs values that are not yet reprojected."""
     own = shard.registry.definitions
     unfinished = [key for key in keys if key in own and own[key].reprojecting]
-    for report in await key_reports(transaction, shard, unfinished):
+    for report in await key_reports(transaction, shard, unfinished) if unfinished else ():
         if report.stale_count:
             shard.problem = (
                 f"{report.stale_count:,} values of the attribute {quoted(report.key)} have not yet been read "

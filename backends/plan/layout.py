@@ -75,6 +75,13 @@ class Layout:
             return self.select(*position).distinct()
         return self.select(*position, *(self._storage.columns[name] for name in self._listing.members))
 
+    def order_of(self, rows: sa.FromClause) -> list[Expression]:
+        """Puts the result of `rows` in order again, after a join."""
+        return [
+            self._target.dialect.sorted(value, rule.descending, rule.nullable)
+            for value, (_, rule) in zip(rows.c, self.sort, strict=False)
+        ]
+
     def _conditions(self) -> list[Condition]:
         listing, dialect, shard = self._listing, self._target.dialect, self._target.shard
         conditions = [shard.owns(self._storage.table)]

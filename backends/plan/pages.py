@@ -10,20 +10,19 @@ from msgspec.structs import replace
 
 from ...core.check import CheckedList
 from ...core.entities import Relation
+from ...core.freshness import Commit
 from ...core.paging import Paging, fingerprint
 from ...core.query import reversed_orders
 from ..connections.statements import Compiled, Slot, parameter, slot_list
+from ..sharding.stored_shard import StoredShard
 from ..tables import namespaces
-from .compiler import Expression
+from .compiler import Expression, number
 from .keyset import beyond
 from .layout import Layout, Listing
 from .plans import ListPlan, Probe, Scan, Target
 from .storage import STORAGE
 
 Select = sa.Select[*tuple[Any, ...]]
-
-# A single-statement read selects these after its own columns.
-VALIDATION_COLUMNS = list(namespaces.c["last_position", "projected_at", "commit_token", "commit_number"])
 
 
 class Pages(msgspec.Struct, frozen=True):
@@ -63,7 +62,8 @@ class Pages(msgspec.Struct, frozen=True):
             place = sa.func.row_number().over(partition_by=by, order_by=layout.order)
             ranked = layout.rows().add_columns(by.label("owner"), place.label("place"))
             rows = ranked.where(by.in_(slot_list(by, len(self.values), len(owners)))).subquery()
-            return self._validated(rows.select().where(rows.c.place <= self.paging.first + 1))
+            *columns, place = rows.c
+            return sa.select(*columns).where(place <= self.paging.first + 1).order_by(rows.c.owner, place)
 
         scan = self._prepared(("ranked", len(owners)), [*self.values, *owners], statement)
         return replace(scan, owners=owners, unfiltered=False)
@@ -75,23 +75,15 @@ class Pages(msgspec.Struct, frozen=True):
             by = self.owner_column
             listed = (
                 sa.func.unnest(sa.literal(Slot(len(self.values)), sa.ARRAY(by.type)))
-                .table_valued("owner")
+                .table_valued("owner", with_ordinality="number")
                 .render_derived("owners")
             )
             page = (
                 layout.rows().where(by == listed.c.owner).order_by(*layout.order).limit(self.paging.first + 1)
             )
             rows = page.correlate(listed).lateral()
-            # A window over the page, and not over the table, lets the sort stop at the limit.
-            order = [
-                self.target.dialect.sorted(key, rule.descending, rule.nullable)
-                for key, (_, rule) in zip(rows.c, layout.sort, strict=False)
-            ]
-            ranked = sa.select(rows, sa.func.row_number().over(order_by=order).label("place")).lateral()
-            *columns, place = ranked.c
-            return self._validated(
-                sa.select(*columns, listed.c.owner, place).select_from(listed.join(ranked, sa.true()))
-            )
+            pages = sa.select(rows, listed.c.owner).select_from(listed.join(rows, sa.true()))
+            return pages.order_by(listed.c.number, *layout.order_of(rows))
 
         scan = self._prepared("each", [*self.values, tuple(dict.fromkeys(owners))], statement)
         return replace(scan, owners=owners, unfiltered=False)
@@ -120,7 +112,7 @@ class Pages(msgspec.Struct, frozen=True):
                 value, rule = layout.sort[0]
                 last = parameter(Slot(len(values) - 1), value)
                 page = page.where(value >= last if rule.descending else value <= last)
-            return self._validated(page)
+            return page
 
         nulls = after and tuple([member is None for member in after.position])
         scan = self._prepared((nulls, bool(edge)), values, statement)
@@ -128,9 +120,6 @@ class Pages(msgspec.Struct, frozen=True):
         if after:
             after.position_in(query, scan.rules)
         return replace(scan, query=query)
-
-    def _validated(self, rows: Select) -> Select:
-        return rows.add_columns(*_cache_validation(self.target)) if self.target.is_single_statement else rows
 
     def _of_owner(self, rows: Select, owner: Sequence[Hashable]) -> Select:
         if not owner:
@@ -141,17 +130,18 @@ class Pages(msgspec.Struct, frozen=True):
         """The scan is cached by its shape, and then given this request's values."""
         target, listing, used = self.target, self.listing, self.query.used
 
-        def validation() -> Compiled:
-            return Compiled(target.dialect, sa.select(*_cache_validation(target)), has_one_plan=True)
-
         def compile() -> Scan:
             layout = Layout(target, listing)
             own_orders = reversed_orders(listing.orders) if listing.is_backward else listing.orders
-            may_search_long = target.is_single_statement and not layout.can_seek
+            rows, is_padded = statement(layout), target.is_single_statement and not layout.can_seek
+            if is_padded:
+                rows = _padded(rows, layout)
+            if target.is_single_statement:
+                rows = rows.add_columns(_cache_validation(target))
             return Scan(
                 Compiled(
                     target.dialect,
-                    statement(layout),
+                    rows,
                     layout.has_one_plan or (variant == "each" and layout.is_unfiltered),
                 ),
                 [key.rule for key in layout.sort],
@@ -159,7 +149,7 @@ class Pages(msgspec.Struct, frozen=True):
                 target.identity(used, listing.entity.name, listing.shape, own_orders),
                 sorted(used),
                 layout.is_unfiltered,
-                target.cached("validation", (), validation) if may_search_long else None,
+                is_padded,
             )
 
         scan = target.cached(
@@ -170,11 +160,29 @@ class Pages(msgspec.Struct, frozen=True):
         return replace(scan, values=values, query=fingerprint(scan.query, self.values))
 
 
-def _cache_validation(target: Target) -> list[Expression]:
-    """These are null unless the shard's row still agrees with the cached copy that the plan was made from."""
+def _padded(rows: Select, layout: Layout) -> Select:
+    page, one = rows.subquery("page"), sa.select(number(1).label("one")).subquery("one")
+    by_owner = [page.c.owner] if "owner" in page.c else []
+    padded = sa.select(page).select_from(one.outerjoin(page, sa.true()))
+    return padded.order_by(*by_owner, *layout.order_of(page))
+
+
+def _cache_validation(target: Target) -> Expression:
+    """This is null unless the shard's row still agrees with the cached copy that the plan was made from.
+
+    Every row repeats it, so it is one text, which `note_validation` reads.
+    """
     unchanged = sa.and_(
         namespaces.c.id == target.shard.id,
         namespaces.c.registry_token == target.shard.registry_token,
         namespaces.c.state == str(target.shard.state),
     )
-    return [sa.select(column).where(unchanged).scalar_subquery() for column in VALIDATION_COLUMNS]
+    text, space = sa.cast(namespaces.c.last_position, sa.String), sa.literal_column("' '", sa.String)
+    for column in namespaces.c["commit_token", "commit_number", "projected_at"]:
+        text += space + sa.func.coalesce(sa.cast(column, sa.String), space)
+    return sa.select(text).where(unchanged).scalar_subquery()
+
+
+def note_validation(shard: StoredShard, text: str | bytes) -> None:
+    shard.last_position, token, commit_number, *projected_at = map(int, text.split())
+    shard.commit, shard.projected_at = Commit(token, commit_number), next(iter(projected_at), None)

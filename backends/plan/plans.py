@@ -64,10 +64,11 @@ class Scan(msgspec.Struct, frozen=True):
     query: bytes  # what its cursors are bound to
     attributes_used: Sequence[str]
     unfiltered: bool
-    # An empty page cannot validate the cached shard, and is read again. Slow searches validate with this.
-    validation: Compiled | None
+    # An empty page cannot validate the cached shard, and is read again. So a search that may be slow gives a
+    # row of nulls in place of none.
+    is_padded: bool
     values: Sequence[Any] = ()
-    # With owners, it reads a page for each, and every row ends with its owner and its place in that page.
+    # With owners, it reads a page for each, and every row ends with its owner. One owner's rows are together.
     owners: Sequence[Hashable] | None = None
 
 

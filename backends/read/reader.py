@@ -1,5 +1,7 @@
 """Every read. On each shard it checks, plans and runs the query in one transaction, and then it merges."""
 
+from __future__ import annotations  # or each read evaluates those of its inner functions
+
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -14,7 +16,7 @@ from ...core.aggregates.partials import PartialGroups, WindowTooNarrow
 from ...core.aggregates.reduce import page_of_groups
 from ...core.aggregates.tree import AggregateQuery, Group
 from ...core.attributes import Registry
-from ...core.check import Checker, check_list
+from ...core.check import Checker
 from ...core.entities import EXECUTIONS, STEPS, Entity, Relation, Row
 from ...core.errors import InvalidQuery
 from ...core.fields import Field
@@ -29,9 +31,9 @@ from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
 from ..connections.transaction import Transaction
 from ..plan.aggregates import AggregatePlan, plan_buckets
-from ..plan.lists import plan_count, plan_list, plan_lookups
+from ..plan.lists import plan_count, plan_lookups
 from ..plan.plans import Target
-from ..plan.scans import Scanned, scanned_by_aggregate, scanned_by_count, scanned_by_list
+from ..plan.scans import Scanned, scanned_by_aggregate, scanned_by_count
 from ..plan.storage import STORAGE
 from ..replica import CannotAnswer, Replica
 from ..sharding.backend import ShardWork
@@ -40,6 +42,7 @@ from ..sharding.stored_shard import StoredShard
 from .grouping import read_groups
 from .merging import MergedRegistry
 from .pages import read_pages
+from .prepared_lists import PreparedList
 
 Result = TypeVar("Result")
 Owners = Sequence[str | bytes]
@@ -71,22 +74,21 @@ class Reader:
         paging = query.paging()
 
         async def work(transaction: Transaction, shard: StoredShard) -> list[Page[Row]]:
-            checked = check_list(self._as_queried(shard).registry, query, paging.now, relation)
-            await _note_gaps(transaction, shard, checked.used, checked.needs_steps)
+            prepare = PreparedList if self.is_merged else PreparedList.of
+            prepared = prepare(self._as_queried(shard), query, paging, relation)
+            await _note_gaps(transaction, shard, prepared.checked.used, prepared.checked.needs_steps)
 
-            async def read(snapshot: Snapshot) -> list[Page[Row]]:
-                plan = plan_list(self._target(snapshot, shard), checked, paging, owners)
-                return await read_pages(snapshot, shard, plan, paging)
+            def read(snapshot: Snapshot) -> Awaitable[list[Page[Row]]]:
+                plan = prepared.plan(self._target(snapshot, shard), owners)
+                return read_pages(snapshot, shard, plan, paging)
 
-            return await self._run(
-                transaction, shard, read, lambda: scanned_by_list(self._as_queried(shard), checked, paging)
-            )
+            return await self._run(transaction, shard, read, lambda: prepared.scanned)
 
         # An empty page is read twice in that way, and runs often have no children.
         single_statement = (
             relation is Relation.EXECUTION if relation else STORAGE[query.entity].single_statement
         )
-        answers = await self._read(work, _hashes(query.where, relation, owners), single_statement)
+        answers = await self._read(work, lambda: _hashes(query.where, relation, owners), single_statement)
         _require_agreement(pages[0].query for pages in answers.results)
         merged = (
             merge_pages(each, paging.first, answers.freshness) for each in zip(*answers.results, strict=True)
@@ -120,7 +122,7 @@ class Reader:
             self._budget.meter.add_rows(counts.total())
             return counts
 
-        counts = (await self._read(work, _hashes(query.where, relation, owners))).complete()
+        counts = (await self._read(work, lambda: _hashes(query.where, relation, owners))).complete()
         return [sum(each[owner] for each in counts) for owner in (owners if relation else [None])]
 
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
@@ -140,7 +142,7 @@ class Reader:
             own_keys = (tuple(row[: len(entity.key)]) for row in rows)
             return dict(zip(own_keys, STORAGE[entity].from_rows(shard, rows), strict=True))
 
-        answers = await self._read(work, (workflow_hash(key[0]) for key in keys))
+        answers = await self._read(work, lambda: (workflow_hash(key[0]) for key in keys))
         found = {key: row for result in answers.complete() for key, row in result.items()}
         return [found.get(key) for key in keys]
 
@@ -233,16 +235,18 @@ class Reader:
         return result
 
     async def _read(
-        self, work: ShardWork[Result], hashes: Iterable[int] | None = None, single_statement: bool = False
+        self,
+        work: ShardWork[Result],
+        hashes: Callable[[], Iterable[int] | None] = lambda: None,
+        single_statement: bool = False,
     ) -> Answers[Result]:
-        """With `hashes`, only the shards that own one of them are asked."""
+        """If `hashes` gives any, only the shards that own one of them are asked."""
         shards = [shard for name in self._names for shard in self._cluster.shards(name)]
         if len(self._names) > 1 and self._merged is None:
             self._merged = MergedRegistry.of(
                 (await self._cluster.read(shards, get_stored, self._budget)).results
             )
-        if hashes is not None and len(shards) > 1:
-            wanted = set(hashes)
+        if len(shards) > 1 and (wanted := set(hashes() or ())):
             shards = [shard for shard in shards if any(map(shard.owns, wanted))] or shards
         return await self._cluster.read(shards, work, self._budget, single_statement)
 

@@ -13,7 +13,7 @@ from ...core.access import Grant
 from ...core.errors import BadRequest, Forbidden, InvalidQuery, RunglassError
 from ...schema.documents import SCHEMA
 from ...schema.errors import Json, refusal
-from ...schema.operations import Operation, prepare_async
+from ...schema.operations import Operation
 from ...schema.subgraph import subgraph_schema
 from ..http.bodies import UnsupportedMediaType, json_response, read_body
 from ..http.errors import error_headers
@@ -53,7 +53,7 @@ class Parameters(msgspec.Struct, rename="camel"):
     async def operation(self, services: Services, grant: Grant, schema: GraphQLSchema = SCHEMA) -> Operation:
         reference = (self.extensions or {}).get("persistedQuery")
         query = services.persisted_queries.text_of(grant, self.query, reference)
-        return await prepare_async(query, self.operation_name, self.variables, schema)
+        return await services.operations.get(grant, query, self.operation_name, self.variables, schema)
 
     def budget(self) -> BudgetChoice | None:
         if not self.extensions:

@@ -134,12 +134,12 @@ def test_ties_are_broken_only_until_the_order_is_total(query, relation, kinds):
     ] == kinds
 
 
-def test_only_a_search_that_no_index_serves_validates_the_cache_apart():
+def test_only_a_search_that_no_index_serves_gives_a_row_when_it_finds_none():
     indexed, searched = (
         plan(ListQuery(EXECUTIONS, where), single_statement=True) for where in (FAILED, Flag.IS_ROOT)
     )
 
-    assert (indexed.validation is None, searched.validation is None) == (True, False)
+    assert (indexed.is_padded, searched.is_padded) == (False, True)
 
 
 def test_the_latest_run_is_found_by_a_forced_index_only_on_mysql():
