@@ -68,8 +68,10 @@ export function InScope({ view, namespaces, children }) {
     },
     { isFigure: false },
   );
-  if (!registry.data) return html`<${Answer} answer=${registry} />`;
-  return children({ namespaces, definitions: registry.data, isEmpty });
+  // Only columns and breakdowns need the attributes before they can ask for their figures.
+  const mustWait = registry.error || view.by || view.page === "executions";
+  if (!registry.data && mustWait) return html`<${Answer} answer=${registry} />`;
+  return children({ namespaces, definitions: registry.data ?? [], isEmpty });
 }
 
 /** @param {{view: View, granted: string[], chosen: string[]}} props */

@@ -1,6 +1,6 @@
 // A run's steps, to scale. The server works them out.
 import { linkTo } from "../data/view.js";
-import { counted, duration, time } from "../parts/format.js";
+import { counted, duration, time, words } from "../parts/format.js";
 import { Status, statusColour } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { equals } from "../query/language.js";
@@ -33,7 +33,8 @@ function partsOf(step, now) {
     { kind, title, from: scheduled, to: queued },
     { kind: "queued", title: "Queued", from: queued, to: started },
   ];
-  const work = { kind: "work", title: isOpen(step) ? "Running" : "Ran", from: hasStarted ? started : end, to: end };
+  const doing = hasStarted ? (isOpen(step) ? "Running" : "Ran") : words(step.status);
+  const work = { kind: "work", title: doing, from: hasStarted ? started : end, to: end };
   return [...waiting.filter(({ from, to }) => to > from), ...(work.to >= work.from ? [work] : [])];
 }
 
@@ -78,7 +79,7 @@ export function Timeline({ run, steps, now }) {
               ${parts.map(({ kind, from, to, title }) => {
                 const background = kind === "work" ? `var(${statusColour(step.status)})` : undefined;
                 return html`<i class=${kind} style=${{ left: share(from - first), width: share(to - from), background }}
-                  title="${title}: ${duration(to - from)} from ${time(from)}" />`;
+                  title="${title}${to > from ? `: ${duration(to - from)} from` : " at"} ${time(from)}" />`;
               })}
             </span>
             <${Outcome} step=${step} />
