@@ -12,12 +12,27 @@ from playwright.sync_api import Page, sync_playwright
 
 from .dataset import NAMESPACE
 from .programs import find
-from .realistic import DAYS, END_MS, runs
+from .realistic import DAYS, END_MS, STEP_NAMES, TYPES, runs
 
 _SAMPLES = 5  # after one that warms the server and the browser
 _PAUSE_MS = 100  # the browser is still tidying up the page before
 _END = datetime.fromtimestamp(END_MS / 1_000, UTC)
 _MONTH = {"ns": NAMESPACE, "from": (_END - timedelta(days=DAYS)).isoformat(), "to": _END.isoformat()}
+
+
+def _why(page: str, query: str, selection: str) -> dict[str, str]:
+    """As the overview's links are: the range is in the query."""
+    ended = 'ClosedAt >= "{from}" AND ClosedAt < "{to}"'.format_map(_MONTH)
+    return {
+        "page": page,
+        "q": f"{query} AND {ended}",
+        "select": selection,
+        "range": "all",
+        "from": "",
+        "to": "",
+    }
+
+
 _VIEWS = {
     "Overview": {"page": "overview"},
     "Executions": {"page": "executions"},
@@ -26,6 +41,8 @@ _VIEWS = {
     "Insights by 20,000 customers": {"page": "insights", "by": "Customer", "rank": "failures"},
     "Insights, and what is different": {"page": "insights", "select": "Status = failed"},
     "Steps": {"page": "steps"},
+    "Why? of a failing type": _why("insights", f"WorkflowType = {TYPES[0]}", "Status IN (failed, timed_out)"),
+    "Why? of a slower step": _why("steps", f"Name = {STEP_NAMES[0]}", "DurationMs > 8s"),
     "List of steps": {"page": "steps", "show": "list"},
     "One run": {"page": "execution", "workflow": next(runs(1)).workflow_id},
     "Monitors": {"page": "monitors"},

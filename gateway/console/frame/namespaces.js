@@ -9,7 +9,9 @@ import { html, useEffect, useRef } from "../preact.js";
 export const MOST_NAMESPACES = 64;
 const WATCHED_MS = 2000;
 const POSITIONS = `query ($namespaces: [String!]) {
-  executions(namespaces: $namespaces, first: 0) { freshness { complete shards { backend position epoch problem } sources { phase } } }
+  executions(namespaces: $namespaces, first: 0) {
+    freshness { complete shards { backend position epoch problem } sources { phase isFollowed isFailing } }
+  }
 }`;
 
 /**

@@ -92,7 +92,8 @@ function Details({ view, run, now, operation, isBusy }) {
   );
   return html`
     <div class="bar heading">
-      <h1>${run.workflowId}</h1><${Status} status=${run.status} /><code class="muted">${run.executionId}</code>
+      <h1>${run.workflowId}</h1><${Status} status=${run.status} />
+      ${run.executionId !== run.workflowId && html`<code class="muted">${run.executionId}</code>`}
       <div class="tools">
         ${/^https?:/i.test(run.url) && html`<a class="button" href=${run.url} target="_blank" rel="noreferrer">Open in the engine</a>`}
         <${Explore} operation=${operation} />

@@ -35,7 +35,8 @@ function partsOf(step, now) {
   ];
   const doing = hasStarted ? (isOpen(step) ? "Running" : "Ran") : words(step.status);
   const work = { kind: "work", title: doing, from: hasStarted ? started : end, to: end };
-  return [...waiting.filter(({ from, to }) => to > from), ...(work.to >= work.from ? [work] : [])];
+  const isDrawn = work.to >= work.from && (hasStarted || !isOpen(step));
+  return [...waiting.filter(({ from, to }) => to > from), ...(isDrawn ? [work] : [])];
 }
 
 /** @param {{step: Step}} props */
@@ -71,7 +72,7 @@ export function Timeline({ run, steps, now }) {
       <ol>
         ${rows.map(
           ({ step, parts }) => html`<li key=${step.stepId}>
-            <span class="name" title=${step.name}>
+            <span class="name" title=${step.stepId === step.name ? step.name : `${step.name} (${step.stepId})`}>
               <a href=${linkTo({ page: "steps", ns: run.namespace, q: equals("Name", { text: step.name }) })}>${step.name}</a>
               ${" "}<small class="muted">${step.kind}</small>
             </span>

@@ -1,11 +1,18 @@
 """The console while a gateway restarts, a shard is away or a source lags."""
 
+import re
 from contextlib import ExitStack, contextmanager
 
 import httpx2
 import pytest
+from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect
 
+from runglass.backends.source_states import Phase, SourceRow
+from runglass.backends.store import open_store
+from runglass.core import instants
+from runglass.core.access import Grant, Permission
+from runglass.gateway.settings.deployment import cluster_of
 from testkit import servers
 from testkit.browser import running_browser, watched_page
 from testkit.commands import started
@@ -127,3 +134,37 @@ def test_with_a_shard_away_charts_keep_all_the_rest_and_nothing_passes_for_whole
             expect(page.get_by_role("alert")).to_contain_text("Nothing was exported")
             listed(page).first.click()
             expect(card(page, "Family")).to_contain_text("cannot be found while a shard is away")
+
+
+@pytest.mark.slow
+def test_a_source_that_lags_is_named_with_the_reason_until_it_has_caught_up(sqlite_tenant):
+    load(sqlite_tenant, run("order", 1))
+    scope = Grant.for_operator("follower").scope(sqlite_tenant.namespace, Permission.ADMIN)
+
+    async def report(phase=Phase.CAUGHT_UP, minutes_behind=0, is_failing=False):
+        """Stores what a follower does after each poll."""
+
+        def edit(state):
+            state.phase, state.is_failing = phase, is_failing
+            state.current_as_of = instants.now() - minutes_behind * 60_000_000
+            state.leased_until = instants.now() + 600_000_000
+
+        async with open_store(cluster_of(sqlite_tenant.gateway.settings)) as store:
+            await SourceRow(store.cluster, scope, "engine", "temporal").change(edit)
+
+    with start_blocking_portal() as portal, page_of(sqlite_tenant) as page:
+        portal.call(report, Phase.READING_RUNS)
+        visit(page, sqlite_tenant, "overview")
+        expect(page.locator(".notice")).to_contain_text("engine is still being read")
+
+        portal.call(report, Phase.CAUGHT_UP, 10)
+        for name in ("overview", "insights", "steps", "execution", "executions"):
+            page.goto("about:blank")
+            visit(page, sqlite_tenant, name, workflow="order")
+            expect(page.locator(".notice")).to_contain_text(re.compile("engine is 10m.* behind, so recent"))
+
+        portal.call(report, Phase.CAUGHT_UP, 10, True)
+        expect(page.locator(".notice")).to_contain_text("its follower is failing")
+        portal.call(report)
+        expect(page.locator(".notice")).to_have_count(0)
+        expect(listed(page)).to_have_text(["order"])

@@ -19,6 +19,7 @@ from testkit.engines.copies import (
 )
 from testkit.engines.proxy import proxy_to
 from testkit.engines.servers import running_airflow
+from testkit.engines.timelines import timelines
 from testkit.source_databases import PLANTED
 
 STATUSES = {
@@ -111,6 +112,17 @@ def check_the_backfill(airflow, copy, url):
     assert (child["type"], child["parent"], child["root"]) == ("small", f"order/{ODD_ID}", f"order/{ODD_ID}")
 
 
+def check_the_timelines(copy):
+    etl, payment, paused = timelines(copy, *(f"{dag}/{ODD_ID}" for dag in ("etl", "payment", "paused")))
+    assert sorted(etl) == [
+        "done, Completed",
+        *["each, Completed, queued"] * 2,
+        "flaky, Completed, attempt 2, queued, earlier attempts drawn",
+    ]
+    assert payment == ["reserve, Completed", "charge, Failed, queued", "confirm, Cancelled"]
+    assert paused == ["extract, Scheduled"]
+
+
 def check_live_changes(airflow, copy):
     payment, done = f"payment/{ODD_ID}", ("reserve", "COMPLETED", 1)
     assert copy.steps(payment, "status") == [("COMPLETED",), ("FAILED",), ("CANCELLED",)]
@@ -183,6 +195,7 @@ def test_airflow_is_followed(sqlite_gateway, environment, tmp_path, caplog, monk
         copy = Copy(sqlite_gateway.tenant(), **source, poll_seconds=1)
 
         check_the_backfill(airflow, copy, source["url"])
+        check_the_timelines(copy)
         check_live_changes(airflow, copy)
         check_a_changed_tag(airflow, copy)
         audit_log = airflow.sql("SELECT count(*) FROM log")

@@ -16,6 +16,7 @@ from testkit.engines.copies import (
     with_statuses,
 )
 from testkit.engines.servers import running_dagster
+from testkit.engines.timelines import timelines
 from testkit.source_databases import PLANTED
 
 STATUSES = {
@@ -64,6 +65,19 @@ def check_the_backfill(dagster, copy, url):
         None,
     ]
     return etl, again
+
+
+def check_the_timelines(copy):
+    ids = {run["type"]: id for id, run in copy.runs().items() if run["steps"]}
+    etl, payment, skipping = timelines(copy, ids["etl"], ids["payment"], ids["skipping"])
+    assert sorted(etl) == [
+        *["each, Completed"] * 2,
+        "extract, Completed",
+        "flaky, Completed, attempt 3, after TimeoutError",
+        "split, Completed",
+    ]
+    assert payment == ["extract, Completed", "charge, Failed, CardDeclined"]
+    assert skipping == ["extract, Completed", "nothing, Completed", "each, Skipped"]
 
 
 def check_live_changes(dagster, copy, etl):
@@ -126,6 +140,7 @@ def test_dagster_is_followed(sqlite_gateway, environment, tmp_path, caplog, monk
         copy = Copy(sqlite_gateway.tenant(), **source)
 
         etl, pending = check_the_backfill(dagster, copy, source["url"])
+        check_the_timelines(copy)
         check_live_changes(dagster, copy, etl)
         check_a_kill(sqlite_gateway, source, copy.runs(), environment, tmp_path)
         check_outages_and_rate_limits(sqlite_gateway, source, copy.runs())

@@ -11,6 +11,7 @@ import pytest
 from runglass.sources.engines.dbos.mapping import error_class
 from testkit.engines.copies import Copy, check_a_kill, eventually, like, with_statuses
 from testkit.engines.servers import running_dbos
+from testkit.engines.timelines import timelines
 from testkit.source_databases import PLANTED, engine_database
 
 STATUSES = {"SUCCESS": "COMPLETED", "ERROR": "FAILED", "PENDING": "RUNNING", "CANCELLED": "CANCELLED"}
@@ -53,6 +54,14 @@ def check_the_backfill(dbos, copy):
     assert (runs["payment"]["errorType"], runs["portable"]["errorType"]) == ("CardDeclined", "KeyError")
     assert copy.steps("payment", "status") == [("COMPLETED",), ("COMPLETED",), ("FAILED",)]
     assert copy.steps("asleep", "status", "closed") == [("RUNNING", None)]
+
+
+def check_the_timelines(copy):
+    assert timelines(copy, "order", "payment", "asleep") == [
+        [f"{name}, Completed" for name in ("reserve", "DBOS.sleep", "shipment", "DBOS.getResult")],
+        ["reserve, Completed", "reserve, Completed", "charge, Failed, CardDeclined"],
+        ["DBOS.sleep, Running"],
+    ]
 
 
 def check_live_changes(dbos, copy):
@@ -115,6 +124,7 @@ def test_dbos_is_followed(database, server_of, sqlite_gateway, environment, tmp_
         copy = Copy(sqlite_gateway.tenant(), **engine.source)
 
         check_the_backfill(engine.app, copy)
+        check_the_timelines(copy)
         check_live_changes(engine.app, copy)
         check_a_kill(sqlite_gateway, engine.source, copy.runs(), environment, tmp_path)
         check_deletions(engine.app, copy)

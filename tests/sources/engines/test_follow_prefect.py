@@ -18,6 +18,7 @@ from testkit.engines.copies import (
     with_statuses,
 )
 from testkit.engines.servers import running_prefect
+from testkit.engines.timelines import timelines
 from testkit.source_databases import Following
 
 STATUSES = {
@@ -81,6 +82,18 @@ def check_the_backfill(prefect, copy, url):
         [("CardDeclined",)],
     )
     return etl, payment, planned
+
+
+def check_the_timelines(copy, etl, payment):
+    assert timelines(copy, etl, payment) == [
+        [
+            "extract, Completed, queued",
+            "flaky, Completed, attempt 3, earlier attempts drawn",
+            *["each, Completed, queued"] * 2,
+            "shipment, Completed, queued",
+        ],
+        ["charge, Failed, CardDeclined, queued"],
+    ]
 
 
 def check_live_changes(prefect, copy, payment):
@@ -147,6 +160,7 @@ def test_prefect_is_followed(sqlite_gateway, environment, tmp_path, caplog, monk
         copy = Copy(sqlite_gateway.tenant(), **source, overlap_seconds=10, poll_seconds=1)
 
         etl, payment, planned = check_the_backfill(prefect, copy, source["url"])
+        check_the_timelines(copy, etl, payment)
         check_live_changes(prefect, copy, payment)
         check_a_forced_state(prefect, copy)
         check_a_changed_tag(prefect, copy, etl)
