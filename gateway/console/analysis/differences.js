@@ -9,7 +9,7 @@ import { html, useEffect, useRef } from "../preact.js";
 import { againstTheRest } from "../query/clauses.js";
 import { RUNS, STEPS } from "../query/entities.js";
 import { allOf, forSteps, split } from "../query/language.js";
-import { rangeOf, spanOf } from "../query/range.js";
+import { during, rangeOf, spanOf } from "../query/range.js";
 
 const COMPARE = `query ($namespaces: [String!], $where: Filter, $query: String, $selection: String!) {
   compare(namespaces: $namespaces, where: $where, query: $query, selection: $selection, first: 10) {
@@ -24,11 +24,18 @@ const COMPARE = `query ($namespaces: [String!], $where: Filter, $query: String, 
  * @param {PageProps & {entity: Entity}} props
  */
 function variablesOf({ view, scope: { namespaces }, entity }) {
-  const where = entity.within(spanOf(view, Date.now()));
+  const span = spanOf(view, Date.now());
   const { filter } = split(view.q);
-  if (entity === RUNS) return { namespaces, where, query: filter, selection: view.select };
-  const query = filter.trim() && `HAS STEP (${filter})`;
-  return { namespaces, where: { hasStep: where }, query, selection: `HAS STEP (${allOf(filter, view.select)})` };
+  if (entity === RUNS) return { namespaces, where: RUNS.within(span), query: filter, selection: view.select };
+  // One and the same step must be in the range and match the filter.
+  const ended = during("ClosedAt", span);
+  const matching = allOf(filter, ended && span.to === undefined ? `${ended} OR IsOpen` : ended);
+  return {
+    namespaces,
+    where: matching ? {} : { hasStep: {} },
+    query: matching && `HAS STEP (${matching})`,
+    selection: `HAS STEP (${allOf(matching, view.select)})`,
+  };
 }
 
 /** @param {{part: string, whole: string, colour: string}} props */
