@@ -1,3 +1,5 @@
+import shlex
+
 import graphql
 import httpx2
 import pytest
@@ -32,6 +34,19 @@ def test_a_graphql_example_runs_without_errors(example, demo, sqlite_tenant):
     for name, value in answer["data"].items():
         assert value is not None, f"{name} found nothing"
         assert not isinstance(value, dict) or value.get("nodes") != [], f"{name} found nothing"
+
+
+def test_the_readmes_first_answer_is_the_demos(demo, environment):
+    (example,) = docs.blocks("console", "README.md")
+    command, *shown = example.text.splitlines()
+    environment |= {"RUNGLASS_URL": demo.url, "RUNGLASS_TOKEN": demo.token}
+
+    result = run(environment, *shlex.split(command)[2:])
+
+    def keys(lines):  # the counts depend on the time of day
+        return sorted(line.split()[:2] for line in lines)
+
+    assert keys(result.stdout.splitlines()) == keys(shown)
 
 
 @examples("jsonl")

@@ -4,7 +4,7 @@ from testkit.docs import ROOT
 
 
 def test_every_test_that_the_page_names_exists():
-    page = (ROOT / "docs" / "security.md").read_text(encoding="utf-8")
+    page = (ROOT / "tests" / "security.md").read_text(encoding="utf-8")
     suite = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tests").rglob("test_*.py"))
 
     named = set(re.findall(r"`(test_\w+)`", page))
