@@ -6,9 +6,12 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
+import click
+
 from ...core.access import Grant
 from ..operations.gc_tuning import tune_gc_for_command
-from ..settings import Settings, load_settings
+from ..settings import URL_VARIABLE, Settings, load_settings
+from ..settings.folders import default_database_file, default_database_url
 
 if TYPE_CHECKING:
     from ...backends.store import Store
@@ -22,8 +25,13 @@ def with_store(
     from ...backends.store import open_store
     from ..settings.deployment import cluster_of
 
+    settings = settings or load_settings()
+    urls = [backend.url for backend in settings.backends.values()]
+    if os.environ.get(URL_VARIABLE) and urls == [default_database_url()]:  # as beside `runglass demo`
+        click.echo(f"This command ignores {URL_VARIABLE}, and uses {default_database_file()}.", err=True)
+
     async def run() -> Result:
-        async with open_store(cluster_of(settings or load_settings())) as store:
+        async with open_store(cluster_of(settings)) as store:
             return await work(store, Grant.for_operator(f"local:{_user()}"))
 
     tune_gc_for_command()

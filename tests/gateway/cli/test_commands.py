@@ -179,3 +179,10 @@ def test_text_that_the_locale_lacks_is_printed_as_escapes(environment):
 
     assert process.returncode == 0
     assert r"\u5730\u57df" in listed
+
+
+def test_a_local_command_says_that_it_does_not_use_the_gateway_in_the_environment(environment):
+    beside_a_demo = environment | {"RUNGLASS_URL": "http://127.0.0.1:1"}
+
+    assert "ignores RUNGLASS_URL" in run(beside_a_demo, "attributes", "list", "orders").stderr
+    assert run(environment, "attributes", "list", "orders").stderr == ""
