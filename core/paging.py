@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from hashlib import blake2b
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -134,7 +134,7 @@ class Paging(msgspec.Struct, frozen=True):
     def finish(self, page: "Page[Other]") -> "Page[Other]":
         """Takes the merged page, in the order that it was read in."""
         if self.until:
-            bound = self.until.position_in(page.query, page.rules)
+            bound = self.until.position_in(page.identity, page.rules)
             ordered = in_order([(bound, True), *((each, False) for each in page.positions)], page.rules)
             within = ordered.index((bound, True))
             page = page.sliced(slice(min(within, self.first - 1)), has_next_page=within == self.first)
@@ -172,13 +172,21 @@ class Page(msgspec.Struct, Generic[Node], frozen=True):
     attributes_used: Sequence[str] = ()
     freshness: Freshness = Freshness()
     has_previous_page: bool = False
+    owner: Hashable = None  # if set, `query` stands for the lists of several owners, and this is one of them
+
+    @property
+    def identity(self) -> bytes:
+        """What its cursors are bound to."""
+        return self.query if self.owner is None else fingerprint(self.query, self.owner)
 
     def sliced(self, part: slice, **changes: bool) -> Self:
         return replace(self, nodes=self.nodes[part], positions=self.positions[part], **changes)
 
     def cursor(self, index: int) -> str | None:
         """Returns None on a partial page, because continuing would skip the missing shard's rows."""
-        return encode_cursor(self.query, self.now, self.positions[index]) if self.freshness.complete else None
+        return (
+            encode_cursor(self.identity, self.now, self.positions[index]) if self.freshness.complete else None
+        )
 
     @property
     def start_cursor(self) -> str | None:

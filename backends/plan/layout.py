@@ -44,6 +44,8 @@ class Layout:
         self.order = [
             target.dialect.sorted(value, rule.descending, rule.nullable) for value, rule in self.sort
         ]
+        self._selected = [key.value for key in self.sort]
+        self.places = [self._place(self._storage.columns[name]) for name in listing.members]
         entity, parts = listing.entity, conjuncts(listing.shape)
         by, descending = entity.default_order(listing.relation)
         is_default = listing.orders == (Order(by, descending),)
@@ -69,11 +71,10 @@ class Layout:
         return sa.select(*columns).select_from(self._compiler.source).where(*self._where)
 
     def rows(self) -> sa.Select[*tuple[Any, ...]]:
-        """Selects the sort keys and then the members. The members of distinct rows are their sort keys."""
+        """Selects the sort keys, and then the members that are not among them."""
         position = [key.value.label(f"sort_{index}") for index, key in enumerate(self.sort)]
-        if self._storage.distinct:
-            return self.select(*position).distinct()
-        return self.select(*position, *(self._storage.columns[name] for name in self._listing.members))
+        rows = self.select(*position, *self._selected[len(position) :])
+        return rows.distinct() if self._storage.distinct else rows
 
     def order_of(self, rows: sa.FromClause) -> list[Expression]:
         """Puts the result of `rows` in order again, after a join."""
@@ -81,6 +82,12 @@ class Layout:
             self._target.dialect.sorted(value, rule.descending, rule.nullable)
             for value, (_, rule) in zip(rows.c, self.sort, strict=False)
         ]
+
+    def _place(self, column: Expression) -> int:
+        """Tells where the column is in `rows`, and adds it if it is missing."""
+        if not any(each is column for each in self._selected):
+            self._selected.append(column)
+        return next(place for place, each in enumerate(self._selected) if each is column)
 
     def _conditions(self) -> list[Condition]:
         listing, dialect, shard = self._listing, self._target.dialect, self._target.shard

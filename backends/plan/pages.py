@@ -19,7 +19,7 @@ from ..tables import namespaces
 from .compiler import Expression, number
 from .keyset import beyond
 from .layout import Layout, Listing
-from .plans import ListPlan, Probe, Scan, Target
+from .plans import Form, ListPlan, Probe, Scan, Target
 from .storage import STORAGE
 
 Select = sa.Select[*tuple[Any, ...]]
@@ -75,15 +75,14 @@ class Pages(msgspec.Struct, frozen=True):
             by = self.owner_column
             listed = (
                 sa.func.unnest(sa.literal(Slot(len(self.values)), sa.ARRAY(by.type)))
-                .table_valued("owner", with_ordinality="number")
+                .table_valued("owner")
                 .render_derived("owners")
             )
             page = (
                 layout.rows().where(by == listed.c.owner).order_by(*layout.order).limit(self.paging.first + 1)
             )
-            rows = page.correlate(listed).lateral()
-            pages = sa.select(rows, listed.c.owner).select_from(listed.join(rows, sa.true()))
-            return pages.order_by(listed.c.number, *layout.order_of(rows))
+            arrays = _as_arrays(page.correlate(listed).lateral()).lateral()
+            return sa.select(arrays, listed.c.owner).select_from(listed.join(arrays, sa.true()))
 
         scan = self._prepared("each", [*self.values, tuple(dict.fromkeys(owners))], statement)
         return replace(scan, owners=owners, unfiltered=False)
@@ -112,7 +111,7 @@ class Pages(msgspec.Struct, frozen=True):
                 value, rule = layout.sort[0]
                 last = parameter(Slot(len(values) - 1), value)
                 page = page.where(value >= last if rule.descending else value <= last)
-            return page
+            return _as_arrays(page.subquery()) if target.dialect.has_lateral_arrays else page
 
         nulls = after and tuple([member is None for member in after.position])
         scan = self._prepared((nulls, bool(edge)), values, statement)
@@ -133,9 +132,11 @@ class Pages(msgspec.Struct, frozen=True):
         def compile() -> Scan:
             layout = Layout(target, listing)
             own_orders = reversed_orders(listing.orders) if listing.is_backward else listing.orders
-            rows, is_padded = statement(layout), target.is_single_statement and not layout.can_seek
-            if is_padded:
-                rows = _padded(rows, layout)
+            rows, form = statement(layout), Form.ROWS
+            if target.dialect.has_lateral_arrays:
+                form = Form.ARRAYS
+            elif target.is_single_statement and not layout.can_seek:
+                rows, form = _padded(rows, layout), Form.PADDED_ROWS
             if target.is_single_statement:
                 rows = rows.add_columns(_cache_validation(target))
             return Scan(
@@ -145,11 +146,12 @@ class Pages(msgspec.Struct, frozen=True):
                     layout.has_one_plan or (variant == "each" and layout.is_unfiltered),
                 ),
                 [key.rule for key in layout.sort],
+                layout.places,
                 partial(STORAGE[listing.entity].build, members=listing.members),
                 target.identity(used, listing.entity.name, listing.shape, own_orders),
                 sorted(used),
                 layout.is_unfiltered,
-                is_padded,
+                form,
             )
 
         scan = target.cached(
@@ -158,6 +160,11 @@ class Pages(msgspec.Struct, frozen=True):
             compile,
         )
         return replace(scan, values=values, query=fingerprint(scan.query, self.values))
+
+
+def _as_arrays(page: sa.FromClause) -> Select:
+    """An aggregate keeps the order of a subquery, as long as nothing is joined to it."""
+    return sa.select(*(sa.func.array_agg(column).label(column.name) for column in page.c))
 
 
 def _padded(rows: Select, layout: Layout) -> Select:

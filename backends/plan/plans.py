@@ -1,6 +1,7 @@
 """What a plan is made of, and the shard that it is made for."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -55,18 +56,27 @@ class Probe(msgspec.Struct, Generic[Result], frozen=True):
     is_scan: bool = False  # if so, it counts in the query's cost, and must share a snapshot with the plan
 
 
+class Form(Enum):
+    """How a statement gives its rows."""
+
+    ROWS = auto()
+    # An empty page cannot validate the cached shard, and is read again. So a search that may be slow gives a
+    # row of nulls in place of none.
+    PADDED_ROWS = auto()
+    ARRAYS = auto()  # one row for each page, with an array for each column, which is quicker to decode
+
+
 class Scan(msgspec.Struct, frozen=True):
-    """A statement that reads a page. It selects the sort keys, and then the columns that `build` takes."""
+    """A statement that reads a page. It selects the sort keys first."""
 
     statement: Compiled
     rules: Sequence[SortRule]
+    places: Sequence[int]  # of the columns that `build` takes
     build: Callable[[StoredShard, Columns, int], Sequence[Any]]  # the last argument is `now`
     query: bytes  # what its cursors are bound to
     attributes_used: Sequence[str]
     unfiltered: bool
-    # An empty page cannot validate the cached shard, and is read again. So a search that may be slow gives a
-    # row of nulls in place of none.
-    is_padded: bool
+    form: Form
     values: Sequence[Any] = ()
     # With owners, it reads a page for each, and every row ends with its owner. One owner's rows are together.
     owners: Sequence[Hashable] | None = None

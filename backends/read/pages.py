@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from itertools import chain
+from operator import length_hint
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...core.freshness import Freshness
-from ...core.paging import Page, Paging, fingerprint, merge_pages
+from ...core.paging import Page, Paging, merge_pages
 from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
 from ..connections.transaction import NeedsSnapshot
 from ..plan.pages import note_validation
-from ..plan.plans import ListPlan, Probe, Scan, Several
+from ..plan.plans import Form, ListPlan, Probe, Scan, Several
 from ..sharding.stored_shard import StoredShard
 
 
@@ -26,50 +29,52 @@ async def read_pages(
     if isinstance(plan, Several):
         pages = [page for each in plan.plans for page in await read_pages(snapshot, shard, each, paging)]
         return [merge_pages(pages, paging.first, Freshness())] if plan.merge else pages
+    columns = await snapshot.look_up(plan.statement, plan.values)
+    snapshot.count_scan(plan.unfiltered)
     if snapshot.mode is Mode.SINGLE_STATEMENT:
-        columns = await _scan_and_validate(snapshot, shard, plan)
-    else:
-        columns = await snapshot.columns(plan.statement, plan.values, plan.unfiltered)
-    keys, has_more = len(plan.rules), len(columns[0]) > paging.first
-    shown = [column[: paging.first] for column in columns] if plan.owners is None else columns[:-1]
-    nodes = plan.build(shard, shown[keys:] or shown, paging.now)
-    positions = list(zip(*shown[:keys], strict=True))
-    page = Page(nodes, has_more, positions, plan.rules, plan.query, paging.now, plan.attributes_used)
-    return [page] if plan.owners is None else _split(page, plan.owners, columns[-1], paging.first)
+        validation = columns.pop()
+        if not validation or validation[0] is None:
+            raise NeedsSnapshot
+        note_validation(shard, validation[0])
+    columns, sizes = _unpacked(plan, columns)
+    count = len(columns[0])
+    snapshot.request_budget.meter.add_rows(count)
+    if plan.owners is None:
+        columns = [column[: paging.first] for column in columns]
+    nodes = plan.build(shard, [columns[place] for place in plan.places], paging.now)
+    positions = list(zip(*columns[: len(plan.rules)], strict=True))
+    page = Page(
+        nodes, count > paging.first, positions, plan.rules, plan.query, paging.now, plan.attributes_used
+    )
+    return [page] if plan.owners is None else _split(page, plan.owners, sizes, paging.first)
 
 
-async def _scan_and_validate(snapshot: Snapshot, shard: StoredShard, scan: Scan) -> Columns:
-    """Raises `NeedsSnapshot` unless the cached shard proves to be current. Updates the shard's position."""
-    *columns, validation = await snapshot.look_up(scan.statement, scan.values)
-    snapshot.count_scan(scan.unfiltered)
-    if not validation or validation[0] is None:
-        raise NeedsSnapshot
-    note_validation(shard, validation[0])
-    if scan.is_padded and all(column[0] is None for column in columns):
-        return [()] * len(columns)
-    snapshot.request_budget.meter.add_rows(len(validation))
-    return columns
+def _unpacked(scan: Scan, columns: list[Sequence[Any]]) -> tuple[Columns, dict[Hashable, int]]:
+    """Returns plain columns, and how many of their rows belong to each owner in turn."""
+    if scan.form is Form.PADDED_ROWS and all(column[0] is None for column in columns):
+        columns = [()] * len(columns)
+    if scan.form is not Form.ARRAYS:
+        return columns, {} if scan.owners is None else Counter(columns[-1])
+    if scan.owners is None:
+        return [array or () for (array,) in columns], {}  # the array of no rows is null
+    *arrays, owners = columns
+    sizes = dict(zip(owners, map(length_hint, arrays[0]), strict=True))
+    return [list(chain.from_iterable(filter(None, each))) for each in arrays], sizes
 
 
 def _split(
-    whole: Page[Any], owners: Sequence[Hashable], owner_of: Sequence[Hashable], first: int
+    whole: Page[Any], owners: Sequence[Hashable], sizes: dict[Hashable, int], first: int
 ) -> list[Page[Any]]:
-    sizes, nodes = Counter(owner_of), list(whole.nodes)
-    starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
-    pages: list[Page[Any]] = []
-    for owner in owners:
-        start, size = starts.get(owner, 0), sizes.get(owner, 0)
-        part = slice(start, start + min(size, first))
-        query = fingerprint(whole.query, owner)
-        pages.append(
-            Page(
-                nodes[part],
-                size > first,
-                whole.positions[part],
-                whole.rules,
-                query,
-                whole.now,
-                whole.attributes_used,
-            )
+    nodes, positions, start = list(whole.nodes), whole.positions, 0
+    pages: dict[Hashable, Page[Any]] = {}
+    for owner, size in (sizes | {owner: 0 for owner in owners if owner not in sizes}).items():
+        end = start + (first if size > first else size)
+        pages[owner] = replace(
+            whole,
+            nodes=nodes[start:end],
+            positions=positions[start:end],
+            has_next_page=size > first,
+            owner=owner,
         )
-    return pages
+        start += size
+    return list(map(pages.__getitem__, owners))

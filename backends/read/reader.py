@@ -89,10 +89,12 @@ class Reader:
             relation is Relation.EXECUTION if relation else STORAGE[query.entity].single_statement
         )
         answers = await self._read(work, lambda: _hashes(query.where, relation, owners), single_statement)
-        _require_agreement(pages[0].query for pages in answers.results)
-        merged = (
-            merge_pages(each, paging.first, answers.freshness) for each in zip(*answers.results, strict=True)
-        )
+        if len(answers.results) == 1:
+            merged = [replace(page, freshness=answers.freshness) for page in answers.results[0]]
+        else:
+            _require_agreement(pages[0].identity for pages in answers.results)
+            alike = zip(*answers.results, strict=True)
+            merged = [merge_pages(each, paging.first, answers.freshness) for each in alike]
         return list(map(paging.finish, merged))
 
     async def count(self, query: ListQuery[object], now: int | None = None) -> int:

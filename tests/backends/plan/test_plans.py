@@ -5,7 +5,7 @@ import pytest
 from runglass.backends.dialects import dialect_for
 from runglass.backends.plan.aggregates import AggregatePlan, plan_buckets
 from runglass.backends.plan.lists import plan_list
-from runglass.backends.plan.plans import Probe, Scan, Several, Target
+from runglass.backends.plan.plans import Form, Probe, Scan, Several, Target
 from runglass.backends.sharding.stored_shard import StoredShard
 from runglass.backends.tables import POOL
 from runglass.core.aggregates.buckets import ERA, ORIGIN
@@ -139,7 +139,7 @@ def test_only_a_search_that_no_index_serves_gives_a_row_when_it_finds_none():
         plan(ListQuery(EXECUTIONS, where), single_statement=True) for where in (FAILED, Flag.IS_ROOT)
     )
 
-    assert (indexed.is_padded, searched.is_padded) == (False, True)
+    assert (indexed.form, searched.form) == (Form.ROWS, Form.PADDED_ROWS)
 
 
 def test_the_latest_run_is_found_by_a_forced_index_only_on_mysql():
