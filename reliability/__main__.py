@@ -1,6 +1,7 @@
 """Runs the parts, and keeps each one's figures as soon as it has them."""
 
 import argparse
+import gc
 import logging
 import math
 import platform
@@ -100,6 +101,8 @@ def _run(part: str, column: str, kinds: tuple[str, ...], arguments: argparse.Nam
 def main() -> None:
     arguments = _arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    gc.freeze()
+    gc.set_threshold(50_000)
     logging.basicConfig(level=logging.ERROR)
     kinds = tuple(kind for kind in arguments.databases if kind == "sqlite" or is_installed(kind))
     for kind in set(arguments.databases) - set(kinds):

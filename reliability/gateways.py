@@ -67,7 +67,10 @@ def client_of(deployment: Deployment, port: int) -> Iterator[Gateway]:
     url = f"http://127.0.0.1:{port}"
     # Idle connections are dropped well before the server would drop them, so that the two never race.
     limits = httpx2.Limits(max_connections=None, keepalive_expiry=1)
-    with httpx2.Client(base_url=url, timeout=TIMEOUT_SECONDS, limits=limits, trust_env=False) as http:
+    # There is no TLS to verify, and loading the certificates takes longer than a kill.
+    with httpx2.Client(
+        base_url=url, timeout=TIMEOUT_SECONDS, limits=limits, trust_env=False, verify=False
+    ) as http:
 
         def is_up() -> bool:
             with suppress(httpx2.ConnectError):

@@ -1,7 +1,8 @@
 """Runs a `runglass` command in a process that can be killed at a chosen point of its work.
 
 The process is forked from one that has only imported Runglass, which saves a start-up for each kill. Its
-write transactions and a migration's statements are counted in shared memory. Nothing else differs.
+write transactions and a migration's statements are counted in shared memory. Batches of upkeep are
+small, so that a small store, which is quick to check, takes several. Nothing else differs.
 """
 
 import multiprocessing
@@ -15,6 +16,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+import pytest
 import sqlalchemy as sa
 
 from runglass.backends.sharding.backend import Backend
@@ -22,8 +24,14 @@ from runglass.backends.sharding.cluster import Cluster
 from runglass.gateway.cli import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "runglass.gateway.server", "apprise", "reliability.__main__"])
+_FORKS.set_forkserver_preload([__name__, "reliability.__main__", "reliability.preloaded"])
 _CHANGES = ("ALTER", "CREATE", "DELETE", "INSERT", "UPDATE")
+_BATCH = 16
+_BATCH_SIZES = (
+    "attributes.reprojection.BATCH_SIZE",
+    "maintenance.backfill._EXECUTIONS_AT_ONCE",
+    "maintenance.purging._EXECUTIONS_AT_ONCE",
+)
 
 
 class Progress(Structure):
@@ -73,6 +81,8 @@ def _run(environment: Mapping[str, str], arguments: Sequence[str], log: Path, pr
     with log.open("a") as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
+    for name in _BATCH_SIZES:
+        pytest.MonkeyPatch().setattr(f"runglass.backends.{name}", _BATCH)
     write, close = Backend.write, Cluster.close
 
     async def counted_write(*arguments: Any) -> Any:

@@ -28,7 +28,7 @@ class _Outcome:
 def kills(context: Context) -> Measured:
     landed: dict[str, list[_Outcome]] = {}
     others = Counter[str]()
-    with servers.start_own(context.kind, durable=True) as server:
+    with servers.start(context.kind, durable=True) as server:
         ends_at, shares = time.monotonic(), sum(JOBS[name].share for name in context.jobs)
         for name in context.jobs:
             ends_at += context.seconds * JOBS[name].share / shares

@@ -1,92 +1,106 @@
-"""Asks the store and the replica seeded random queries, and compares each answer with the model's."""
+"""Asks the store and the replica seeded random queries, and compares each answer with the model's.
 
+A query takes the gateway's own path from its GraphQL document on, with no HTTP.
+"""
+
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import takewhile
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from tempfile import mkdtemp
+from typing import Any
 
+import msgspec
 import pytest
+import uvloop
 
+from runglass.backends.replica import workspace
+from runglass.backends.replica.engine import connect
+from runglass.backends.store import Store
 from runglass.core import instants
+from runglass.core.access import Grant, Permission
+from runglass.core.values import AttributeType
+from runglass.gateway.graphql.admission import admit
+from runglass.gateway.services import Services, start_services
+from runglass.schema.operations import Operation, prepare
 from testkit import model_step_queries, servers, strategies
-from testkit.deployments import deployment_on
+from testkit.deployments import Deployment, deployment_on
 from testkit.figures import NAMES, Measured, WrongAnswer
-from testkit.gateways import Tenant, running_gateway
 from testkit.model_aggregates import expected_rows, rows
 from testkit.model_step_queries import Executions, Steps
 from testkit.random_aggregates import GROUPABLE, STEP_DIMENSIONS, close_to, random_query, random_step_query
-from testkit.replicas import gateway_with_eager_replica
+from testkit.replicas import EagerReplica
 
 from .context import Context, measured
 from .ledger import Record
+from .shapes import of_one_shape
 
 _QUERIES = 250_000  # on each of the four databases
-_QUERIES_IN_A_NAMESPACE = 240
-_IN_A_REQUEST = 10  # which share a document, so that it is parsed and validated once
+_QUERIES_IN_A_NAMESPACE = 1_500
+_OF_ONE_SHAPE = 12
 _EXECUTIONS = 40
 _PAGE = {"first": "Int", "last": "Int"}
 _GROUPS = {"having": "[Having!]", "orderBy": "[GroupOrder!]"}
 _CELLS = "nodes { keys { type text } values { type text } }"
+_ALL, _BY_REPLICA, _SHAPES = "Queries in all", "Of those, answered by the replica alone", "Shapes of query"
 
 
-class _Query(NamedTuple):
-    arguments: Record
-    expected: object
-
-
-class _Kind(NamedTuple):
+@dataclass
+class _Kind:
     field: str
     types: dict[str, str]  # of its arguments
     selection: str
-    draw: Callable[[Random, Executions], _Query]
+    draw: Callable[[Random], Record]
+    expect: Callable[[Executions, Record], object]
     read: Callable[[Record], object] = lambda answer: answer
 
-    def document(self, count: int) -> str:
-        declared = (f"${name}{at}: {type}" for at in range(count) for name, type in self.types.items())
-        passed = (" ".join(f"{name}: ${name}{at}" for name in self.types) for at in range(count))
-        fields = (f"q{at}: {self.field}({each}) {{ {self.selection} }}" for at, each in enumerate(passed))
-        return f"query ({' '.join(declared)}) {{ {' '.join(fields)} }}"
+    @cached_property
+    def document(self) -> str:
+        declared = " ".join(f"${name}: {type}" for name, type in self.types.items())
+        passed = " ".join(f"{name}: ${name}" for name in self.types)
+        return f"query ({declared}) {{ answer: {self.field}({passed}) {{ {self.selection} }} }}"
 
 
-def _page(rng: Random, where: Record, order_by: list[Record], nodes: list[Record]) -> _Query:
-    size, end = rng.choice((1, 3, 10, 50)), rng.choice(("first", "first", "last"))
-    expected = {"totalCount": str(len(nodes)), "nodes": nodes[:size] if end == "first" else nodes[-size:]}
-    return _Query({"where": where, "orderBy": order_by, end: size}, expected)
+def _page(rng: Random, where: Record, order_by: list[Record]) -> Record:
+    return {
+        "where": where,
+        "orderBy": order_by,
+        rng.choice(("first", "first", "last")): rng.choice((1, 3, 10, 50)),
+    }
+
+
+def _page_of(nodes: list[Record], query: Record) -> Record:
+    shown = nodes[: query["first"]] if "first" in query else nodes[-query["last"] :]
+    return {"totalCount": str(len(nodes)), "nodes": shown}
 
 
 def _ids(execution: Any) -> Record:
     return dict(zip(("workflowId", "executionId"), execution.identity, strict=True))
 
 
-def _executions(rng: Random, held: Executions) -> _Query:
+def _draw_executions(rng: Random) -> Record:
     where = rng.choice((strategies.filters, model_step_queries.execution_filters))(rng)
-    order_by = strategies.orders(rng)
-    return _page(rng, where, order_by, [_ids(each) for each in held.select(where, order_by)])
+    return _page(rng, where, strategies.orders(rng))
 
 
-def _steps(rng: Random, held: Executions) -> _Query:
-    where, order_by = model_step_queries.filters(rng), model_step_queries.orders(rng)
-    chosen = Steps(held).select(where, order_by)
-    nodes = [{"stepId": step["stepId"], "execution": _ids(step["execution"])} for step in chosen]
-    return _page(rng, where, order_by, nodes)
+def _executions(held: Executions, query: Record) -> Record:
+    return _page_of([_ids(each) for each in held.select(query["where"], query["orderBy"])], query)
 
 
-def _groups(held: Executions | Steps, query: Record) -> _Query:
-    return _Query(query, [tuple(map(close_to, row)) for row in expected_rows(held, query)[:100]])
+def _steps(held: Executions, query: Record) -> Record:
+    chosen = Steps(held).select(query["where"], query["orderBy"])
+    return _page_of(
+        [{"stepId": step["stepId"], "execution": _ids(step["execution"])} for step in chosen], query
+    )
 
 
-def _execution_groups(rng: Random, held: Executions) -> _Query:
-    while True:
-        with suppress(OverflowError):  # a sum that must be refused, which would end the whole request
-            return _groups(held, random_query(rng, rng.choices(GROUPABLE, k=rng.choice((0, 1, 1, 2)))))
-
-
-def _step_groups(rng: Random, held: Executions) -> _Query:
-    return _groups(Steps(held), random_step_query(rng, rng.choice(STEP_DIMENSIONS)))
+def _groups(held: Executions | Steps, query: Record) -> object:
+    return [tuple(map(close_to, row)) for row in expected_rows(held, query)[:100]]
 
 
 _KINDS = {
@@ -94,93 +108,126 @@ _KINDS = {
         "executions",
         {"where": "Filter", "orderBy": "[Order!]", **_PAGE},
         "totalCount nodes { workflowId executionId }",
+        _draw_executions,
         _executions,
     ),
     "Pages of steps": _Kind(
         "steps",
         {"where": "StepFilter", "orderBy": "[StepOrder!]", **_PAGE},
         "totalCount nodes { stepId execution { workflowId executionId } }",
+        lambda rng: _page(rng, model_step_queries.filters(rng), model_step_queries.orders(rng)),
         _steps,
     ),
     "Aggregates of executions": _Kind(
         "aggregate",
         {"where": "Filter", "groupBy": "[Dimension!]", "measures": "[Measure!]!", **_GROUPS},
         _CELLS,
-        _execution_groups,
+        lambda rng: random_query(rng, rng.choices(GROUPABLE, k=rng.choice((0, 1, 1, 2)))),
+        _groups,
         rows,
     ),
     "Aggregates of steps": _Kind(
         "aggregateSteps",
         {"where": "StepFilter", "groupBy": "[StepDimension!]", "measures": "[StepMeasure!]!", **_GROUPS},
         _CELLS,
-        _step_groups,
+        lambda rng: random_step_query(rng, rng.choice(STEP_DIMENSIONS)),
+        lambda held, query: _groups(Steps(held), query),
         rows,
     ),
 }
 
 
 def queries(context: Context) -> Measured:
-    counts, wanted = Counter[str](), context.scaled(_QUERIES)
-    ends_at = time.monotonic() + context.seconds
     with (
-        servers.start_own(context.kind) as server,
+        servers.start(context.kind) as server,
         deployment_on(context.folder, main=server, east=server) as deployment,
+        pytest.MonkeyPatch.context() as patch,
     ):
-        names = [f"queries-{number}" for number in range(0, wanted, _QUERIES_IN_A_NAMESPACE)]
-        # The sharded ones are not listed, as a server polls each such namespace that its settings name.
-        deployment.place("main", "east", namespace="*")
-        for name in names[::2]:
-            deployment.place("main", namespace=name)
-        with (
-            running_gateway(deployment.settings) as store,
-            gateway_with_eager_replica(deployment.settings) as replica,
-        ):
-            for name in takewhile(lambda _: time.monotonic() < ends_at, names):
-                left = min(wanted - counts["Queries in all"], _QUERIES_IN_A_NAMESPACE)
-                _in_namespace(store.tenant(name), replica.tenant(name), context.rng, left, counts)
+        # The model works out ages at one instant.
+        patch.setattr(instants, "now", lambda: instants.from_datetime(model_step_queries.NOW))
+        patch.setattr(workspace, "connect", partial(connect, threads=1))  # more only cost time, on 40 runs
+        counts = uvloop.run(_Asking(context, deployment).run())
     result = measured(counts, {NAMES[context.kind]: server.version})
-    result.scale = counts["Queries in all"] / _QUERIES
+    result.scale = counts[_ALL] / _QUERIES
     return result
 
 
-def _in_namespace(store: Tenant, replica: Tenant, rng: Random, wanted: int, counts: Counter[str]) -> None:
-    """The records come shuffled and in two halves, so that the replica has to replace what it copied."""
-    records = strategies.with_steps(rng, strategies.records(rng, _EXECUTIONS))
-    rng.shuffle(records)
-    store.register(**strategies.REGISTRATIONS)
-    for sent in (records[: len(records) // 2], records):
-        store.ingest(*sent)
-        held = Executions(sent, strategies.TYPES)
-        for title, kind in _KINDS.items():
-            drawn = [kind.draw(rng, held) for _ in range(-(-wanted // (2 * len(_KINDS))))]
-            drawn.sort(key=lambda query: "hasEvent" in str(query.arguments))  # the replica has no events
-            for at in range(0, len(drawn), _IN_A_REQUEST):
-                ask = partial(_ask, kind, batch := drawn[at : at + _IN_A_REQUEST])
-                ask(store, "store")
-                is_replicas = ask(replica, "replica") == ["replica"]
-                counts["Queries in all"] += len(batch)
-                counts["Of those, in requests that the replica answered alone"] += len(batch) * is_replicas
-                counts[title] += len(batch)
+class _Asking:
+    def __init__(self, context: Context, deployment: Deployment) -> None:
+        self._rng, self._deployment = context.rng, deployment
+        self._wanted, self._ends_at = context.scaled(_QUERIES), time.monotonic() + context.seconds
+        self._counts = Counter[str]()
+
+    async def run(self) -> Counter[str]:
+        while self._wants(self._wanted):
+            namespace = f"queries-{self._counts[_ALL]}"
+            self._deployment.namespaces.clear()
+            self._deployment.place(
+                *self._rng.choice((["main"], ["main"], ["main", "east"])), namespace=namespace
+            )
+            async with _store_and_replica(self._deployment) as both:
+                await self._in_namespace(both, namespace)
+        return self._counts
+
+    def _wants(self, total: int) -> bool:
+        return self._counts[_ALL] < total and time.monotonic() < self._ends_at
+
+    async def _in_namespace(self, both: tuple[Services, Services], namespace: str) -> None:
+        """The records come shuffled and in two halves, so that the replica has to replace what it copied."""
+        rng, grant = self._rng, replace(Grant.for_operator("tester"), namespaces=frozenset([namespace]))
+        records = strategies.with_steps(rng, strategies.records(rng, _EXECUTIONS))
+        rng.shuffle(records)
+        store, counts = both[0].store, self._counts
+        for key, type in strategies.REGISTRATIONS.items():
+            await store.catalogue(grant.scope(namespace, Permission.ADMIN)).register(key, AttributeType(type))
+        half = -(-min(self._wanted - self._counts[_ALL], _QUERIES_IN_A_NAMESPACE) // 2)
+        for sent in (records[: len(records) // 2], records):
+            await asyncio.to_thread(self._deployment.load, sent, namespace)
+            held, total = Executions(sent, strategies.TYPES), min(self._counts[_ALL] + half, self._wanted)
+            while self._wants(total):
+                title, most = min(_KINDS, key=counts.__getitem__), min(_OF_ONE_SHAPE, total - counts[_ALL])
+                drawn = of_one_shape(rng, _KINDS[title].draw, most)
+                asked = await _compare(both, grant, _KINDS[title], drawn, held)
+                counts.update(
+                    {_ALL: len(asked), _BY_REPLICA: sum(asked), _SHAPES: bool(asked), title: len(asked)}
+                )
 
 
-def _ask(kind: _Kind, batch: Sequence[_Query], tenant: Tenant, who: str) -> list[str]:
-    """Returns who answered."""
-    given = {f"{name}{at}": value for at, each in enumerate(batch) for name, value in each.arguments.items()}
-    with _stopped_clock():
-        answer = tenant.graphql(kind.document(len(batch)), **given)
-    for at, (arguments, expected) in enumerate(batch):
-        got = (answer.get("data") or {}).get(f"q{at}")
+@asynccontextmanager
+async def _store_and_replica(deployment: Deployment) -> AsyncGenerator[tuple[Services, Services]]:
+    """The second has the same connections, and a replica that answers all that it can."""
+    deployment.variables["RUNGLASS_REPLICA"] = "false"
+    async with start_services(deployment.settings) as plain:
+        cluster = plain.store.cluster
+        replica = EagerReplica(cluster, Path(mkdtemp(dir=deployment.folder)))
+        try:
+            yield plain, replace(plain, store=Store(cluster, replica))
+        finally:
+            await replica.close()
+
+
+async def _compare(
+    both: Sequence[Services], grant: Grant, kind: _Kind, drawn: list[Record], held: Executions
+) -> list[bool]:
+    """Returns whether the replica answered each alone. It has no events, and leaves those to the store."""
+
+    async def ask(services: Services, query: Record, operation: Operation, expected: object) -> bool:
+        context = await admit(services, grant, operation, None)
+        with context.request_budget:
+            answer = msgspec.to_builtins(await operation.run(context))
+        got, answered_by = (answer["data"] or {}).get("answer"), answer["extensions"]["cost"]["answered_by"]
         if got is None or (got := kind.read(got)) != expected:
             raise WrongAnswer(
-                f"The {who} answered {kind.field}({arguments}) with {got or answer.get('errors')!r:.2000}, "
+                f"{answered_by} answered {kind.field}({query}) with {got or answer.get('errors')!r:.2000}, "
                 f"but the model with {expected!r:.2000}"
             )
-    return answer["extensions"]["cost"]["answered_by"]
+        return answered_by == ["replica"]
 
-
-@contextmanager
-def _stopped_clock() -> Iterator[None]:
-    """The model works out ages at one instant."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(instants, "now", lambda: instants.from_datetime(model_step_queries.NOW))
-        yield
+    cases: list[tuple[Record, Operation, object]] = []
+    for query in drawn:
+        with suppress(OverflowError):  # a sum that must be refused
+            cases.append((query, prepare(kind.document, None, query), kind.expect(held, query)))
+    store, replica = both
+    for case in cases:
+        await ask(store, *case)
+    return [await ask(replica, *case) for case in cases]

@@ -23,13 +23,13 @@ from testkit.monitors import webhook
 from testkit.subscribers import subscribed
 
 from .answers import check, check_delivery, check_replica
+from .checking import WITH_REPLICA
 from .client_pool import Action, ClientPool
 from .context import Context, measured
 from .disk_use import disk_use
 from .gateways import Served, served
 from .ledger import PURGE_WINDOW, Ledger
 from .overload import OVERLOADED, QUOTA, overload
-from .replicas import WITH_REPLICA
 from .soak_client import SoakClient
 
 _SECONDS = 20 * 60

@@ -65,7 +65,7 @@ class Steps:
 
     def value(self, step, subject):
         if "field" in subject:
-            return step[next(name for name in FIELDS if as_enum(name) == subject["field"])]
+            return step[_BY_ENUM[subject["field"]]]
         of_execution = {"field": subject["executionField"]} if "executionField" in subject else subject
         return self.executions.value(step["execution"], of_execution)
 
@@ -102,6 +102,9 @@ def _first_time_and_ids(step):
 
 def as_enum(name):
     return re.sub("([A-Z])", r"_\1", name).upper()
+
+
+_BY_ENUM = {as_enum(name): name for name in FIELDS}
 
 
 def filters(random, depth=2, hops=2):

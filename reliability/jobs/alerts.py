@@ -18,7 +18,9 @@ from testkit import monitors
 from testkit.deployments import ORDERS
 from testkit.figures import check_equal
 from testkit.gateways import Tenant, wait_until
+from testkit.servers import free_port
 
+from ..checking import serving
 from ..gateways import TIMEOUT_SECONDS
 from ..ledger import Record
 from .job import Attempt, Job
@@ -44,7 +46,8 @@ class Delivery(Job):
         super().new_stores()
         self._ending: list[Record] = []
         self._runs: list[str] = []
-        with monitors.webhook() as hook, self._channel(hook.url, False), self.deployment.serving() as tenant:
+        self._set_channel(f"json://127.0.0.1:{free_port()}")  # each attempt has a webhook of its own
+        with serving(self.deployment) as tenant:
             for name in NAMES:
                 monitors.save(tenant, name=name, **_MONITOR)
 
@@ -57,12 +60,10 @@ class Delivery(Job):
 
     @contextmanager
     def attempt(self) -> Iterator[Attempt]:
-        with (
-            monitors.webhook() as hook,
-            self._channel(hook.url, True),
-            self.gateway(self._await_delivery) as attempt,
-        ):
-            yield attempt
+        with monitors.webhook() as hook:
+            self._set_channel(hook.url)
+            with self.gateway(self._await_delivery) as attempt:
+                yield attempt
         self._attempts.append(Sent(hook.received, self.deployment.write("main", _waiting_titles)))
 
     def check_after_kill(self) -> bool:
@@ -74,19 +75,13 @@ class Delivery(Job):
     def check_when_done(self) -> None:
         self.figures[_REPEATED] += check_notices(self._attempts, self._runs)
         self.figures["Notices delivered"] += len(NAMES) * len(self._runs[-2:])
-        with self.deployment.serving() as tenant:
+        with serving(self.deployment) as tenant:
             alerts = [(each["monitor"], each["keys"][0]["text"]) for each in monitors.alerts(tenant)]
         check_equal("The alerts", Counter(alerts), Counter(product(NAMES, self._runs)))
         self.check()
 
-    @contextmanager
-    def _channel(self, url: str, evaluates: bool) -> Iterator[None]:
-        """The gateways that check evaluate nothing, or they would finish the work first."""
-        sections = self.deployment.sections
-        sections["channels.hook"] = {"url": url, "namespaces": [ORDERS]}
-        sections["monitors"] = {"enabled": evaluates}
-        yield
-        sections["monitors"] = {"enabled": False}
+    def _set_channel(self, url: str) -> None:
+        self.deployment.sections["channels.hook"] = {"url": url, "namespaces": [ORDERS]}
 
     def _await_delivery(self, tenant: Tenant) -> None:
         def is_told(monitor: Record) -> bool:

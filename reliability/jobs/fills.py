@@ -16,13 +16,13 @@ from .job import Attempt, Job
 
 class Fill(Job):
     title = "the gateway, in a replica's fill"
-    share = 10
-    executions = 400
+    share = 5
+    executions = 60
     backends = ("main",)
     fills = True
 
     def prepare(self) -> None:
-        if len(self.ledger.acknowledged) > 2_000:  # so that a check stays quick
+        if len(self.ledger.acknowledged) > 400:  # so that a check stays quick
             self.new_stores()
         for file in self.replica_files():
             file.unlink()

@@ -16,10 +16,10 @@ _PRODUCERS = 16
 
 class _Ingest(Job):
     def prepare(self) -> None:
-        if len(self.ledger.acknowledged) > 600:  # so that a check stays quick
+        if len(self.ledger.acknowledged) > 360:  # so that a check stays quick
             self.new_stores()
-        records = self.ledger.draw(100)
-        self.batches = [records[at : at + 40] for at in range(0, len(records), 40)]
+        records = self.ledger.draw(30)
+        self.batches = [records[at : at + 12] for at in range(0, len(records), 12)]
 
 
 class HttpIngest(_Ingest):
@@ -37,12 +37,12 @@ class HttpIngest(_Ingest):
 
 class GroupedCommit(HttpIngest):
     title = f"the gateway, in commits that {_PRODUCERS} producers share"
-    share = 15
+    share = 20
 
     def _send(self, tenant: Tenant) -> None:
         """Each batch repeats half of the one before it, so that one commit holds some records twice."""
         records = [record for batch in self.batches for record in batch]
-        batches = [records[at : at + 6] for at in range(0, len(records), 3)]
+        batches = [records[at : at + 4] for at in range(0, len(records), 2)]
         with ThreadPoolExecutor(_PRODUCERS) as producers:
             list(producers.map(partial(self.send, tenant), batches))
 

@@ -18,11 +18,10 @@ from testkit.figures import WrongAnswer, check_equal
 from testkit.gateways import Tenant, migrate
 from testkit.servers import free_port
 
-from ..answers import check, check_replica
+from ..checking import WITH_REPLICA, check_store_and_replica, serving
 from ..gateways import TIMEOUT_SECONDS, client_of, faults_in
 from ..killable import KillableProcess, start_killable
 from ..ledger import NO_ANSWER, Ledger, Record
-from ..replicas import WITH_REPLICA, serving_from_replica
 
 # A process, and whether its work is still to be finished.
 Attempt = tuple[KillableProcess, Callable[[], bool]]
@@ -31,7 +30,7 @@ Attempt = tuple[KillableProcess, Callable[[], bool]]
 class Job(ABC):
     title: str
     share: int  # of every 100 kills
-    executions = 60  # that a store starts with
+    executions = 30  # that a store starts with
     backends: tuple[str, ...] = ("main", "east")
     fills = False  # whether the check's replica fills a missing copy as a server's does
 
@@ -55,10 +54,9 @@ class Job(ABC):
 
     def stock(self) -> None:
         migrate(self.deployment.settings)
-        for key, type in self.ledger.types.items():
-            self.deployment.succeed("attributes", "register", ORDERS, key, type)
-        self.deployment.load(records := self.ledger.draw(self.executions))
-        self.ledger.acknowledge(records)
+        with serving(self.deployment) as tenant:
+            tenant.register(**self.ledger.types)
+            self.send(tenant, self.ledger.draw(self.executions))
         if not self.fills:
             self.check()  # which leaves the files of a replica for the first attempt to reopen
 
@@ -85,10 +83,7 @@ class Job(ABC):
 
     def check(self) -> None:
         left = self.replica_files()
-        with self.deployment.serving() as tenant:
-            expected = check(tenant, self.ledger)
-        with serving_from_replica(self.deployment, ORDERS, self.fills) as tenant:
-            check_replica(tenant, expected)
+        check_store_and_replica(self.deployment, self.ledger, self.fills)
         kept = {file for file in left & self.replica_files() if file.suffix == ".duckdb"}
         self.figures["Replica files that a check reopened and read"] += len(kept)
 

@@ -13,6 +13,7 @@ from testkit.figures import WrongAnswer, check_equal
 from testkit.gateways import Tenant, wait_until
 
 from ..answers import TOTAL, check, is_complete
+from ..checking import serving
 from ..gateways import TIMEOUT_SECONDS
 from ..ledger import OLD_MS, PURGE_WINDOW, Record
 from .job import Attempt, Job
@@ -21,7 +22,7 @@ from .job import Attempt, Job
 class Reprojection(Job):
     title = "`runglass attributes register`"
     share = 5
-    executions = 1_100  # two batches on each shard
+    executions = 80
 
     def prepare(self) -> None:
         self.type = self.rng.choice(sorted({"int", "double", "keyword"} - {self.ledger.types["Total"]}))
@@ -31,7 +32,7 @@ class Reprojection(Job):
 
     def check_after_kill(self) -> bool:
         """If the change was saved, the new gateway must finish the work by itself."""
-        with self.deployment.serving() as tenant:
+        with serving(self.deployment) as tenant:
             if is_saved := _settled_type(tenant) == self.type.upper():
                 self.ledger.types["Total"] = self.type
         self.check()
@@ -69,7 +70,7 @@ class Purge(Job):
     share = 5
 
     def prepare(self) -> None:
-        self.expired = self.ledger.draw(440, OLD_MS)  # two batches on each shard
+        self.expired = self.ledger.draw(80, OLD_MS)
         self.deployment.load(self.expired)
         self.ledger.expect(self.expired)
         self.check()  # so that the replica holds the runs that are to go
@@ -80,7 +81,7 @@ class Purge(Job):
     def check_when_done(self) -> None:
         self.ledger.in_doubt.clear()
         self.check()
-        with self.deployment.serving() as tenant:
+        with serving(self.deployment) as tenant:
             check_equal("Purged events that a replay stored", tenant.ingest(*self.expired)["stored"], 0)
 
 
@@ -104,7 +105,7 @@ class Retention(Purge):
 class Move(Job):
     title = "`runglass move`"
     share = 10
-    executions = 150
+    executions = 50
     backends = ("main", "east", "west")
 
     def __init__(self, server: Any, folder: Path, rng: Random) -> None:
@@ -126,7 +127,7 @@ class Move(Job):
     def check_after_kill(self) -> bool:
         """With either list of backends, a gateway is right or says why not. A write it takes must last."""
         for placement in (self.origin, self.destination):
-            with self.deployment.place(*placement).serving() as tenant:
+            with serving(self.deployment.place(*placement)) as tenant:
                 if is_complete(tenant):
                     check(tenant, self.ledger)
                 elif not re.search("moved to|lives on", reason := tenant.error(TOTAL)["message"]):
@@ -138,5 +139,5 @@ class Move(Job):
     def check_when_done(self) -> None:
         self.deployment.place(*self.destination)
         self.check()
-        with self.deployment.serving() as tenant:
+        with serving(self.deployment) as tenant:
             self.ledger.send_again(tenant)

@@ -10,6 +10,7 @@ from testkit import first_release
 from testkit.database_copies import copy_database
 from testkit.gateways import wait_until
 
+from ..checking import serving
 from ..gateways import TIMEOUT_SECONDS
 from ..killable import KillableProcess
 from ..ledger import TYPES, Ledger
@@ -73,7 +74,7 @@ class Migration(Job):
             if self.rng.random() < 0.7:
                 return True
             self.deployment.succeed("migrate")
-        with self.deployment.serving() as tenant:
+        with serving(self.deployment) as tenant:
             wait_until(lambda: "errors" not in tenant.graphql(_STEP_COUNT), TIMEOUT_SECONDS)
         self.check()
         return False
@@ -82,7 +83,7 @@ class Migration(Job):
 class Backfill(Migration):
     title = "`runglass migrate`, as it works out steps"
     share = 5
-    executions = 450  # three batches
+    executions = 60
 
     def stages_begun(self, target: KillableProcess) -> int:
         return target.progress.writes_begun
