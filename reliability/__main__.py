@@ -15,6 +15,7 @@ from pathlib import Path
 from random import Random
 
 import psutil
+import pytest
 
 from testkit.figures import Measured, Skipped, merge_result, read_results
 from testkit.servers import KINDS, is_installed
@@ -23,6 +24,7 @@ from .caps import caps
 from .context import Context, added
 from .jobs import JOBS
 from .kills import kills
+from .large_upgrade import large_upgrade
 from .outages import crash, freeze, full_disk
 from .queries import queries
 from .report import RESULTS, TOGETHER, table
@@ -33,6 +35,7 @@ PARTS = {
     "kills": kills,
     "queries": queries,
     "caps": caps,
+    "upgrade": large_upgrade,
     "crash": crash,
     "freeze": freeze,
     "disk": full_disk,
@@ -49,6 +52,7 @@ def _arguments() -> argparse.Namespace:
         description="Puts Runglass through faults and load, on servers of its own. "
         "Then run `python -m reliability.report`.",
         epilog="The part `disk` mounts a tmpfs, which needs root. "
+        "The soak needs Node.js and the packages of testkit/package.json. "
         "MySQL's mysqld may be named in RUNGLASS_TEST_MYSQLD.",
     )
     add = parser.add_argument
@@ -80,7 +84,7 @@ def _run(part: str, column: str, kinds: tuple[str, ...], arguments: argparse.Nam
             measured = PARTS[part](
                 Context(kinds, Path(folder), rng, arguments.scale, tuple(arguments.jobs), arguments.seconds)
             )
-    except Skipped as reason:
+    except (Skipped, pytest.skip.Exception) as reason:
         print(f"Skipped: {reason}.")
         return True
     except Exception:  # the other parts are still worth having

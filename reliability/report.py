@@ -14,6 +14,7 @@ _TITLES = {
     "kills": "Kills",
     "queries": "Random queries",
     "caps": "Limits",
+    "upgrade": "An upgrade from 0.1.0",
     "crash": "A database crash",
     "freeze": "A frozen shard",
     "disk": "A full disk",

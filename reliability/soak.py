@@ -31,6 +31,7 @@ from .gateways import Served, served
 from .ledger import PURGE_WINDOW, Ledger
 from .overload import OVERLOADED, QUOTA, overload
 from .soak_client import SoakClient
+from .soak_neighbours import FOLLOWED, neighbours_of
 
 _SECONDS = 20 * 60
 _WORKERS = 2
@@ -63,10 +64,13 @@ def soak(context: Context) -> Measured:
         deployment = stack.enter_context(deployment_on(context.folder, **running))
         hook = stack.enter_context(webhook())
         _configure(deployment, context, hook.url)
+        neighbours = stack.enter_context(neighbours_of(deployment))
         serving = stack.enter_context(served(deployment, _WORKERS))
+        neighbours.register(serving.gateway)
         tenants = [
             SoakClient(serving.gateway.tenant(name), Ledger(context.rng), Random(context.rng.random()))
             for name in deployment.namespaces
+            if name != FOLLOWED
         ]
         for each in tenants:
             each.set_up(max(50, context.scaled(500)))
@@ -81,8 +85,10 @@ def soak(context: Context) -> Measured:
                     SoakClient.read_uncached, islice(cycle(active), context.scaled(_WARMING_DOCUMENTS))
                 )
             )
-        wait_until(lambda: _has_all_copies(deployment, len(active) - 1 + len(running)), _FILL_SECONDS)
-        figures = _mixed_load(serving, active, context, partial(disk_use, deployment, running))
+        wait_until(lambda: _has_all_copies(deployment, len(active) + len(running)), _FILL_SECONDS)
+        others = (neighbours.run_a_workflow, 0.5), (partial(neighbours.sign_in, serving.gateway), 0.25)
+        figures = _mixed_load(serving, active, others, context, partial(disk_use, deployment, running))
+        neighbours.check_followed(serving.gateway)
         figures["Notices delivered"] = len(hook.received)
         figures["Scans that the replica answered"] = serving.metric(
             "runglass_replica_scans_total", answered_by="replica"
@@ -108,6 +114,7 @@ def _configure(deployment: Deployment, context: Context, channel: str) -> None:
     deployment.sections["channels.hook"] = {"url": channel, "namespaces": ["*"]}
     for kind in context.kinds:
         deployment.place(kind, namespace=kind, retention=PURGE_WINDOW)
+    deployment.place(context.kinds[0], namespace=FOLLOWED)
     deployment.place(*context.kinds, namespace="sharded").place(context.kinds[-1], namespace=OVERLOADED)
     quotas = {
         "default": {"max_subscriptions": _MOST_SUBSCRIPTIONS},
@@ -125,7 +132,11 @@ def _has_all_copies(deployment: Deployment, shards: int) -> bool:
 
 
 def _mixed_load(
-    serving: Served, tenants: Sequence[SoakClient], context: Context, disk: Callable[[], dict[str, float]]
+    serving: Served,
+    tenants: Sequence[SoakClient],
+    others: Sequence[tuple[Action, float]],
+    context: Context,
+    disk: Callable[[], dict[str, float]],
 ) -> dict[str, float]:
     def by_random_tenant(action: Callable[[SoakClient], str]) -> Action:
         rng = Random(context.rng.random())
@@ -135,7 +146,7 @@ def _mixed_load(
     disks: list[dict[str, float]] = []
     began, cpu_before = time.monotonic(), _cpu_seconds(processes)
     pool, paced = ClientPool(), [(by_random_tenant(action), rate) for action, rate in _RATES]
-    with _lasting_subscribers(tenants) as listen, pool.repeating((listen, 1), *paced):
+    with _lasting_subscribers(tenants) as listen, pool.repeating((listen, 1), *paced, *others):
         for sample in range(1, _SAMPLES + 1):
             pool.watch(seconds / _SAMPLES)
             sizes.append(sum(each.memory_info().rss for each in processes) / 2**20)

@@ -16,7 +16,7 @@ PACKAGES = ("backends", "core", "gateway", "migrations", "schema", "sources")
 
 def unpack(folder):
     """Afterwards, a Python that starts in the folder imports that release and its test helpers."""
-    for prefix, paths in (("runglass/", PACKAGES), ("", ["tests"])):
+    for prefix, paths in (("runglass/", PACKAGES), ("", ["tests", "docs", "README.md"])):
         command = [require("git"), "archive", f"--prefix={prefix}", COMMIT, *paths]
         archive = subprocess.run(command, cwd=TESTS.parent, capture_output=True)
         if archive.returncode:

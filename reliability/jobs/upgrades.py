@@ -16,7 +16,7 @@ from ..killable import KillableProcess
 from ..ledger import TYPES, Ledger
 from .job import Attempt, Job
 
-_WRITE = """
+WRITE = """
 import json, sys
 from tests.gateways import running_gateway, settings_for
 
@@ -24,7 +24,9 @@ given = json.load(sys.stdin)
 with running_gateway(settings_for(given["url"])) as gateway:
     tenant = gateway.tenant("orders")
     tenant.register(**given["types"])
-    print(json.dumps(tenant.ingest(*given["records"])))
+    for at in range(0, len(given["records"]), 5_000):
+        tenant.ingest(*given["records"][at : at + 5_000])
+print("null")
 """
 _STEP_COUNT = "{ steps { totalCount } }"
 
@@ -42,7 +44,7 @@ class Migration(Job):
         self._is_migrated, self._records = False, Ledger(rng).draw(self.executions)
         with ExitStack() as stack:
             self._original = stack.enter_context(server.database())
-            first_release.run(release, _WRITE, url=self._original, types=TYPES, records=self._records)
+            first_release.run(release, WRITE, url=self._original, types=TYPES, records=self._records)
             self._held = stack.pop_all()
 
     def close(self) -> None:
