@@ -21,6 +21,7 @@ from testkit.servers import HOW_TO_GET, KINDS, is_installed
 from .databases import Bench, kept_server
 from .dataset import Dataset
 from .isolation import isolation
+from .namespaces import namespaces
 from .report import NAMES, RESULTS, table
 from .scaling import scaling
 from .scans import scans
@@ -34,6 +35,7 @@ from .writes import writes
 PARTS = {
     "scans": (scans, KINDS),
     "tenfold": (tenfold, ("sqlite",)),
+    "namespaces": (namespaces, ("sqlite",)),
     "scaling": (scaling, KINDS),
     "throughput": (throughput, ("postgresql",)),
     "temporal": (temporal, ("sqlite",)),

@@ -10,6 +10,8 @@ PAGE = Path(__file__).parent.parent / "docs/performance.md"
 RESULTS = Path(__file__).with_name("results.json")
 _TITLES = {
     "scans": "Scans",
+    "tenfold": "Ten million runs",
+    "namespaces": "Many namespaces",
     "throughput": "GraphQL pages",
     "writes": "Writes",
     "temporal": "Against Temporal",

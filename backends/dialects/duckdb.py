@@ -1,5 +1,6 @@
 """DuckDB's SQL. It is no store: `backends/replica` runs it over copies of the stores' rows."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -45,7 +46,20 @@ class DuckDB(SqlDialect):
         return sa.func.ends_with(text, suffix, type_=sa.Boolean)
 
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
-        return sa.func.quantile_disc(value, sa.literal_column(f"{fraction_just_below(share)!r}::DOUBLE"))
+        return sa.func.quantile_disc(value, sa.literal_column(_as_double(share)))
+
+    def percentiles(
+        self, value: sa.ColumnElement[Any], shares: Sequence[Fraction]
+    ) -> list[sa.ColumnElement[Any]]:
+        """Each call of `quantile_disc` keeps a copy of its input, but equal calls are made once."""
+        if len(shares) == 1:
+            return super().percentiles(value, shares)
+        ranked = sa.func.quantile_disc(value, sa.literal_column(f"[{', '.join(map(_as_double, shares))}]"))
+        return [sa.func.list_extract(ranked, sa.literal_column(str(at + 1))) for at in range(len(shares))]
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         return value.desc().nulls_last() if descending else value.asc().nulls_first()
+
+
+def _as_double(share: Fraction) -> str:
+    return f"{fraction_just_below(share)!r}::DOUBLE"

@@ -1,7 +1,7 @@
 """Plans the statements that compute one shard's partial groups."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from ..connections.statements import Columns, Compiled, shape_of, shape_of_subje
 from ..tables.slots import members_of
 from .compiler import Compiler, Condition, Expression, number
 from .first_groups import FirstGroups
-from .measures import functions_of
+from .measures import OCCURS, count_of, functions_of
 from .plans import Probe, Result, Target
 
 _FLAT_CASE = 8
@@ -67,16 +67,16 @@ class AggregatePlan(Struct, frozen=True):
         def compile() -> tuple[Compiled, dict[int, list[int]]]:
             dialect = self.target.dialect
             source, keys, inputs = self._inputs(where, subjects, [each.measure for each in measures.values()])
-            columns: list[Expression] = [*keys, sa.func.count()]
+            columns: list[Expression] = [*keys, count_of(source)]
             weights: dict[int, list[int]] = {}
-            computed = functions_of(dialect, list(measures.values()), inputs)
+            computed = functions_of(dialect, list(measures.values()), source, inputs)
             for index, functions in zip(measures, computed, strict=True):
                 columns += (function for function, _ in functions)
                 weights[index] = [weight for _, weight in functions]
             labelled = (column.label(f"result_{at}") for at, column in enumerate(columns))
             statement = sa.select(*labelled).select_from(source).group_by(*keys)
             if min_count:
-                statement = statement.having(sa.func.count(inputs[0]) >= number(min_count))
+                statement = statement.having(count_of(source, inputs[0]) >= number(min_count))
             # One group too many is enough for the budget to refuse the query.
             statement = statement.limit(self.budget.max_groups + 1)
             if page:
@@ -150,9 +150,13 @@ class AggregatePlan(Struct, frozen=True):
             )
         labelled = [column.label(f"column_{index}") for index, column in enumerate(columns or [number(1)])]
         rows = sa.select(*labelled).select_from(joined.source).where(matches).subquery()
-        for names in _lists_to_unnest(labelled, subjects):
+        lists = _lists_to_unnest(labelled, subjects)
+        if lists and not any(measure.subject for measure in measures):
+            # Most lists are the same as many others, so counting them first leaves few to unnest.
+            rows = sa.select(rows, sa.func.count().label(OCCURS)).group_by(*rows.c).subquery()
+        for names in lists:
             rows = sa.select(*(_members(each) if each.name in names else each for each in rows.c)).subquery()
-        outputs: list[Expression] = list(rows.columns)[: len(columns)]
+        outputs = list[Expression](rows.columns)[: len(columns)]
         return rows, outputs[: len(self.pieces)], outputs[len(self.pieces) :]
 
     def _cached(self, shape: Hashable, values: Sequence[Any], compile: Callable[[], Result]) -> Result:
@@ -200,7 +204,7 @@ def _joined(compiler: Compiler, query: CheckedAggregate, subjects: Sequence[Subj
     return compiler.joined_execution() if needs_join else compiler
 
 
-def _lists_to_unnest(columns: Sequence[sa.Label[Any]], subjects: Sequence[Subject]) -> Iterable[list[str]]:
+def _lists_to_unnest(columns: Sequence[sa.Label[Any]], subjects: Sequence[Subject]) -> Collection[list[str]]:
     """Only a columnar table has lists. Dimensions that name the same one are unnested side by side."""
     names: defaultdict[Hashable, list[str]] = defaultdict(list)
     for column, subject in zip_longest(columns, subjects):

@@ -12,19 +12,27 @@ from ...core.aggregates.partials import share_of
 from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.values import AttributeType
 from ..dialects.sql import SqlDialect
-from .compiler import Expression
+from .compiler import Expression, number
 
+OCCURS = "occurs"  # names a column that says how many equal rows each row stands for
 # Adding one of these and taking it away again rounds a double to a multiple of 2^20, 2^-10 or 2^-40.
 _GRIDS = (1.5 * 2.0**72, 1.5 * 2.0**42, 1.5 * 2.0**12)
 _HUGE, _HUGE_SCALE = 2.0**71, 2**64
 
 
 def functions_of(
-    dialect: SqlDialect, measures: Sequence[CheckedMeasure], inputs: Sequence[Expression]
+    dialect: SqlDialect, measures: Sequence[CheckedMeasure], source: sa.Subquery, inputs: Sequence[Expression]
 ) -> list[list[tuple[Expression, int]]]:
     """Returns each measure's aggregate functions, with their weights in a sum."""
     percentiles = _percentiles(dialect, [each.measure for each in measures], inputs)
-    return [_functions(dialect, *each, percentiles) for each in zip(measures, inputs, strict=True)]
+    return [_functions(dialect, source, *each, percentiles) for each in zip(measures, inputs, strict=True)]
+
+
+def count_of(source: sa.Subquery, value: Expression | None = None) -> Expression:
+    """Counts the rows, or those that have the value."""
+    if (occurs := source.c.get(OCCURS)) is None:
+        return sa.func.count(value)
+    return sa.func.sum(occurs if value is None else sa.case((value.is_not(None), occurs), else_=number(0)))
 
 
 def _percentiles(
@@ -42,7 +50,11 @@ def _percentiles(
 
 
 def _functions(
-    dialect: SqlDialect, checked: CheckedMeasure, value: Expression, percentiles: Mapping[Measure, Expression]
+    dialect: SqlDialect,
+    source: sa.Subquery,
+    checked: CheckedMeasure,
+    value: Expression,
+    percentiles: Mapping[Measure, Expression],
 ) -> list[tuple[Expression, int]]:
     match checked.measure.op:
         case MeasureOp.COUNT if checked.measure.where is None:
@@ -60,7 +72,7 @@ def _functions(
             terms = dialect.integer_terms(value) if is_integer else _double_terms(value)
             return [(sa.func.count(value), 0), *((sa.func.sum(term), weight) for term, weight in terms)]
         case MeasureOp.COUNT | MeasureOp.RATIO:
-            return [(sa.func.count(value), 1)]
+            return [(count_of(source, value), 1)]
         case _:
             assert_never(checked.measure.op)
 

@@ -49,7 +49,9 @@ def members_of(listed: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """An empty list gets one null member, as it has in the side table."""
     separator = sa.literal_column(f"chr({ord(SEPARATOR)})", sa.Text)
     is_empty = sa.type_coerce(listed, sa.Text) == separator
-    return sa.case((is_empty, sa.literal_column("[NULL]")), else_=sa.func.string_split(listed, separator))
+    return sa.case(
+        (is_empty, sa.literal_column("[NULL]", sa.Text)), else_=sa.func.string_split(listed, separator)
+    )
 
 
 def choose_slot(type: AttributeType, others: Iterable[Definition], epoch: int) -> int:

@@ -2,15 +2,17 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import duckdb
 import pytest
 
 from runglass.backends.maintenance import batches
 from runglass.backends.maintenance.purging import Purge
-from runglass.backends.replica import replica
+from runglass.backends.replica import replica, shard_copy
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
+from runglass.backends.write.derived import past
 from testkit.deployments import ORDERS, deployment_on
 from testkit.gateways import event, wait_until
 from testkit.model_aggregates import with_budget
@@ -262,3 +264,41 @@ def test_a_value_with_many_rows_is_scanned_on_the_replica(deployment):
         asked = ("Tags = common", "Status = running", "Tags = 'rare-1' AND Status = running")
 
         assert [answered(tenant, document, query=query)[1] for query in asked] == [True, True, False]
+
+
+def test_empty_lists_and_empty_members_are_kept_apart(deployment):
+    deployment.succeed("attributes", "register", ORDERS, "Tags", "keyword_list")
+    lists = ([], [""], ["", "a"], ["a", "b"], ["a", "b"], ["b", "a", "a"])
+    deployment.load(event(f"w{n}", attributes={"Tags": tags}) for n, tags in enumerate(lists))
+    document = """{ aggregate(query: "Tags IS NOT NULL", groupBy: {attribute: "Tags"}, measures: [
+        {op: COUNT}, {op: COUNT, query: "Tags = ''"}, {op: COUNT, query: "Tags != b"}
+    ]) { nodes { keys { text } values { number } } } }"""
+
+    with deployment.serving() as tenant:
+        groups = from_replica(tenant, document)["aggregate"]["nodes"]
+
+    assert {
+        (each["keys"][0] or {}).get("text"): [one["number"] for one in each["values"]] for each in groups
+    } == {
+        None: [1, 0, 1],
+        "": [2, 2, 2],
+        "a": [4, 1, 1],
+        "b": [3, 0, 0],
+    }
+
+
+@pytest.mark.parametrize("remembered", [3, 1_000])
+def test_runs_that_change_again_and_again_are_held_once(deployment, monkeypatch, remembered):
+    """The store tells which rows are replaced, unless the catch-up
+    takes several batches or it has forgotten."""
+    monkeypatch.setattr(shard_copy, "_RUNS_AT_ONCE", 8)
+    monkeypatch.setattr(past, "REMEMBERED", remembered)
+    with deployment.serving() as tenant:
+        from_replica(tenant, WITH_STEPS)
+        steps, sequences = 20, count(100)
+        for sizes in ([1], [2, 2], [20, 3], [5, 2, 1], [12], [1]):
+            for size in sizes:
+                more = {"node_name": "more", "node_status": "started"}
+                tenant.ingest(*(event(f"planted-run-{n:03}", next(sequences), **more) for n in range(size)))
+                steps += size
+            assert counts(from_replica(tenant, WITH_STEPS)) == [20, steps]
