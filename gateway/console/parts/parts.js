@@ -42,7 +42,7 @@ export const RunLink = ({ run }) => html`<a href=${runLink(run)} title=${run.wor
  */
 export function Text({ text }) {
   if (!text) return html`<em class="absent">${text === "" ? "empty text" : "no value"}</em>`;
-  return text === text.trim() ? text : html`<span class="spaced">"${text}"</span>`;
+  return text === text.trim() ? text : html`<span class="spaced">${JSON.stringify(text)}</span>`;
 }
 
 /** @param {{value?: Value | null}} props */

@@ -51,8 +51,11 @@ export function forMonitor(filter, measure, window) {
   return NEEDS_NO_WINDOW.test(`${moving} ${measure}`) ? moving : allOf(moving, window);
 }
 
-/** The seconds that a filter such as `ClosedAt > now - 5m` looks back, or Infinity. */
-export function windowOf(filter = "") {
-  const spans = [...filter.matchAll(/>=?\s*now\s*-\s*(\d+)([smhdw])/gi)];
+/**
+ * The seconds that a filter such as `ClosedAt > now - 5m` looks back, or Infinity.
+ * @param {string | null} [filter]
+ */
+export function windowOf(filter) {
+  const spans = [...(filter ?? "").matchAll(/>=?\s*now\s*-\s*(\d+)([smhdw])/gi)];
   return Math.min(...spans.map(([, amount, unit]) => Number(amount) * SECONDS[unit.toLowerCase()]));
 }

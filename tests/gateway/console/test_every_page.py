@@ -9,6 +9,7 @@ from testkit.console import (
     browser,
     button,
     link,
+    listed,
     load,
     page,
     run,
@@ -55,7 +56,17 @@ def each_view(page, tenant):
         visit(page, tenant, **view)
         expect(page.locator("main").get_by_text(MARKUP, exact=True).first).to_be_visible()
         expect(page.locator("[aria-busy=true]")).to_have_count(0)
+        assert page.get_by_role("alert").all_text_contents() == [], view
         yield view
+
+
+def test_a_value_of_many_lines_takes_one_line_in_a_list(page, sqlite_tenant):
+    sqlite_tenant.register(Note="keyword")
+    load(sqlite_tenant, run("long", 1, Note="line\n" * 20), run("short", 2, Note="line"))
+    visit(page, sqlite_tenant)
+    expect(listed(page)).to_have_count(2)
+    long, short = (each.bounding_box()["height"] for each in page.locator("tbody tr").all())
+    assert long == pytest.approx(short, abs=2)
 
 
 def test_markup_is_text_and_nothing_overflows_a_phone(page, awkward):

@@ -147,16 +147,18 @@ def test_runs_break_down_by_step_and_each_steps_figures_lead_to_its_runs(page, s
     sqlite_tenant.register(Region="keyword")
     load(
         sqlite_tenant,
-        *([event(id, at=at(2), attributes={"Region": id[:2]})] for id in ("eu1", "eu2", "us1")),
+        *([event(id, at=at(2), attributes={"Region": id[:2]})] for id in ("eu1", "eu2", "eu3", "us1")),
         step("eu1", 1, "charge", 2, "failed", seconds=30, attempt=3, error_type="Declined"),
         step("eu2", 1, "charge", 2, seconds=4),
+        step("eu3", 1, "charge", 100, "failed"),  # before the range, unlike its run's next step
+        step("eu3", 11, "pack", 2),
         step("us1", 1, "charge", 2),
     )
     visit(page, sqlite_tenant, "insights", q="Region = eu")
     page.get_by_label("Break down by").select_option("step")
     expect(row(page, "charge")).to_have_text(["charge", "2", "1", "50%", "1", "2s", "4s", "30s", "Why?"])
     link(page, "Why?").click()
-    expect(card(page, "What is different")).to_contain_text("1 selected run, against 1 other")
+    expect(card(page, "What is different")).to_contain_text("1 selected run, against 2 others")
     page.get_by_label("Break down by").select_option("ErrorType")
     link(page, "Declined").click()
     expect(row(page, "eu1")).to_contain_text(["charge", "Failed", "Declined", "3"])
