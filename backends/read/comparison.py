@@ -16,9 +16,8 @@ from ...core.errors import InvalidQuery, blaming
 from ...core.fields import Field
 from ...core.language.writing import name_of
 from ...core.paging import check_page_size
-from ...core.query import EVERYTHING, Dialect, Filter, Key, ListQuery, QueryText
+from ...core.query import EVERYTHING, Dialect, Filter, Key, ListQuery, QueryText, all_of
 from ...core.values import AttributeType
-from ..plan.scans import related_entities
 from .counting import SelectionCounter, TooManyValues
 from .reader import Reader
 
@@ -32,8 +31,8 @@ async def compare(
     check_page_size(first)
     registry, now = await reader.registry(), instants.now()
     selected = _checked(selection, registry, now)
-    base, has_subquery = AggregateQuery(EXECUTIONS, (), (), where, text), any(related_entities([selected]))
-    counter = SelectionCounter(reader, base, QueryText(selection), has_subquery, now)
+    base = AggregateQuery(EXECUTIONS, (), (), _narrowed(where, text, registry, now))
+    counter = SelectionCounter(reader, base, selected, now)
     totals = await counter.totals()
     if not (first and totals.selected > 1 and totals.baseline):
         return Comparison(*totals, (), (), counter.freshness)
@@ -71,6 +70,12 @@ async def compare(
             skipped.append(name_of(subject, registered))
     distinct = {each.query: each for each in differences}.values()
     return Comparison(*totals, ranked(distinct)[:first], skipped, counter.freshness)
+
+
+def _narrowed(where: Filter, text: QueryText | None, registry: Registry, now: int) -> Filter:
+    """An ORDER BY is passed over, so that a list's query or a saved view's can be given as it is."""
+    Checker(registry, EXECUTIONS).selection(where, text, now)
+    return all_of(where, language.parse(text.text, text.dialect, registry, now).where) if text else where
 
 
 def _checked(selection: str, registry: Registry, now: int) -> Filter:
@@ -135,6 +140,9 @@ async def _among_values(
     counts = await counter.counts(Dimension(subject), fewest, is_of_ids and sample.may_be_an_id(subject))
     if not counts:
         return []
+    if type is AttributeType.KEYWORD_LIST and None in counts:
+        # Empty lists are grouped with the missing ones, but IS NULL does not find them.
+        counts = {**counts, None: await counter.missing(subject)}
     found = finder.among_values(subject, type, counts, len(counts))
     is_whole = type is not AttributeType.KEYWORD_LIST and sum(map(sum, counts.values())) == sum(finder.totals)
     if found and not is_whole:  # values with fewer selected executions had their chance too

@@ -16,8 +16,9 @@ from ...core.comparison.ranges import Cut, edges_between
 from ...core.errors import ResourceExhausted
 from ...core.fields import Field
 from ...core.freshness import Freshness
-from ...core.query import Compare, Filter, Key, Operator, QueryText
+from ...core.query import Compare, Filter, Key, Not, Operator, all_of
 from ...core.values import AttributeType
+from ..plan.scans import related_entities
 from .reader import Reader
 
 _COUNT = Measure(MeasureOp.COUNT)
@@ -28,20 +29,21 @@ class TooManyValues(Exception):
 
 
 class SelectionCounter:
-    def __init__(
-        self, reader: Reader, base: AggregateQuery, selection: QueryText, has_subquery: bool, now: int
-    ) -> None:
+    def __init__(self, reader: Reader, base: AggregateQuery, selection: Filter, now: int) -> None:
         self._reader = reader
         self._base = base
         self._selection = selection
-        texts = [each.text for each in (base.text, selection) if each and each.text.strip()]
-        self._selected = replace(base, text=QueryText(" AND ".join(f"({each})" for each in texts)))
-        self._has_subquery = has_subquery
+        self._selected = replace(base, where=all_of(base.where, selection))
+        self._has_subquery = any(related_entities([selection]))
         self._now = now
         self.freshness = Freshness()  # of the first aggregate that was incomplete, or else of the last
 
     async def totals(self) -> Counts:
         return Counts(*(await self._counts(()))[()])
+
+    async def missing(self, subject: Field | Key) -> Counts:
+        base = replace(self._base, where=all_of(self._base.where, Not(Compare(subject, Operator.EXISTS))))
+        return await SelectionCounter(self._reader, base, self._selection, self._now).totals()
 
     async def counts(self, by: Dimension, fewest: int = 0, may_be_an_id: bool = False) -> CountsByKey:
         """Leaves out the values that have fewer selected executions.
@@ -93,7 +95,7 @@ class SelectionCounter:
 
     async def _counts(self, by: Sequence[Dimension], fewest: int = 0) -> CountsByKey:
         if not self._has_subquery:
-            of_selected = Measure(MeasureOp.COUNT, text=self._selection)
+            of_selected = Measure(MeasureOp.COUNT, where=self._selection)
             groups = await self._groups(self._base, by, [of_selected, _COUNT], fewest)
             selected, rows = groups.values
             return dict(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from ...core import instants
@@ -89,7 +90,9 @@ class Monitors:
 
         async def work(transaction: Transaction, stored: StoredShard) -> Monitor:
             if not (held := await _load(transaction, stored, name)):
-                raise InvalidQuery(f"There is no monitor {quoted(name)}.", field="name")
+                names = await transaction.fetch(sa.select(monitors.c.name).where(stored.owns(monitors)))
+                hint = did_you_mean(name, [row.name for row in names])
+                raise InvalidQuery(f"There is no monitor {quoted(name)}.{hint}", field="name")
             # A mute that is ended early keeps an end, which makes the monitor due at once.
             monitor = replace(held, muted_until=until or instants.now())
             await _store(transaction, stored, monitor)

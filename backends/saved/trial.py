@@ -9,7 +9,7 @@ from ...core import instants
 from ...core.errors import InvalidQuery
 from ...core.monitors.definition import MonitorDefinition
 from ...core.monitors.model import Alert, Monitor, MonitorGroup, Unit
-from ...core.monitors.past import as_it_stood
+from ...core.monitors.past import as_it_stood, groups_as_they_stood
 from ...core.monitors.rule import Rule
 from ...core.monitors.transitions import Reading, advance
 from ...core.values import Value
@@ -59,7 +59,8 @@ async def try_monitor(
         rule = Rule.of(definition, registry, now)
         page = await reader.all_groups(as_it_stood(rule), now)
         page.freshness.require_complete()
-        status, alerts, _ = advance(monitor, firing, Reading(now, rule, rule.judged(page.nodes)))
+        groups = rule.judged(groups_as_they_stood(rule, page.nodes))
+        status, alerts, _ = advance(monitor, firing, Reading(now, rule, groups))
         monitor, firing = replace(monitor, status=status), [each for each in alerts if not each.is_settled]
         resolved = [*resolved, *(each for each in alerts if each.is_settled)][-MAX_TRIAL_ALERTS - 1 :]
         shown.append(TrialPoint(now, status.firing_count, status.groups[:_GROUPS_AT_A_POINT]))

@@ -139,6 +139,3 @@ class PartialGroups(msgspec.Struct):
 
     def key_tuples(self) -> Iterable[Keys]:
         return zip(*self.keys, strict=True) if self.keys else [()] * len(self.rows)
-
-
-PartialGroup = PartialGroups

@@ -4,20 +4,12 @@ from collections.abc import Sequence
 from heapq import nlargest, nsmallest
 from typing import Any
 
-from ..budget import Meter
 from ..paging import Page, Paging, Position, SortRule, in_order
 from ..query import ORDERINGS, Operator, stored
 from ..values import STORED_CLASS, AttributeType, Value
 from .check import CheckedAggregate
-from .merge import GroupColumns, merge_groups
-from .partials import PartialGroups
+from .merge import GroupColumns
 from .tree import Group, Having
-
-
-def reduce_groups(
-    query: CheckedAggregate, shards: Sequence[PartialGroups], paging: Paging, identity: bytes, meter: Meter
-) -> Page[Group]:
-    return page_of_groups(query, merge_groups(query, shards, meter), paging, identity)
 
 
 def page_of_groups(

@@ -3,16 +3,20 @@
 A row keeps when it began and when it closed, so those are wound back. Its other members are today's.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
 from msgspec import structs
 
-from ..aggregates.tree import AggregateQuery, Measure
+from ..ages import AGES
+from ..aggregates.tree import AggregateQuery, Group, Measure, MeasureOp
 from ..entities import EVENTS, EXECUTIONS, STEPS, Entity, StepSortField
 from ..errors import InvalidQuery
 from ..fields import BuiltIn, EventField, Field, StepField
 from ..model import Status
 from ..query import EVERYTHING, Age, And, Compare, Filter, Flag, Instant, Not, Operator, Or, Related, all_of
+from ..values import AttributeType, Value
 from .rule import Rule
 
 _BEGAN: dict[Entity[object], BuiltIn] = {
@@ -32,16 +36,48 @@ _SET_AT: dict[object, BuiltIn] = {
     ),
     **dict.fromkeys((StepField.STARTED_AT, StepField.WAIT_MS), StepField.STARTED_AT),
 }
+_OPPOSITES = {MeasureOp.MAX: MeasureOp.MIN, MeasureOp.MIN: MeasureOp.MAX}
 
 
 def as_it_stood(rule: Rule) -> AggregateQuery:
     checked, now = rule.checked, rule.now
-    if isinstance(checked.measures[0].measure.subject, Age):
-        advice = "Count the old runs instead, with a query such as Age > 1h."
-        raise InvalidQuery(f"A measure of Age cannot be tried against the past. {advice}", field="measure")
-    measures = tuple(_measure(each.measure, now) for each in checked.measures)
+    measure, size = (each.measure for each in checked.measures)
+    age = measure.subject
+    measures = (
+        (*_age_starts(measure, age, now), size) if isinstance(age, Age) else (_measure(measure, now), size)
+    )
     where = _rows(checked.entity, checked.where, now)
     return structs.replace(rule.query, measures=measures, where=where, text=None)
+
+
+def groups_as_they_stood(rule: Rule, groups: Iterable[Group]) -> Iterable[Group]:
+    """Takes the answer to `as_it_stood`, which has the times that ages count from in place of an age."""
+    measure = rule.checked.measures[0].measure
+
+    def with_age(group: Group) -> Group:
+        *starts, size = group.values
+        ages = [(rule.now - cast(int, each.content)) // 1_000 for each in starts if each]
+        age = (max if measure.op is MeasureOp.MAX else min)(ages, default=None)
+        return structs.replace(group, values=(None if age is None else Value(AttributeType.INT, age), size))
+
+    return map(with_age, groups) if isinstance(measure.subject, Age) else groups
+
+
+def _age_starts(measure: Measure, age: Age, now: int) -> list[Measure]:
+    """The greatest age is that of the earliest start. A step starts when it is scheduled, if it was."""
+    if measure.op not in _OPPOSITES:
+        advice = "Use max:Age, or count the old runs with a query such as Age > 1h."
+        raise InvalidQuery(f"This measure of Age cannot be tried against the past. {advice}", field="measure")
+    since, is_open = AGES[age.field]
+    had_age = all_of(is_open, Compare(since, Operator.LTE, (Instant(now),)), measure.where or EVERYTHING)
+    op, where = _OPPOSITES[measure.op], _filter(had_age, now)
+    if since is not StepSortField.FIRST_AT:
+        return [Measure(op, since, where=where)]
+    unscheduled = all_of(where, Not(Compare(StepField.SCHEDULED_AT, Operator.EXISTS)))
+    return [
+        Measure(op, StepField.SCHEDULED_AT, where=where),
+        Measure(op, StepField.STARTED_AT, where=unscheduled),
+    ]
 
 
 def _measure(measure: Measure, now: int) -> Measure:

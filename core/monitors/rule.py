@@ -62,7 +62,8 @@ class Rule:
         terms = Terms(entity, lambda: registry)
         query = AggregateQuery(entity, (), text=QueryText(definition.query or ""))
         with blaming("query"):
-            check_aggregate(Checker(registry, entity), query, now)
+            if Checker(registry, entity).selection(query.where, query.text, now)[1]:
+                raise InvalidQuery("A monitor's query is a filter. Leave out its ORDER BY.")
         with blaming("groupBy"):
             dimensions = tuple(terms.dimension(each, "groupBy").node for each in definition.group_by)
             query = replace(query, dimensions=dimensions)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .alerts import alert_of
+from .alerts import alerts_of
 from .definition import MAX_ACTIVE_GROUPS, MAX_SHOWN_GROUPS, MonitorDefinition
 from .model import Alert, Keys, Monitor, MonitorGroup, Notice, NoticeKind, Status
 from .rule import Rule
@@ -47,12 +47,14 @@ def advance(monitor: Monitor, unsettled: Sequence[Alert], reading: Reading) -> T
         meeting = [group for group in reading.groups if group.meets_condition and group.keys not in firing]
         meeting.sort(key=lambda group: group.keys not in since)  # those that have waited keep their places
         problem = problem or (_TOO_MANY if len(meeting) > room else None)
+        fired: list[MonitorGroup] = []
         for group in meeting[:room]:
             pending[group.keys] = since.get(group.keys, now)
             if now - pending[group.keys] >= definition.for_seconds * 10**6:
-                alerts.append(alert_of(rule, group))
+                fired.append(group)
                 firing.add(group.keys)
                 del pending[group.keys]
+        alerts += alerts_of(rule, fired, reading.groups)
 
     shown = sorted(reading.groups, key=lambda group: group.keys not in firing)[:MAX_SHOWN_GROUPS]
     status = Status(

@@ -101,7 +101,7 @@ def test_a_selection_by_steps_gives_what_the_same_selection_by_status_does(tenan
 
     tenant.ingest(*map(run, range(80)))
 
-    by_steps = compare(tenant, "HAS STEP (Status = failed)", query="Size > 3 OR Size = 0")
+    by_steps = compare(tenant, "HAS STEP (Status = failed)", query="Size > 3 OR Size = 0 ORDER BY Size")
 
     assert by_steps == compare(tenant, query="Size > 3 OR Size = 0")
     assert queries(by_steps) == ["Size >= 60", 'Region = "us"']
@@ -187,6 +187,20 @@ def test_the_fewest_failed_runs_that_single_out_one_customer_of_200_are_as_docum
         return evidence((own, 0), Counts(failed + own, others - failed), 200) >= threshold(18)
 
     assert (passes(runs - 1), passes(runs)) == (False, True)
+
+
+def test_a_list_is_null_only_where_it_is_missing(sqlite_tenant):
+    sqlite_tenant.register(Tags="keyword_list")
+    failed = [{}] * 15 + [{"Tags": []}] * 5
+    sqlite_tenant.ingest(
+        *(event(f"f{n}", status="failed", attributes=each) for n, each in enumerate(failed)),
+        *(event(f"c{n}", status="completed", attributes={"Tags": ["a"] * (n > 3)}) for n in range(40)),
+    )
+
+    (found,) = compare(sqlite_tenant)["differences"]
+
+    assert (found["query"], found["selectedCount"], found["baselineCount"]) == ("Tags IS NULL", "15", "0")
+    assert sqlite_tenant.query(COUNT, query=found["query"])["executions"]["totalCount"] == "15"
 
 
 def test_namespaces_are_compared_too_but_only_those_granted(gateway):

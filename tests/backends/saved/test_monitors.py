@@ -82,6 +82,9 @@ def test_a_monitor_is_tried_against_the_runs_as_they_stood_then(tenant):
     )
     assert tried(tenant, query="Age > 10m", condition="> 0") == (list("001100"), [(at(20), at(40))])
     assert tried(tenant, query="Age > 10m", condition="> 0", forSeconds=600)[1] == [(at(30), at(40))]
+    ages = [None, "300000", "900000", "1500000", None, "300000"]
+    assert tried(tenant, measure="max:Age", condition="> 10m") == (ages, [(at(20), at(40))])
+    assert tried(tenant, subject="STEPS", measure="min:Age", condition="> 1h")[0] == [*ages[:-1], None]
     assert tried(tenant, query="Status = running", condition="> 5") == (list("011101"), [])
     assert tried(tenant, query="NOT HAS STEP (Status = failed)", condition="> 5")[0] == list("012212")
     assert tried(tenant, query="StartedAt > now - 15m", condition="= 0")[1] == [
@@ -141,6 +144,26 @@ def test_a_bad_monitor_is_refused_and_the_fault_named(sqlite_tenant, change, fie
 
         assert (error["code"], error["field"]) == ("INVALID_QUERY", field)
         assert words in error["message"]
+
+
+def test_the_alert_of_runs_with_nothing_in_a_list_finds_the_empty_and_the_missing(sqlite_tenant):
+    sqlite_tenant.register(Tags="keyword_list")
+    held = {"empty": {"Tags": []}, "missing": {}, "tagged": {"Tags": ["a", 'b "c"']}}
+    sqlite_tenant.ingest(*(event(name, attributes=attributes) for name, attributes in held.items()))
+    monitor = {"name": "tags", "groupBy": ["Tags"], "condition": "= 2"}
+
+    (alert,) = sqlite_tenant.query(TRY, monitor=monitor, points=1)["tryMonitor"]["alerts"]
+
+    listed = "query ($query: String) { executions(query: $query) { nodes { workflowId } } }"
+    found = sqlite_tenant.query(listed, query=alert["query"])["executions"]["nodes"]
+    assert {each["workflowId"] for each in found} == {"empty", "missing"}
+
+
+def test_a_sorted_query_and_a_misspelt_name_are_explained(sqlite_tenant):
+    sorted_query = FAILURE_RATE | {"query": "IsRoot ORDER BY StartedAt"}
+    assert "Leave out its ORDER BY" in sqlite_tenant.error(SAVE, monitor=sorted_query)["message"]
+    sqlite_tenant.query(SAVE, monitor=FAILURE_RATE)
+    assert 'Did you mean "failure rate"' in sqlite_tenant.error(MUTE, name="Failure rate")["message"]
 
 
 def test_saving_again_keeps_the_mute_and_respects_the_cap(sqlite_tenant, monkeypatch):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runglass.core.attributes import Registry
 from runglass.core.errors import Misconfigured
-from runglass.core.monitors.alerts import alert_of
+from runglass.core.monitors.alerts import alerts_of
 from runglass.core.monitors.definition import MonitorDefinition
 from runglass.core.monitors.model import MonitorGroup, Notice, NoticeKind
 from runglass.core.monitors.rule import Rule
@@ -118,7 +118,7 @@ def test_a_chat_service_gets_no_markup_and_no_more_than_it_takes(hook):
     text = "[Reset your password](https://example.com) **x** <b>"
     rule = Rule.of(MonitorDefinition("m", "> 0", group_by=("WorkflowType",)), Registry(), 0)
     groups = [MonitorGroup((Value(AttributeType.KEYWORD, f"{text} {n}"),), None, 1, True) for n in range(50)]
-    notice = Notice(NoticeKind.FIRING, "m", 0, None, tuple(alert_of(rule, each) for each in groups), 61)
+    notice = Notice(NoticeKind.FIRING, "m", 0, None, tuple(alerts_of(rule, groups, groups)), 61)
     channels = Channels(
         {"chat": ChannelSettings(hook.url.replace("json:", "mmost:").replace("-path", ""), ("*",))}
     )
