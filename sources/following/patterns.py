@@ -10,14 +10,11 @@ from typing import NamedTuple, Protocol
 
 from ...core.access import is_namespace_name
 from ...core.errors import RunglassError, quoted
+from .back_off import TRIES_FOR_ONCE, wait_after
 from .follower import SourceFailure
 from .registry import Source
 
 log = logging.getLogger(__name__)
-
-_FIRST_WAIT_SECONDS = 1
-_LONGEST_WAIT_SECONDS = 60
-_TRIES_FOR_ONCE = 3
 
 
 class MemberRunner(Protocol):
@@ -68,9 +65,9 @@ class PatternRunner:
                 )
                 log.warning("Source %s: %s", self._source.name, reason)
                 failures += 1
-                if once and failures >= _TRIES_FOR_ONCE:
+                if once and failures >= TRIES_FOR_ONCE:
                     raise SourceFailure(reason) from None
-            await asyncio.sleep(min(_FIRST_WAIT_SECONDS * 2 ** min(failures - 1, 8), _LONGEST_WAIT_SECONDS))
+            await asyncio.sleep(wait_after(failures))
 
     async def _update(self, names: list[str], once: bool) -> None:
         targets = {name: target for name in names if (target := self._target(name))}

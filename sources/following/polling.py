@@ -16,6 +16,7 @@ import msgspec
 
 from ...backends.source_states import Phase
 from ...core.paging import fingerprint
+from ...core.slices import in_slices
 from ...core.state import ExecutionState
 from .follower import Follower, Progress, Seconds, SourceFailure, SourceSettings
 from .store import Identity
@@ -151,7 +152,7 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
                 return
 
     def _pages(self, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-        return in_pages(items, self.settings.page_size)
+        return in_slices(items, self.settings.page_size)
 
     async def _copy_changed(self, since: int, until: int | None) -> None:
         async for runs in self.list_changed_runs(since, until):
@@ -164,7 +165,3 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
                 found = await self.recheck(runs)
                 await self.store.close_vanished(run for run in runs if (run.workflow_id, run.id) not in found)
         self._rechecked_at = time.monotonic()
-
-
-def in_pages(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 import traceback
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
@@ -21,6 +20,7 @@ from ...core import instants
 from ...core.access import Grant, Permission
 from ...core.errors import DeadlineExceeded, RunglassError, Unavailable
 from ...core.paging import fingerprint
+from .back_off import LONGEST_WAIT_SECONDS, TRIES_FOR_ONCE, wait_after
 from .follower import Follower, Progress, SourceFailure
 from .lease import Lease, LeaseLost
 from .patterns import PatternRunner
@@ -30,8 +30,6 @@ from .store import FollowerStore
 
 log = logging.getLogger(__name__)
 
-_LONGEST_WAIT_SECONDS = 60
-_TRIES_FOR_ONCE = 3
 _RELEASE_SECONDS = 2
 
 
@@ -160,10 +158,10 @@ class Runner:
             state.last_error, state.last_error_at, state.is_failing = message, instants.now(), True
 
         self._failures += 1
-        wait = min(2 ** min(self._failures - 2, 8), _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
+        wait = wait_after(self._failures)
         with suppress(RunglassError, LeaseLost):
             self._reported(await self._lease.save(note))
-        if self._needed_as_of is not None and self._failures >= _TRIES_FOR_ONCE:
+        if self._needed_as_of is not None and self._failures >= TRIES_FOR_ONCE:
             raise SourceFailure(message) from None
         # The lease is kept meanwhile, or every other gateway would try the failing engine too.
         with suppress(TimeoutError):
@@ -246,7 +244,7 @@ async def following(store: Store, sources: Sequence[Source]) -> AsyncGenerator[N
             with suppress(Unavailable, DeadlineExceeded):  # its task tries again
                 await runner.announce()
             if not source.settings.in_server:
-                work.append(partial(repeat, runner.announce, _LONGEST_WAIT_SECONDS))
+                work.append(partial(repeat, runner.announce, LONGEST_WAIT_SECONDS))
     tasks = [asyncio.create_task(each()) for each in work]
     try:
         yield

@@ -7,14 +7,15 @@ from typing import Any
 import msgspec
 
 from ...backends.connections.pacing import PAUSE_BETWEEN_BATCHES
+from ...backends.read.followed_runs import FollowedRuns, RunWithSteps
 from ...backends.sharding.commits import SeenCommits
-from ...backends.source_states import FollowedRuns, RunWithSteps
 from ...backends.store import Store
 from ...core import instants
 from ...core.access import Scope
 from ...core.attributes import TEMPORAL_CUSTOM, TEMPORAL_SYSTEM, Write
 from ...core.model import OPEN_STATUSES, Status
 from ...core.records import Record, Snapshot, StepSnapshot
+from ...core.slices import in_slices
 from ...core.state import ExecutionState
 from ...core.values import AttributeType, suggest_type
 from .sanitize import attribute_write, sanitize, sanitize_key, sanitize_record
@@ -119,10 +120,10 @@ class FollowerStore:
         A snapshot that changes nothing is dropped. Any other replaces a stored one of the same or a lower
         sequence, whatever its `observed_at`, as the clocks of two gateways may differ.
         """
-        for start in range(0, len(records), _RECORDS_AT_ONCE):
-            if start:
+        for number, some in enumerate(in_slices(records, _RECORDS_AT_ONCE)):
+            if number:
                 await asyncio.sleep(PAUSE_BETWEEN_BATCHES)
-            batch = [sanitize_record(record) for record in records[start : start + _RECORDS_AT_ONCE]]
+            batch = [sanitize_record(record) for record in some]
             batch = [self._with_url(record) if isinstance(record, Snapshot) else record for record in batch]
             snapshots = [record for record in batch if isinstance(record, Snapshot)]
             stored = iter(await self.get_runs(map(identity, snapshots)))

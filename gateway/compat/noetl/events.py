@@ -8,6 +8,7 @@ from ....core.fields import EventField, Field
 from ....core.limits import MAX_PAGE_SIZE
 from ....core.model import Event
 from ....core.query import EVERYTHING, Compare, Filter, ListQuery, Operator, Related, all_of, equals
+from ....core.slices import in_slices
 from ..calls import Call
 from .executions import find_execution, timestamp
 from .parameters import integer, page_limit
@@ -19,8 +20,8 @@ async def scan_events(call: Call) -> EventScan:
     events, cursor = await _page(call, _after_cursor(call), limit)
     keys = list({event.execution_key for event in events})
     ids: dict[bytes, str] = {}
-    for start in range(0, len(keys), MAX_PAGE_SIZE):
-        found = await call.reader.executions_by_key(keys[start : start + MAX_PAGE_SIZE])
+    for some in in_slices(keys, MAX_PAGE_SIZE):
+        found = await call.reader.executions_by_key(some)
         ids |= {execution.key: execution.id for execution in found if execution}
     # An execution that is not found was purged since its events were read.
     rows = [_row(event, ids[event.execution_key]) for event in events if event.execution_key in ids]

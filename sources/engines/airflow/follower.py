@@ -9,8 +9,8 @@ from cachetools import LRUCache, TTLCache
 
 from ....core import instants
 from ....core.records import StepSnapshot
+from ....core.slices import in_slices
 from ...following import Identity
-from ...following.polling import in_pages
 from ...following.reused_ids import Latest, latest_executions
 from ...following.states import Run, StateFollower, Steps, Wanted, instant, parent_fields
 from ...following.web import EngineApi, HttpSettings
@@ -74,7 +74,7 @@ class AirflowFollower(StateFollower[AirflowSettings, DagRun]):
         async for rows in self._api.pages(AirflowApi.RUNS, DagRun, updated):
             ids -= {row.workflow_id for row in rows}
             yield rows
-        for some in in_pages(sorted(ids), self.settings.page_size):
+        for some in in_slices(sorted(ids), self.settings.page_size):
             yield await self._api.find_runs(some)
 
     async def find_runs(self, runs: Sequence[Identity]) -> list[DagRun]:

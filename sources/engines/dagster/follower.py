@@ -5,8 +5,8 @@ from contextlib import aclosing, asynccontextmanager
 
 from cachetools import LRUCache
 
+from ....core.slices import in_slices
 from ...following import Identity
-from ...following.polling import in_pages
 from ...following.states import Run, StateFollower, Steps, Wanted
 from ...following.web import EngineApi, HttpSettings
 from .api import DagsterApi, RunRow
@@ -79,7 +79,7 @@ class DagsterFollower(StateFollower[DagsterSettings, RunRow]):
         others = [row for row, _ in runs if row.run_id not in logs]
         stats = await self._api.step_stats([row.run_id for row in others]) if others else {}
         logs |= {row.run_id: Log() for row in others if needs_log(row, stats.get(row.run_id, ()))}
-        for ids in in_pages(list(logs), _LOGS_AT_ONCE):
+        for ids in in_slices(list(logs), _LOGS_AT_ONCE):
             await self._read_to_end({id: logs[id] for id in ids})
         self._logs.update(logs)
         return [

@@ -11,10 +11,10 @@ import sqlalchemy as sa
 
 from ....backends.connections.transaction import Row
 from ....core.limits import MAX_INT64
+from ....core.slices import in_slices
 from ...following import Identity, SourceFailure
 from ...following.database import DatabaseSettings, SourceDatabase
 from ...following.follower import Seconds
-from ...following.polling import in_pages
 from ...following.reused_ids import Latest, latest_executions
 from ...following.states import Run, StateFollower, Steps, Wanted, parent_fields
 from .mapping import fields_of, instant, latest_end, step_of, tags_of
@@ -75,7 +75,7 @@ class DbosFollower(StateFollower[DbosSettings, Row]):
         self._unscanned_since = min(self._unscanned_since, first)
         if until is None:
             ids |= await self._scan_for_updates()
-        for some in in_pages(sorted(ids), self.settings.page_size):
+        for some in in_slices(sorted(ids), self.settings.page_size):
             yield await self._rows(some)
 
     async def _scan_for_updates(self) -> set[str]:

@@ -14,8 +14,8 @@ from cachetools import TTLCache
 
 from ....core import instants
 from ....core.records import StepSnapshot
+from ....core.slices import in_slices
 from ...following import Identity, SourceFailure
-from ...following.polling import in_pages
 from ...following.states import Run, StateFollower, Steps, Wanted
 from ...following.web import EngineApi, HttpSettings
 from .mapping import FlowRun, State, TaskRun, needs_states, run_of, step_of, with_error
@@ -114,7 +114,7 @@ class PrefectFollower(StateFollower[PrefectSettings, FlowRun]):
         async for rows in self._pages_of("flow_runs", FlowRun, started_or_ended):
             ids -= {row.id for row in rows}
             yield _due(rows)
-        for some in in_pages(sorted(ids), self.settings.page_size):
+        for some in in_slices(sorted(ids), self.settings.page_size):
             yield await self.find_runs([(id, id) for id in some])
 
     async def _ids_in_events(self, since: datetime, until: datetime) -> set[str]:
@@ -176,7 +176,7 @@ class PrefectFollower(StateFollower[PrefectSettings, FlowRun]):
 
     async def _by_id(self, kind: str, shape: type[Item], ids: Iterable[str | None]) -> list[Item]:
         found: list[Item] = []
-        for some in in_pages(sorted(set(filter(_is_uuid, ids)), key=str), self.settings.page_size):
+        for some in in_slices(sorted(set(filter(_is_uuid, ids)), key=str), self.settings.page_size):
             body = {kind: {"id": {"any_": some}}, "limit": len(some)}
             found += await self._http.post(f"/api/{kind}/filter", list[shape], body)
         return found

@@ -142,8 +142,8 @@ def test_events_that_were_stored_without_steps_get_them_even_if_noetl_dropped_th
     following.checkpoint.mapping = ""
     noetl.run("DROP TABLE noetl.event_old")
     assert steps_of(following)["1"] != STEPS
-    monkeypatch.setattr("runglass.backends.source_states._RUNS_AT_ONCE", 1)
-    monkeypatch.setattr("runglass.backends.source_states._EVENTS_AT_ONCE", 7)
+    monkeypatch.setattr("runglass.backends.read.followed_runs._RUNS_AT_ONCE", 1)
+    monkeypatch.setattr("runglass.backends.read.followed_runs._EVENTS_AT_ONCE", 7)
     monkeypatch.setattr(polling, "STEP_SECONDS", 0)
 
     assert following.step().phase is Phase.READING_HISTORIES

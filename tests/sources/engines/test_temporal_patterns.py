@@ -161,7 +161,7 @@ def test_once_says_why_it_has_nothing_to_follow(company, sqlite_tenant, configur
         raise RPCError("no", RPCStatusCode.PERMISSION_DENIED, b"")
 
     monkeypatch.setattr(_BridgeServiceClient, "_rpc_call", refusing)
-    monkeypatch.setattr(patterns, "_FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(patterns, "wait_after", lambda _: 0)
     result = run(environment, "follow", "--once")
     assert (result.exit_code, "list its namespaces" in result.output) == (1, True)
 
