@@ -37,17 +37,23 @@ class _Shape(NamedTuple):
     work: str
     tests: tuple[str, str] = ("", "")
     fields: tuple[str, str] = ("", "")
+    is_repeated: bool = True
 
     def bodies(self, side: int, **variables: object) -> list[bytes]:
         fields = f"{FIELDS.replace('executionId', 'rowId') if side else FIELDS} {self.fields[side]}"
         document = (_OURS, _THEIRS)[side].replace("TESTS", self.tests[side]).replace("FIELDS", fields)
         document = document.replace("SIZE", str(PAGE_SIZE))
-        return [request_body(document, {**variables, "type": name}) for name in TYPES]
+        # Both servers ignore the extra variable. The requests are then too many for the gateway's cache.
+        extras = [{}] if self.is_repeated else [{"turn": turn} for turn in range(100)]
+        return [
+            request_body(document, {**variables, **each, "type": name}) for each in extras for name in TYPES
+        ]
 
 
 _PLAIN = _Shape(f"A page of {PAGE_SIZE} rows and 10 fields")
 _SHAPES = (
     _PLAIN,
+    _Shape("The same, checked and planned anew each time", is_repeated=False),
     _Shape("The same, also filtered by task queue", ('taskQueue: {eq: "shop"}', 'taskQueue: "shop"')),
     _Shape("The same, also filtered by status", ("status: {eq: FAILED}", 'status: "FAILED"')),
     _Shape(
@@ -70,7 +76,8 @@ class _Server(NamedTuple):
     bodies: list[bytes]
 
     def pages(self) -> list[Json]:
-        return [self.client.post("/graphql", body)["data"]["executions"] for body in self.bodies]
+        bodies = self.bodies[: len(TYPES)]
+        return [self.client.post("/graphql", body)["data"]["executions"] for body in bodies]
 
     def rate(self, seconds: float) -> float:
         return rate_of(self.client.start_wrk(self.bodies, CONNECTIONS, max(1, round(seconds))))
@@ -96,7 +103,8 @@ def throughput(bench: Bench) -> Measured:
         bench.await_replica("small-replica")
         for shape in _SHAPES:
             own, theirs = shape.bodies(0), shape.bodies(1, namespace=namespace)
-            others = {_POSTGRAPHILE: (_Server(node, theirs), 1.6 if shape is _PLAIN else 1.3)}
+            least = 1.6 if shape is _PLAIN else 1.3 if shape.is_repeated else None
+            others = {_POSTGRAPHILE: (_Server(node, theirs), least)}
             if shape is _PLAIN:
                 others[_BASELINE] = _Server(baseline, theirs), 0.4
             if shape.tests[0]:
@@ -106,7 +114,7 @@ def throughput(bench: Bench) -> Measured:
 
 
 def _compare(
-    bench: Bench, shape: _Shape, ours: _Server, others: Mapping[str, tuple[_Server, float]]
+    bench: Bench, shape: _Shape, ours: _Server, others: Mapping[str, tuple[_Server, float | None]]
 ) -> list[Figure]:
     servers = {"ours": ours} | {name: server for name, (server, _) in others.items()}
     _check(bench, shape, servers)
@@ -123,7 +131,7 @@ def _compare(
             Spread.of(rates["ours"]),
             name,
             Spread.of(rates[name]),
-            ("at least", least),
+            ("at least", least) if least else None,
         )
         for name, (_, least) in others.items()
     ]

@@ -15,6 +15,7 @@ from .graphql.route import graphql_endpoint, subgraph_endpoint
 from .graphql.websocket import graphql_socket
 from .http.disconnects import CancelOnDisconnect
 from .http.endpoints import EndpointRoute
+from .http.shortcut import PostShortcut
 from .ingest_route import ingest_endpoint
 from .monitors import Channels, running_monitors
 from .operations import monitoring
@@ -49,8 +50,10 @@ def create_app(settings: Settings | None = None, listening_at: str | None = None
             expose_headers=["WWW-Authenticate", "Retry-After", ID_HEADER],
         )
         middleware.append(cors)
+    graphql_route = Route("/graphql", graphql_endpoint, methods=["GET", "POST"])
+    middleware += [Middleware(CancelOnDisconnect), Middleware(PostShortcut, graphql_route)]
     routes = [
-        Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
+        graphql_route,
         Route("/graphql/subgraph", subgraph_endpoint, methods=["POST"]),
         WebSocketRoute("/graphql", graphql_socket),
         Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
@@ -63,6 +66,4 @@ def create_app(settings: Settings | None = None, listening_at: str | None = None
         *explorer.routes,
         *monitoring.routes(chosen.operations),
     ]
-    return Starlette(
-        routes=routes, middleware=[*middleware, Middleware(CancelOnDisconnect)], lifespan=lifespan
-    )
+    return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)

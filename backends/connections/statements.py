@@ -73,9 +73,26 @@ def shape_of_subject(subject: Subject, values: list[Any]) -> Subject:
     return Age(subject.field, cast(int, Slot(len(values) - 1)))
 
 
+def _filled(parameters: list[Any], slots: Sequence[tuple[int, Slot]], values: Sequence[Any]) -> list[Any]:
+    filled = parameters.copy()
+    for at, slot in slots:
+        filled[at] = slot.change(values[slot.index]) if slot.change else values[slot.index]
+    return filled
+
+
 class Compiled:
-    def __init__(self, dialect: SqlDialect, statement: Statement, has_one_plan: bool = False) -> None:
-        """`has_one_plan` says that the same plan is best whatever goes into the slots."""
+    def __init__(
+        self,
+        dialect: SqlDialect,
+        statement: Statement,
+        has_one_plan: bool = False,
+        position: range = range(0),
+    ) -> None:
+        """`has_one_plan` says that the same plan is best whatever goes into the slots.
+
+        The slots in `position` hold a cursor, and the plan of a list's first page suits its later pages too.
+        """
+        self._dialect = dialect
         driver = dialect.sqlalchemy
         compiled = statement.compile(dialect=driver, compile_kwargs={"render_postcompile": True})
         given = compiled.params
@@ -84,6 +101,7 @@ class Compiled:
         if has_one_plan:
             self.sql, self._parameters = dialect.for_cached_plan(self.sql, self._parameters)
         self._slots = [(at, slot) for at, slot in enumerate(self._parameters) if isinstance(slot, Slot)]
+        self._planned_slots = [(at, slot) for at, slot in self._slots if slot.index not in position]
         selected = statement.selected_columns if isinstance(statement, sa.Select) else ()
         types = [column.type.dialect_impl(driver) for column in selected]
         self._width = len(types)
@@ -94,10 +112,16 @@ class Compiled:
         ]
 
     def parameters(self, values: Sequence[Any]) -> list[Any]:
-        filled = self._parameters.copy()
-        for at, slot in self._slots:
-            filled[at] = slot.change(values[slot.index]) if slot.change else values[slot.index]
-        return filled
+        return _filled(self._parameters, self._slots, values)
+
+    def for_best_plan(self, values: Sequence[Any]) -> tuple[str, list[Any], bool]:
+        """Returns the SQL and its parameters, and whether the database should keep one plan for that SQL."""
+        if self.has_one_plan:
+            return self.sql, self.parameters(values), True
+        planned = _filled(self._parameters, self._planned_slots, values)
+        sql, left = self._dialect.for_repeated_request(self.sql, planned)
+        slots = [(at, slot) for at, slot in enumerate(left) if isinstance(slot, Slot)]
+        return sql, _filled(left, slots, values), len(slots) == len(left)
 
     def columns(self, rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
         """Transposes the driver's rows, so that the work on them stays out of Python loops."""

@@ -108,7 +108,7 @@ class SharedReads:
                 half = len(requests) // 2
                 await asyncio.gather(self._serve(lane, requests[:half]), self._serve(lane, requests[half:]))
                 return
-            if isinstance(error, Unavailable):
+            if isinstance(error, Unavailable) and "missingShards" not in error.details:
                 backend = lane.shard.backend
                 error = Unavailable(f"Shard {backend}: {error.message}", missingShards=[backend])
             outcomes = [(request, error) for request in requests]

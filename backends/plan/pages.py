@@ -94,6 +94,7 @@ class Pages(msgspec.Struct, frozen=True):
     def _scan(self, owner: Sequence[Hashable], edge: Sequence[int]) -> Scan:
         target, after = self.target, self.paging.after
         values = [*self.values, *owner, *(after.position if after else ()), *edge]
+        start = len(self.values) + len(owner)
 
         def statement(layout: Layout) -> Select:
             page = self._of_owner(layout.rows(), owner).order_by(*layout.order).limit(self.paging.first + 1)
@@ -101,7 +102,6 @@ class Pages(msgspec.Struct, frozen=True):
                 page = target.dialect.force_index(page, layout.best_index)
             if after:
                 after.require_shape([key.rule for key in layout.sort])
-                start = len(self.values) + len(owner)
                 slots = [
                     None if member is None else parameter(Slot(start + at), key.value)
                     for at, (key, member) in enumerate(zip(layout.sort, after.position, strict=True))
@@ -114,7 +114,7 @@ class Pages(msgspec.Struct, frozen=True):
             return _as_arrays(page.subquery()) if target.dialect.has_lateral_arrays else page
 
         nulls = after and tuple([member is None for member in after.position])
-        scan = self._prepared((nulls, bool(edge)), values, statement)
+        scan = self._prepared((nulls, bool(edge)), values, statement, range(start, len(values)))
         query = fingerprint(scan.query, *owner) if self.listing.relation else scan.query
         if after:
             after.position_in(query, scan.rules)
@@ -125,7 +125,13 @@ class Pages(msgspec.Struct, frozen=True):
             return rows
         return rows.where(self.owner_column == parameter(Slot(len(self.values)), self.owner_column))
 
-    def _prepared(self, variant: Hashable, values: list[Any], statement: Callable[[Layout], Select]) -> Scan:
+    def _prepared(
+        self,
+        variant: Hashable,
+        values: list[Any],
+        statement: Callable[[Layout], Select],
+        position: range = range(0),
+    ) -> Scan:
         """The scan is cached by its shape, and then given this request's values."""
         target, listing, used = self.target, self.listing, self.query.used
 
@@ -144,6 +150,7 @@ class Pages(msgspec.Struct, frozen=True):
                     target.dialect,
                     rows,
                     layout.has_one_plan or (variant == "each" and layout.is_unfiltered),
+                    position,
                 ),
                 [key.rule for key in layout.sort],
                 layout.places,

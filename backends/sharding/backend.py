@@ -90,7 +90,8 @@ class Backend:
     ) -> Result:
         # However slow a tenant's queries are, half of the connections are left for the others.
         tenant, own_lock = request_budget.tenant, request_budget.backend_locks[self.name]
-        limit = self._tenant_limits.setdefault(tenant, asyncio.Semaphore(self._most_per_tenant))
+        if (limit := self._tenant_limits.get(tenant)) is None:
+            limit = self._tenant_limits[tenant] = asyncio.Semaphore(self._most_per_tenant)
         return await self._run(work, request_budget, [own_lock, limit], mode)
 
     async def write(self, name: str, work: ShardWork[Result], epoch: int | None = None) -> Result:

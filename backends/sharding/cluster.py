@@ -128,11 +128,13 @@ class Cluster:
                 reply.failure = failure
         answered = [reply for reply in replies if reply.failure is None]
         if not answered:
-            raise replies[0].failure or Unavailable("No shard answered.")
+            failure = replies[0].failure or Unavailable("No shard answered.")
+            if isinstance(failure, DatabaseUnavailable) and len(self.backends) > 1:
+                _freshness(replies).require_complete()  # it names the shards
+            raise failure
         if refusal := next((reply.refusal for reply in answered if reply.refusal), None):
             raise refusal
-        freshness = Freshness(tuple(reply.state() for reply in replies))
-        return Answers([result for reply in answered for result in reply.results], freshness)
+        return Answers([result for reply in answered for result in reply.results], _freshness(replies))
 
     async def write(self, shard: Shard, work: ShardWork[Result], *, create: bool = False) -> Result:
         """Without `create`, a namespace that has never been written to is left so, and reads as empty."""
@@ -236,6 +238,10 @@ class Cluster:
             await claim_as(State.MOVED, empty_shard(name, backend))
         for shard in shards:
             await self.backends[shard.backend].write(name, _activate)
+
+
+def _freshness(replies: Sequence[Reply[Result]]) -> Freshness:
+    return Freshness(tuple([reply.state() for reply in replies]))
 
 
 async def get_stored(_: Transaction, stored: StoredShard) -> StoredShard:

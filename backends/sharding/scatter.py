@@ -1,5 +1,7 @@
 """Asks several shards at once, and does not let a slow one hold up the rest for long."""
 
+from __future__ import annotations  # or each read evaluates those of its inner functions
+
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -2,11 +2,32 @@
 
 import asyncio
 from http import HTTPStatus
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 128 * 1024  # room for a token beside the longest URL that the parser takes, 64 KiB
 HEAD_SECONDS = 30
+
+
+class _HeadWithBody:
+    """Sends a head together with its body of known length, which spares a packet and a system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.close, self.is_closing = transport.close, transport.is_closing
+        self._transport = transport
+        self._head: bytes | None = None
+        self._is_first = True
+
+    def write(self, data: bytes) -> None:
+        if self._is_first and b"\r\ncontent-length: " in data:
+            self._head = data
+        elif self._head is None:
+            self._transport.write(data)
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = None
+        self._is_first = False
 
 
 class BoundedHttp(HttpToolsProtocol):
@@ -41,6 +62,8 @@ class BoundedHttp(HttpToolsProtocol):
         self._held_bytes = 0
         self._stop_clock()
         super().on_headers_complete()
+        if self.scope["method"] == "POST" and self.cycle and self.cycle.scope is self.scope:
+            self.cycle.transport = cast(asyncio.Transport, _HeadWithBody(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0

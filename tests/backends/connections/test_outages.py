@@ -111,6 +111,9 @@ def test_an_outage_is_named_loses_nothing_acknowledged_and_leaks_nothing(deploym
         assert tenant.error(f'{{ execution(id: "{ON_EAST[0]}") {{ id: executionId }} }}')[
             "missingShards"
         ] == ["east"]
+        if outage == "stop":  # with no other shard to set the pace, a frozen one runs out the deadline
+            routed = tenant.error(f'{{ workflow(id: "{ON_EAST[0]}") {{ id: workflowId }} }}')
+            assert (routed["missingShards"], routed["message"][:11]) == (["east"], "Shard east:")
         assert tenant.query(f'{{ workflow(id: "{ON_MAIN[0]}") {{ id: workflowId }} }}')["workflow"]
         saved = tenant.error('mutation { registerAttribute(key: "Total", type: DOUBLE) { version } }')
         assert "The registry is saved" in saved["message"]

@@ -183,3 +183,14 @@ def test_buckets_in_a_zone_are_cut_only_for_the_eras_that_hold_data():
 
     assert len(utc.pieces[0]) == 1 < len(pieces)
     assert {(piece.start - ORIGIN) // ERA for piece in pieces} == {era}
+
+
+def test_postgresql_keeps_one_plan_for_the_later_pages_of_a_repeated_filter():
+    first = plan(ListQuery(EXECUTIONS, TAGGED), POSTGRESQL)
+    cursors = [encode_cursor(first.query, 0, (start, KEYS[0])) for start in range(5)]
+    scans = [plan(ListQuery(EXECUTIONS, TAGGED, after=cursor), POSTGRESQL) for cursor in cursors]
+
+    unproven, *_, fourth, fifth = (scan.statement.for_best_plan(scan.values) for scan in scans)
+
+    assert ("a" in unproven[1], unproven[2]) == (True, False)
+    assert fifth == (fourth[0], [4, KEYS[0]], True)

@@ -117,3 +117,32 @@ def test_a_remembered_aggregate_takes_each_request_s_own_values_registry_and_nam
     assert measured(other, 2, 3) == ["7", "0"]
     tenant.register(Amount="keyword")
     assert measured(tenant, "'1'", "'3'") == ["2", "3"]
+
+
+def test_a_repeated_request_follows_the_rows_the_clock_and_the_registry(tenant):
+    document = """{
+        large: executions(where: {attribute: {key: "Size", int: {gt: 1}}}) { nodes { workflowId } }
+        oldest: executions(orderBy: {field: AGE_MS}, where: {ageMs: {lt: 60000}}) { nodes { workflowId } }
+        recent: executions(query: "StartedAt <= now") { nodes { workflowId } }
+    }"""
+    tenant.register(Size="int")
+    for count in range(1, 6):
+        tenant.ingest(event(f"run-{count}", at=time.time_ns() // 10**6, attributes={"Size": 2}))
+
+        assert [len(page["nodes"]) for page in tenant.query(document).values()] == [count] * 3
+
+    tenant.register(Size="keyword")
+    assert "keyword" in tenant.graphql(document)["errors"][0]["message"]
+
+
+def test_a_repeated_request_vouches_for_no_other_token_or_kind_of_value(sqlite_gateway):
+    owner, stranger = sqlite_gateway.tenant(), sqlite_gateway.tenant()
+    owner.ingest(event("run"))
+    document = (
+        "query ($name: String, $first: Int) { executions(namespace: $name, first: $first) { totalCount } }"
+    )
+    for _ in range(3):
+        assert owner.query(document, name=owner.namespace, first=1)["executions"] == {"totalCount": "1"}
+
+    assert stranger.error(document, name=owner.namespace, first=1)["code"] == "FORBIDDEN"
+    assert owner.error(document, name=owner.namespace, first=True)["code"] == "INVALID_QUERY"
