@@ -16,6 +16,7 @@ from .patterns import namespace_for, with_valid_characters
 from .registry import engine_module
 
 _FORM = re.compile(r"([a-z][a-z_-]*)(?:\+([\w+]+))?://([^#]*)(?:#(.*))?", re.IGNORECASE | re.DOTALL)
+_NOT_TEXT = re.compile("[\ud800-\udfff]")  # an argument's bytes that are not UTF-8
 _WEB_PORTS = {"airflow": 8080, "dagster": 3000, "prefect": 4200}
 _TEMPORAL_PORT = 7233
 _ESCAPE = "Percent-encode any of # / ? @ in a password or a value."
@@ -32,7 +33,7 @@ def tables_of(addresses: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 
 def _table(address: str) -> dict[str, Any]:
-    if (parts := _FORM.fullmatch(address.strip())) is None:
+    if (parts := _FORM.fullmatch(address.strip())) is None or _NOT_TEXT.search(address):
         raise Misconfigured("--follow takes an address such as temporal://localhost:7233/default.")
     kind, scheme, rest, options = parts.groups("")
     kind, scheme = kind.lower().replace("_", "-"), scheme.lower()

@@ -138,6 +138,7 @@ def test_an_address_gives_its_settings(address, expected):
     ("address", "message"),
     [
         ("localhost:7233", "takes an address"),
+        ("temporal://host#tls=\udcff", "takes an address"),
         ("temporel://u:hunter2@host", "Unknown source kind"),
         ("temporal://u:hunter2@host", "api_key_env"),
         ("temporal://host:hunter2", "valid port"),
