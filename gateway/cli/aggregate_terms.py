@@ -61,12 +61,14 @@ class Terms:
 
 
 def _registry(client: Client) -> Registry:
-    in_first = {"namespace": client.namespaces[0]} if client.namespaces else {}
+    names = client.named_namespaces()
+    places: list[Json] = [{"namespace": name} for name in names] if client.namespaces else [{}]
     # Only a definition's key and type affect what a name means.
     return Registry(
         definitions={
             each["key"]: Definition(each["key"], AttributeType[each["type"]], 0, "", 0, 0, 0, False)
-            for each in client.data(_DEFINITIONS, in_first)["attributeDefinitions"]
+            for place in places
+            for each in client.data(_DEFINITIONS, place)["attributeDefinitions"]
         }
     )
 

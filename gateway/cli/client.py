@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from ...core.access import EVERY_NAMESPACE, Permission
+from ...core.access import EVERY_NAMESPACE, Permission, is_namespace_pattern, matches
 from ...core.errors import InvalidQuery, Unauthenticated, inert
 from ...core.limits import MAX_PAGE_SIZE
 from ..settings import DEFAULT_PORT, TOKEN_VARIABLE, URL_VARIABLE, is_loopback, load_auth_settings
@@ -61,6 +61,17 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
+    @property
+    def merges_namespaces(self) -> bool:
+        return len(self.namespaces) > 1 or any(map(is_namespace_pattern, self.namespaces))
+
+    def named_namespaces(self) -> list[str]:
+        """Puts the namespaces that match in the place of a pattern such as `prod-*`."""
+        if not any(map(is_namespace_pattern, self.namespaces)):
+            return self.namespaces
+        existing = self._existing_namespaces()
+        return [name for name in existing if any(matches(each, name) for each in self.namespaces)]
+
     def token(self) -> str:
         """Mints a new token for each request, so that none expires during a long export."""
         if self._token:
@@ -73,7 +84,7 @@ class Client:
             permissions=sorted({Permission.READ, self.minted_permission}),
             subject="cli",
             ttl_seconds=_MINTED_SECONDS,
-            default_namespace=self.namespaces[0] if len(self.namespaces) == 1 else None,
+            default_namespace=None if self.merges_namespaces else next(iter(self.namespaces), None),
         )
 
     def answer(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
@@ -155,11 +166,14 @@ class Client:
                 return text
         return None
 
-    def _only_namespace(self) -> str:
+    def _existing_namespaces(self) -> list[str]:
         answer = self._post("{ namespaces { name } }", {})
         if errors := answer.get("errors"):
             raise self.failure(errors[0])
-        match [each["name"] for each in answer["data"]["namespaces"]]:
+        return [each["name"] for each in answer["data"]["namespaces"]]
+
+    def _only_namespace(self) -> str:
+        match self._existing_namespaces():
             case [name]:
                 return name
             case []:
@@ -169,8 +183,8 @@ class Client:
                 raise Mistake(f"Choose a namespace with --namespace: {inert(shown)}.")
 
     def _request(self, document: str, variables: Json, operation_name: str | None = None) -> Json:
-        where = {"namespaces": self.namespaces} if len(self.namespaces) > 1 else {}
-        where = {"namespace": self.namespaces[0]} if len(self.namespaces) == 1 else where
+        where = {"namespace": self.namespaces[0]} if self.namespaces else {}
+        where = {"namespaces": self.namespaces} if self.merges_namespaces else where
         request = {"query": document, "variables": where | variables, "operationName": operation_name}
         headers = {"Authorization": f"Bearer {self.token()}", "Content-Type": "application/json"}
         # Escaped to ASCII, since an argument may hold bytes that are not text.
@@ -222,7 +236,7 @@ def _endpoint(url: str) -> str:
 
 def namespace_option(*, several: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def at_most_one(_context: click.Context, _option: click.Parameter, names: Sequence[str]) -> Sequence[str]:
-        if len(names) > 1 and not several:
+        if not several and (len(names) > 1 or any(map(is_namespace_pattern, names))):
             raise click.BadParameter("this command takes one.")
         return names
 
@@ -233,7 +247,8 @@ def namespace_option(*, several: bool = False) -> Callable[[Callable[..., None]]
         metavar="NS",
         multiple=True,
         callback=at_most_one,
-        help="By default the token's, or the only one there is." + " Repeat it to merge several." * several,
+        help="By default the token's, or the only one there is."
+        + " To merge several, repeat it or give a prefix such as 'prod-*'." * several,
     )
 
 

@@ -48,7 +48,10 @@ def compare(client: Client, output: Output, selection: str, query: str) -> None:
             f"These have too many values, or too many types, to compare: {', '.join(comparison['skipped'])}."
         )
     if selected and baseline and not comparison["differences"]:
-        click.echo("Nothing sets them apart by more than chance would.", err=True)
+        click.echo(
+            "Nothing sets them apart by more than chance would. Only registered attributes are compared.",
+            err=True,
+        )
     output.show(_view(selected, baseline), comparison["differences"])
 
 

@@ -102,7 +102,7 @@ def executions(
       runglass executions 'Status = timed_out' --follow
     """
     variables = {"query": query, "keys": keys, "hasKeys": bool(keys), "hasSteps": waiting_on}
-    view = execution_view([_CHOICES[name] for name in fields], keys, len(client.namespaces) > 1, waiting_on)
+    view = execution_view([_CHOICES[name] for name in fields], keys, client.merges_namespaces, waiting_on)
     nodes = _checked(client, client.nodes(_LIST, variables, output.limit, [query]))
     if follow:
         live = changes(client, _CHANGES, variables, changes_cursor(client), [query])

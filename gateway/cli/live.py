@@ -20,7 +20,7 @@ follow_option = click.option(
 
 def changes_cursor(client: Client) -> str:
     """Take it before the first rows are read, so that nothing falls between them and the changes."""
-    if len(client.namespaces) > 1:
+    if client.merges_namespaces:
         raise click.UsageError("--follow takes one namespace.")
     if cursor := client.data(_CURSOR, {})["executions"]["changesCursor"]:
         return cursor

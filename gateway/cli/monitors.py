@@ -5,7 +5,7 @@ from typing import BinaryIO
 import click
 
 from ...core import instants
-from ...core.access import Permission
+from ...core.access import Permission, check_namespace_name
 from ...core.display import Kind, for_people
 from ...core.errors import InvalidQuery, quoted
 from ...core.monitors.definition import MAX_MONITORS
@@ -188,7 +188,7 @@ def delete(client: Client, name: str) -> None:
 def _read(client: Client, file: BinaryIO) -> list[Json]:
     namespace, found = read_monitors(file)
     if namespace and not client.namespaces:
-        client.namespaces = [namespace]
+        client.namespaces = [check_namespace_name(namespace)]
     return found
 
 

@@ -79,7 +79,7 @@ def steps(client: Client, output: Output, query: str, fields: Sequence[str], key
       runglass steps 'Execution.WorkflowId = order-1001' --all --csv
     """
     attributes = [attribute_column(key)._replace(name=f"Execution.{key}") for key in dict.fromkeys(keys)]
-    table = [*[_NAMESPACE] * (len(client.namespaces) > 1), _WORKFLOW, *_table(fields), *attributes]
+    table = [*[_NAMESPACE] * client.merges_namespaces, _WORKFLOW, *_table(fields), *attributes]
     table.append(_EXECUTION._replace(is_optional=True))
     nodes = client.nodes(_LIST, {"query": query, "keys": keys, "hasKeys": bool(keys)}, output.limit, [query])
     # A step has no execution if a purge removed that during the request.

@@ -40,6 +40,17 @@ def test_with_no_options_the_local_gateways_only_namespace_is_used_past_any_prox
         merged = run(local, "aggregate", "-n", "one", "-n", "two", "--json")
         assert json.loads(merged.stdout) == [{"count": "2"}]
 
+        gateway.tenant("too").register(Region="keyword")
+        gateway.tenant("too").ingest(event("third", attributes={"Region": "eu"}))
+        by_prefix = run(local, "aggregate", "-n", "t*", "-b", "Region", "--json")
+        assert json.loads(by_prefix.stdout) == [
+            {"Region": None, "count": "1"},
+            {"Region": "eu", "count": "1"},
+        ]
+        listed = run(local, "executions", "-n", "t*").stdout
+        assert [word in listed for word in ("Namespace", "first", "second", "third")] == [1, 0, 1, 1]
+        assert "takes one" in run(local, "logs", "-n", "t*", "second").stderr
+
         other_key = run(environment, "executions")
         assert (other_key.exit_code, "RUNGLASS_TOKEN" in other_key.stderr) == (1, True)
 
