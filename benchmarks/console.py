@@ -1,9 +1,13 @@
 """Times the console's pages in headless Chromium, against a server of the benchmark's realistic runs.
 
-Usage: RUNGLASS_URL=… RUNGLASS_TOKEN=… python -m benchmarks.console
+Usage: RUNGLASS_URL=… RUNGLASS_TOKEN=… python -m benchmarks.console [PATTERN]
+
+A regular expression picks some of the pages by name.
 """
 
 import os
+import re
+import sys
 from datetime import UTC, datetime, timedelta
 from statistics import median
 from urllib.parse import urlencode
@@ -93,7 +97,8 @@ def _sample(page: Page, url: str, token: str, view: dict[str, str]) -> tuple[flo
 
 def main() -> None:
     url, token = os.environ["RUNGLASS_URL"].rstrip("/"), os.environ["RUNGLASS_TOKEN"]
-    samples = {name: list[tuple[float, float]]() for name in _VIEWS}
+    pattern = sys.argv[1] if sys.argv[1:] else ""
+    samples = {name: list[tuple[float, float]]() for name in _VIEWS if re.search(pattern, name)}
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=find("chromium")) as browser,
@@ -102,8 +107,8 @@ def main() -> None:
         page.add_init_script(_WATCHER)
         # The pages take turns, so that a slow spell of the machine falls on all of them alike.
         for _ in range(1 + _SAMPLES):
-            for name, view in _VIEWS.items():
-                samples[name].append(_sample(page, url, token, view))
+            for name, taken in samples.items():
+                taken.append(_sample(page, url, token, _VIEWS[name]))
     print("| Page | From a link (ms) | Within the console (ms) |\n|---|---:|---:|")
     for name, (_, *warm) in samples.items():
         cells = (
