@@ -1,7 +1,9 @@
 """Work sends its statements through a transaction, which checks the deadline before each one."""
 
+import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -32,6 +34,8 @@ class Transaction(Snapshot):
         self.caller_left = False
         self._is_first_report = True
         self._has_statement_failed = False
+        self._is_overlapping = False
+        self._inserting: asyncio.Task[None] | None = None
 
     @property
     def step_budget(self) -> int:
@@ -70,9 +74,9 @@ class Transaction(Snapshot):
         return True
 
     async def look_up(self, statement: Compiled, values: Sequence[Any]) -> list[Sequence[Any]]:
-        connection, parameters = self._connection_in_time(), statement.parameters(values)
+        parameters = statement.parameters(values)
         if self.mode is Mode.SINGLE_STATEMENT:
-            sql = statement.sql
+            connection, sql = self._connection_in_time(), statement.sql
             if not statement.has_one_plan:
                 sql, parameters = self.dialect.for_repeated_request(sql, parameters)
             try:
@@ -83,6 +87,7 @@ class Transaction(Snapshot):
                 self._has_statement_failed = True
                 raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None
         else:
+            connection = await self._free_connection(is_by_key=statement.has_one_plan)
             rows = await self.dialect.run(connection, statement.sql, parameters)
         return statement.columns(rows)
 
@@ -92,8 +97,15 @@ class Transaction(Snapshot):
         self._is_first_report = True
         return self.connection
 
+    async def _free_connection(self, is_by_key: bool = False) -> AsyncConnection:
+        await self._finish_inserting()
+        connection = self.live_connection()
+        if self.mode is Mode.WRITE:
+            await self.dialect.plan_by_key(connection, is_by_key)
+        return connection
+
     async def fetch(self, statement: sa.Executable) -> Sequence[Row]:
-        return (await self.live_connection().execute(statement)).all()
+        return (await (await self._free_connection()).execute(statement)).all()
 
     async def scan(self, statement: sa.Executable, *, unfiltered: bool = False) -> Sequence[Row]:
         """Fetches rows as part of a query's work, which counts in its cost."""
@@ -102,19 +114,50 @@ class Transaction(Snapshot):
 
     async def stream(self, statement: sa.Select[*tuple[Any, ...]], take: Callable[[Rows], None]) -> None:
         self.count_scan(unfiltered=False)
-        async with self.live_connection().stream(statement) as result:
+        async with (await self._free_connection()).stream(statement) as result:
             async for rows in result.partitions(STREAMED_AT_ONCE):
                 take(rows)
                 self.live_connection()
 
     async def scalar(self, statement: sa.Executable) -> Any:
-        return await self.live_connection().scalar(statement)
+        return await (await self._free_connection()).scalar(statement)
 
     async def execute(self, statement: sa.Executable) -> None:
-        await self.live_connection().execute(statement)
+        await (await self._free_connection()).execute(statement)
 
     async def insert(self, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        driver = (await self._free_connection(is_by_key=True)).info["driver"]
+
+        async def send() -> None:
+            try:
+                await self.dialect.insert(driver, statement, rows)
+            except self.dialect.driver_errors as error:
+                raise self.dialect.wrapped(error) from None
+
+        if self._is_overlapping:
+            self._inserting = asyncio.create_task(send())
+            await asyncio.sleep(0)  # so that it is sent now
+        else:
+            await send()
+
+    @asynccontextmanager
+    async def overlapping(self) -> AsyncGenerator[None]:
+        """Inside, `insert` returns once it has sent its rows, and the caller builds the next meanwhile.
+
+        The next statement, or the end of the block, waits for that insert and raises its error.
+        """
+        self._is_overlapping = True
         try:
-            await self.dialect.insert(self.live_connection().info["driver"], statement, rows)
-        except self.dialect.driver_errors as error:
-            raise self.dialect.wrapped(error) from None
+            yield
+            await self._finish_inserting()
+        finally:
+            self._is_overlapping = False
+            if unfinished := self._inserting:
+                self._inserting, self._has_statement_failed = None, True
+                unfinished.cancel()
+                await asyncio.gather(unfinished, return_exceptions=True)
+
+    async def _finish_inserting(self) -> None:
+        if inserting := self._inserting:
+            self._inserting = None
+            await inserting

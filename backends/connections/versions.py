@@ -54,7 +54,9 @@ async def migrate(runner: Runner, name: str) -> str | None:
     """Returns the revision reached, or None when there was nothing to do."""
 
     async def upgrade(transaction: Transaction) -> str | None:
-        connection, is_behind = transaction.live_connection(), await _revision(transaction) != _revisions()[0]
+        connection = transaction.live_connection()
+        await transaction.dialect.plan_by_key(connection, False)
+        is_behind = await _revision(transaction) != _revisions()[0]
         if is_behind:
             while not _ALEMBIC.acquire(blocking=False):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)

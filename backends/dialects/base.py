@@ -124,6 +124,19 @@ class Dialect(SqlDialect):
     async def reuse_plans(self, connection: AsyncConnection, keep: bool) -> None:
         """Chooses whether statements reuse a cached plan, or are planned for their values."""
 
+    async def plan_by_key(self, connection: AsyncConnection, is_by_key: bool) -> None:
+        """Tells whether a writer's next statement is one that only inserts, or looks rows up by key."""
+
+    def seeking(
+        self,
+        key: sa.Column[Any],
+        keys: sa.ColumnElement[Any],
+        where: sa.ColumnElement[bool],
+        index: Sequence[sa.Column[Any]],
+    ) -> sa.ColumnElement[bool]:
+        """With `has_lateral_arrays`, picks the rows whose key is in an array, through the given index."""
+        raise NotImplementedError
+
     async def disable_parallelism(self, connection: AsyncConnection) -> None:
         """Turns off parallel query for the rest of the transaction."""
 

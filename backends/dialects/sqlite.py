@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -55,7 +54,7 @@ class SQLite(Dialect):
         if self.url.host or self.url.query or self.url.database in (None, "", ":memory:"):
             raise Misconfigured("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db.")
         url = sa.URL.create("sqlite+aiosqlite", database=str(self._file))
-        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS})
+        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS, "cached_statements": 256})
 
     @property
     def _file(self) -> Path:
@@ -86,19 +85,17 @@ class SQLite(Dialect):
         return await driver.execute_fetchall(sql, parameters)
 
     async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
-        def sql(count: int) -> str:
-            values = ", ".join([f"({', '.join('?' * len(statement.names))})"] * count)
-            # An error ends the transaction anyway. OR FAIL spares the journal that would undo a statement.
-            return self.insert_sql(statement, f"VALUES {values}", "INSERT OR FAIL")
+        # So that few statements are compiled, the last rows are padded, and the limit drops the padding.
+        size, width = min(1 << (len(rows) - 1).bit_length(), _ROWS_A_STATEMENT), len(statement.names)
 
-        size = _ROWS_A_STATEMENT
-        whole = len(rows) // size * size
-        joined = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, whole, size)]
-        for count, values in ((size, joined), (1, rows[whole:])):
-            if values:
-                await driver.executemany(
-                    self.cached_statement((statement, count), partial(sql, count)), values
-                )
+        def sql() -> str:
+            values = ", ".join([f"({', '.join('?' * width)})"] * size)
+            # An error ends the transaction anyway. OR FAIL spares the journal that would undo a statement.
+            return self.insert_sql(statement, f"SELECT * FROM (VALUES {values}) LIMIT ?", "INSERT OR FAIL")
+
+        pieces = (rows[at : at + size] for at in range(0, len(rows), size))
+        padded = [(*chain(*some), *[0] * (width * (size - len(some))), len(some)) for some in pieces]
+        await driver.executemany(self.cached_statement((statement, size), sql), padded)
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         await self._retry_while_busy(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", watcher)

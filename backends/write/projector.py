@@ -8,7 +8,6 @@ from ...core.records import Record
 from ..connections.transaction import Transaction
 from ..sharding.commits import record_commit
 from ..sharding.stored_shard import StoredShard
-from .diff import diff
 from .fold import Batch, Outcome, fold
 from .load import load
 from .pending import PendingExecution
@@ -25,7 +24,7 @@ async def project(
     now = instants.now()
     loaded = await load(transaction, shard, keyed, caps_keys)
     batch = fold(shard, loaded, keyed, now)
-    await write(transaction, shard, diff(shard, batch))
+    await write(transaction, shard, batch)
     if batch.changed:
         counters = {"last_position": batch.last_position, "last_minted_id": batch.last_minted_id}
         await record_commit(transaction, shard, projected_at=now, **counters)
@@ -39,5 +38,5 @@ async def rewrite(
     batch = Batch(shard.last_position, shard.last_minted_id)
     for pending in executions:
         batch.note_change(pending)
-    await write(transaction, shard, diff(shard, batch))
+    await write(transaction, shard, batch)
     await record_commit(transaction, shard, last_position=batch.last_position, **columns)

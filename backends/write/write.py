@@ -1,4 +1,4 @@
-"""The last stage writes the events, the derived rows and the executions, in that order."""
+"""The last stage writes the events, the executions and the derived rows."""
 
 from collections import defaultdict
 from itertools import compress
@@ -13,21 +13,29 @@ from ..sharding.stored_shard import StoredShard
 from ..tables import events, executions
 from ..tables.runs import TYPED_COLUMNS
 from .derived import key_counts, past, side_table, step_table
-from .diff import FOLDABLE, Change, Diff
+from .diff import FOLDABLE, Change, diff
+from .fold import Batch
 from .pending import STATE_COLUMNS
 
-_DERIVED = (past.update, side_table.update, key_counts.update, step_table.update)
+_DERIVED = (side_table.update, key_counts.update)
 _OF_ATTRIBUTES = ("packed_attributes", *TYPED_COLUMNS)
 _INDEXED = {column.name for index in executions.indexes for column in index.columns}
 
 
-async def write(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
-    await insert(transaction, events, diff.batch.new_events)
-    await upsert(transaction, events, list(diff.batch.filled_in_events.values()), ["extra_fields"])
-    for update in _DERIVED:
-        await update(transaction, shard, diff)
-    await insert(transaction, executions, [each.row for each in diff.changes if not each.pending.old_row])
-    await _update(transaction, [each for each in diff.changes if each.pending.old_row])
+async def write(transaction: Transaction, shard: StoredShard, batch: Batch) -> None:
+    """The order lets the database store each table's rows while the next table's are built."""
+    async with transaction.overlapping():
+        await insert(transaction, events, batch.new_events)
+        await upsert(transaction, events, list(batch.filled_in_events.values()), ["extra_fields"])
+        changed = diff(shard, batch)
+        new = [each.row for each in changed.changes if not each.pending.old_row]
+        step_changes = await step_table.prepare(transaction, shard, changed)
+        await past.update(transaction, shard, changed)
+        await _update(transaction, [each for each in changed.changes if each.pending.old_row])
+        await insert(transaction, executions, new)
+        await step_table.store(transaction, shard, step_changes)
+        for update in _DERIVED:
+            await update(transaction, shard, changed)
 
 
 async def _update(transaction: Transaction, changes: list[Change]) -> None:

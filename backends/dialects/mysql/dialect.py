@@ -19,6 +19,7 @@ from ..hosts import CONNECT_SECONDS
 from ..sql import MOST_LISTED
 from ..tls import Mode
 from ..urls import Host
+from .literals import value_lists
 from .url import MySQLUrl
 
 _SESSION_SETTINGS = (
@@ -146,11 +147,9 @@ class MySQL(Dialect):
             return await cursor.fetchall()
 
     async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
-        def sql() -> str:
-            return self.insert_sql(statement, f"VALUES ({', '.join(['%s'] * len(statement.names))})")
-
-        async with driver.cursor() as cursor:
-            await cursor.executemany(self.cached_statement(statement, sql), rows)
+        template = self.cached_statement(statement, lambda: self.insert_sql(statement, "VALUES {}"))
+        for values in value_lists(statement, rows):
+            await driver.query(template.format(values))
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.
@@ -200,5 +199,5 @@ class MySQL(Dialect):
         return sa.case((count <= MOST_LISTED, sa.cast(ranked, sa.BigInteger)))
 
     def on_conflict(self, key: Sequence[str], updated: Sequence[str]) -> str:
-        # MySQL's newer `AS new` form would stop aiomysql from sending many rows in one statement.
+        # MariaDB lacks MySQL's newer `AS new` form.
         return "ON DUPLICATE KEY UPDATE " + ", ".join(f"{name} = VALUES({name})" for name in updated)

@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ..base import Dialect, Insert, Watcher, engine_for
 from ..sql import PLAIN_TEXT, fraction_just_below
-from . import citus
+from . import citus, lookups
 from .connection import DRIVER_ERRORS, connect, set_config_sql
 from .url import PostgreSQLUrl
 
@@ -78,6 +78,11 @@ class PostgreSQL(Dialect):
         if self.is_pooled(connection):
             settings = _timeouts(connection.info["limit"]) | {"plan_cache_mode": "force_custom_plan"}
             await connection.info["driver"].begin_pooled(begin, settings)
+            connection.info["by_key"] = False
+            return
+        if writing and not self.is_distributed:
+            await self._execute(connection, f"{begin}; {lookups.BY_KEY}")
+            connection.info["by_key"] = True
             return
         # The best plan for a search depends on its values, and PostgreSQL settles on one after five runs.
         await self.reuse_plans(connection, False)
@@ -112,6 +117,19 @@ class PostgreSQL(Dialect):
             mode = "force_generic_plan" if keep else "force_custom_plan"
             await self.run(connection, f"SET plan_cache_mode = {mode}")
             connection.info["keeps_plans"] = keep
+
+    async def plan_by_key(self, connection: AsyncConnection, is_by_key: bool) -> None:
+        if not self.is_distributed and connection.info.get("by_key") is not is_by_key:
+            await self._execute(connection, lookups.BY_KEY if is_by_key else lookups.BY_VALUES)
+            connection.info["by_key"] = is_by_key
+
+    seeking = staticmethod(lookups.seeking)
+
+    async def _execute(self, connection: AsyncConnection, statements: str) -> None:
+        try:
+            await connection.info["driver"].execute(statements)
+        except DRIVER_ERRORS as error:
+            raise self.wrapped(error) from None
 
     async def disable_parallelism(self, connection: AsyncConnection) -> None:
         await connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0")

@@ -1,5 +1,5 @@
-"""Each derived table has a module here, with an `update` function that `write.py` lists.
+"""Each derived table has a module here, and most have an `update` function that `write.py` lists.
 
-`update` gets the batch's diff, and may read more: its events are written by then, and its executions are not.
+`update` gets the batch's diff, and may read more: its events and executions are written by then.
 Reprojection and moves call it too, with changed executions and no records.
 """

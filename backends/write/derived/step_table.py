@@ -16,6 +16,7 @@ from ...connections.prepared import ByKeys
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import events, step_backlog, steps
+from ...tables.steps import steps_by_queue
 from ..diff import Change, Diff
 from .step_changes import StepChanges
 from .step_rows import (
@@ -33,25 +34,28 @@ BACKLOG = sa.select(*step_backlog.c["execution_key", "next_sequence"])
 
 
 def _setting_status(status: StepStatus, *queues: Queue) -> ByKeys:
-    queued = steps.update().where(steps.c.queue.in_([queue.value for queue in queues]))
-    return ByKeys(steps.c.execution_key, queued.values(status=status.value).where)
+    setting, is_queued = steps.update().values(status=status.value), steps.c.queue.in_(list(map(int, queues)))
+    return ByKeys(steps.c.execution_key, setting.where, is_queued, index=steps_by_queue)
 
 
 _ABANDON = _setting_status(StepStatus.ABANDONED, *OPEN_QUEUES)
 _REOPEN = [_setting_status(status, queue) for queue, status in OPEN_QUEUES.items()]
 
 
-async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
+async def prepare(transaction: Transaction, shard: StoredShard, diff: Diff) -> list[StepChanges]:
+    """Reads all that `store` needs. The batch's events must have been written."""
     with_steps = [change for change in diff.changes if change.pending.state.has_steps]
     if not with_steps:
-        return
+        return []
     await _follow_statuses(transaction, shard, with_steps)
     told = [change for change in with_steps if change.pending.step_events or change.pending.snapshot]
     backlog: dict[bytes, int] = {}
     for keys in in_lists([change.pending.key for change in told if not shard.has_all_steps]):
         rows = await transaction.fetch(BACKLOG.where(shard.owns_executions(step_backlog, keys)))
         backlog |= {row.execution_key: row.next_sequence for row in rows}
-    await apply(transaction, shard, [_changes_of(each, backlog.get(each.pending.key)) for each in told])
+    batch = [_changes_of(each, backlog.get(each.pending.key)) for each in told]
+    await _read(transaction, shard, batch)
+    return batch
 
 
 async def _follow_statuses(transaction: Transaction, shard: StoredShard, changes: Sequence[Change]) -> None:
@@ -95,10 +99,18 @@ def _changes_of(change: Change, backlog_from: int | None) -> StepChanges:
 
 
 async def apply(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
+    await _read(transaction, shard, batch)
+    await store(transaction, shard, batch)
+
+
+async def _read(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
     await _load(transaction, shard, [changes for changes in batch if changes.has_stored_steps])
     await _read_again(
         transaction, shard, [each for each in batch if each.redone_names or each.redone_node_ids]
     )
+
+
+async def store(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
     new: list[dict[str, Any]] = []
     changed: list[dict[str, Any]] = []
     for changes in batch:
