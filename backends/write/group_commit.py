@@ -1,12 +1,13 @@
 """Commits in one transaction the batches that arrive for a shard while its last commit is under way.
 
-No batch waits for company, so a lone writer is no slower. Each is answered only after the commit.
+A lone writer never waits for others. Each batch is answered only after the commit.
 """
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from .projector import project
 # Python holds up the event loop for about a twentieth of a millisecond over each record.
 _MOST_RECORDS = 2_000
 _MOST_RECORDS_BESIDE_OTHERS = 100
+_MOST_SECONDS_GATHERING = 0.02
 
 
 class _Request(NamedTuple):
@@ -29,21 +31,52 @@ class _Request(NamedTuple):
     outcomes: asyncio.Future[list[Outcome]]
 
 
+class _Queue:
+    def __init__(self) -> None:
+        self.requests = deque[_Request]()
+        self._arrival = asyncio.Event()
+
+    @property
+    def records(self) -> int:
+        return sum(len(each.records) for each in self.requests)
+
+    def add(self, request: _Request) -> None:
+        self.requests.append(request)
+        self._arrival.set()
+
+    async def gather(self, count: int, seconds: float) -> None:
+        """Waits until so many requests are queued, or the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while len(self.requests) < count:
+                    self._arrival.clear()
+                    await self._arrival.wait()
+
+    def take(self, most_records: int) -> list[_Request]:
+        """Takes at least one request whose caller is still waiting, if there is one."""
+        group: list[_Request] = []
+        while self.requests and (not group or len(self.requests[0].records) <= most_records):
+            if not (request := self.requests.popleft()).outcomes.done():
+                group.append(request)
+                most_records -= len(request.records)
+        return group
+
+
 class GroupCommits:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._queues: dict[Shard, deque[_Request]] = {}
+        self._queues: dict[Shard, _Queue] = {}
         self._writers: set[asyncio.Task[None]] = set()
 
     async def project(self, shard: Shard, records: Sequence[Record]) -> list[Outcome]:
         """If the caller leaves, its records may still be stored with the others of their group."""
         request = _Request(records, asyncio.get_running_loop().create_future())
         if shard not in self._queues:
-            self._queues[shard] = deque()
+            self._queues[shard] = _Queue()
             writer = asyncio.create_task(self._drain(shard))
             self._writers.add(writer)
             writer.add_done_callback(self._writers.discard)
-        self._queues[shard].append(request)
+        self._queues[shard].add(request)
         budget = self._cluster.internal_budget()
         try:
             async with asyncio.timeout(budget.seconds_left):
@@ -59,14 +92,19 @@ class GroupCommits:
     async def _drain(self, shard: Shard) -> None:
         queue = self._queues[shard]
         try:
-            while queue:
+            while queue.requests:
                 is_shared, began = self._cluster.activity.has_several_tenants, time.monotonic()
                 most = _MOST_RECORDS_BESIDE_OTHERS if is_shared else _MOST_RECORDS
-                if group := _take(queue, most):
+                if group := queue.take(most):
                     await self._commit_unless_abandoned(shard, group)
-                # A tenant with a backlog leaves half of the time to the others, if there are any.
-                if is_shared and sum(len(each.records) for each in queue) > most:
-                    await asyncio.sleep(time.monotonic() - began)
+                took, writers = time.monotonic() - began, len(group) + len(queue.requests)
+                if queue.records > most:
+                    if is_shared:  # a tenant with a backlog leaves half of the time to the others
+                        await asyncio.sleep(took)
+                elif writers > 1:
+                    # Those just answered are likely to send again. Without a wait for them, busy producers
+                    # would split into two groups that take turns, and so need twice the commits.
+                    await queue.gather(writers, min(took, _MOST_SECONDS_GATHERING))
         finally:
             del self._queues[shard]
 
@@ -97,13 +135,3 @@ class GroupCommits:
             own = list(islice(outcomes, len(request.records)))
             if not request.outcomes.done():
                 request.outcomes.set_result(own)
-
-
-def _take(queue: deque[_Request], most_records: int) -> list[_Request]:
-    """Takes at least one request whose caller is still waiting, if there is one."""
-    group: list[_Request] = []
-    while queue and (not group or len(queue[0].records) <= most_records):
-        if not (request := queue.popleft()).outcomes.done():
-            group.append(request)
-            most_records -= len(request.records)
-    return group
