@@ -70,7 +70,7 @@ class Ingest:
         self._exported = ExportedRuns(store, self._given, self._reject, self._note_ignored)
         self._batch = _Batch()
         self._writing: asyncio.Task[None] | None = None
-        self._is_behind = False
+        self._is_overdue = False
 
     async def run(self, batches: AsyncIterator[list[Entry]]) -> None:
         """If this raises, the report still tells what was stored."""
@@ -97,19 +97,27 @@ class Ingest:
         if not self._batch.entries:
             return await anext(batches, None)
         delay = self._batch.due_at - time.monotonic()
-        timer = asyncio.get_running_loop().call_later(delay, self._start_writing)
+        timer = asyncio.get_running_loop().call_later(delay, self._note_overdue)
         try:
             return await anext(batches, None)
         finally:
             timer.cancel()
+            self._is_overdue = False
+
+    def _note_overdue(self) -> None:
+        self._is_overdue = True
+        self._write_if_overdue()
+
+    def _write_if_overdue(self, *_: object) -> None:
+        """While the last batch is still being written, this one goes on filling."""
+        if self._is_overdue and (self._writing is None or self._writing.done()):
+            self._is_overdue = False
+            self._start_writing()
 
     async def _take(self, entries: list[Entry]) -> None:
         for line, number, text in entries:
             batch = self._batch
             if not batch.entries:
-                # The timer starts a write without waiting for the last, so this is what bounds the memory.
-                if self._is_behind:
-                    await self._finish_writing()
                 batch.due_at = time.monotonic() + _BATCH_SECONDS
             batch.entries += 1
             self._place = line, number
@@ -137,8 +145,8 @@ class Ingest:
                 await asyncio.sleep(0)
 
     def _start_writing(self) -> None:
-        self._is_behind = self._writing is not None and not self._writing.done()
         self._writing = asyncio.create_task(self._write(self._end_batch(), self._writing))
+        self._writing.add_done_callback(self._write_if_overdue)
 
     async def _finish_writing(self) -> None:
         if self._writing:

@@ -32,6 +32,10 @@ _BUSY_SECONDS = 0.05
 # A statement opens every index and takes the GIL back, so it pays to give it many rows.
 _ROWS_A_STATEMENT = 128
 
+# The driver binds these as it would anyway, but in a third of the time that it takes to find no adapter.
+sqlite3.register_adapter(type(None), lambda _: None)
+sqlite3.register_adapter(bool, int)
+
 
 class _Progress:
     """The progress handler of one connection, which reports to whatever transaction is using it."""

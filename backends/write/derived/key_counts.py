@@ -50,13 +50,19 @@ class KeyCounts:
 
 async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> None:
     counts = KeyCounts(shard)
+    added: list[tuple[str, AttributeState]] = []
     for change in diff.changes:
         before, states = change.pending.old_attributes, change.typed.states if change.typed else {}
-        keys = before.keys() | states.keys() if change.is_outdated else change.changed_keys
-        if old := change.pending.old_row:
-            counts.subtract(filter(None, map(before.get, keys)), old.registry_epoch)
-        for key in states.keys() & keys:
-            counts.changes[key][states[key]] += 1
+        if change.is_outdated:
+            keys = before
+            added += states.items()
+        else:
+            keys = change.changed_keys
+            added += ((key, states[key]) for key in keys if key in states)
+        if keys:
+            counts.subtract(filter(None, map(before.get, keys)), change.pending.old_row.registry_epoch)
+    for (key, state), count in Counter(added).items():
+        counts.changes[key][state] += count
     # Superseded values inform the suggested type too, so that arrival order cannot change it.
     values = {
         (write.key, write.text, write.is_json)

@@ -40,13 +40,14 @@ async def _replace(
 
 
 def _rows(shard: StoredShard, change: Change, slots: Collection[int] | None) -> Iterator[dict[str, Any]]:
+    owner = shard.owner_columns(change.pending.key)
+    owner["start_order"] = change.row["start_order"]
     for definition, content in change.typed.side if change.typed else ():
         if slots is None or definition.slot in slots:
-            name, shared = column_name(definition), shard.owner_columns(change.pending.key)
-            shared.update(slot=definition.slot, start_order=change.row["start_order"])
+            name = column_name(definition)
             # An empty list is a value too, so it gets a row with no member.
-            members = (list(dict.fromkeys(content)) or [None]) if isinstance(content, tuple) else [content]
+            members = (dict.fromkeys(content) or [None]) if isinstance(content, tuple) else [content]
             for ordinal, member in enumerate(members):
-                row = shared | {"ordinal": ordinal, name: member}
-                fold_case(row, ["text_value"])
+                row = {**owner, "slot": definition.slot, "ordinal": ordinal, name: member}
+                fold_case(row, ("text_value",))
                 yield row

@@ -1,12 +1,16 @@
 """Requests that arrive together share a commit, and nothing else."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pytest
+from sqlalchemy.exc import IntegrityError
 
+from runglass.backends.connections.bulk import insert
 from runglass.backends.store import open_store
+from runglass.backends.tables import sources
 from runglass.backends.write.fold import Outcome
 from runglass.core import limits
 from runglass.core.access import Grant, Permission
@@ -54,6 +58,47 @@ def test_batches_that_arrive_together_share_one_commit_and_keep_their_own_outcom
     ]
     assert statements.count("COMMIT") == 1
     assert statements[-1] == "COMMIT"
+
+
+def test_busy_producers_do_not_split_into_groups_that_take_turns(tmp_path):
+    commits = []
+
+    async def produce(store, name, rounds):
+        for number in range(rounds):
+            await store.project(SCOPE, [record(f"{name}{number}")])
+
+    async def work(store):
+        def note(statement, _):
+            if statement == "COMMIT":
+                commits.append(statement)
+                time.sleep(0.02)  # a writer waits for others no longer than its last commit took
+                if len(commits) == 1:
+                    late.append(asyncio.create_task(produce(store, "late", 3)))
+
+        late = []
+        with intercepting_own_store(note):
+            await produce(store, "early", 4)
+            await late[0]
+
+    with_store(f"sqlite:///{tmp_path / 'store.db'}", work)
+    assert len(commits) == 4
+
+
+def test_an_insert_that_fails_in_the_background_fails_the_transaction(empty_database_url):
+    async def clash(transaction, stored):
+        row = {"namespace_id": stored.id, "name": "shop", "state": "page 7"}
+        async with transaction.overlapping():
+            for name in ("kept", "shop", "shop", "later"):
+                await insert(transaction, sources, [row | {"name": name}])
+
+    async def work(store):
+        (shard,) = store.cluster.shards("orders")
+        with pytest.raises(IntegrityError):
+            await store.cluster.write(shard, clash)
+        assert await store.project(SCOPE, [record("next")]) == [Outcome.STORED]
+        return await store.cluster.write(shard, lambda transaction, _: transaction.fetch(sources.select()))
+
+    assert with_store(empty_database_url, work) == []
 
 
 def test_a_batch_that_fails_or_is_abandoned_does_not_touch_the_others(empty_database_url):
