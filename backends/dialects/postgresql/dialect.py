@@ -123,7 +123,14 @@ class PostgreSQL(Dialect):
             await self._execute(connection, lookups.BY_KEY if is_by_key else lookups.BY_VALUES)
             connection.info["by_key"] = is_by_key
 
-    seeking = staticmethod(lookups.seeking)
+    def seeking(
+        self,
+        key: sa.Column[Any],
+        keys: sa.ColumnElement[Any],
+        where: sa.ColumnElement[bool],
+        index: Sequence[sa.Column[Any]],
+    ) -> sa.ColumnElement[bool]:
+        return lookups.seeking(key, keys, where, index)
 
     async def _execute(self, connection: AsyncConnection, statements: str) -> None:
         try:

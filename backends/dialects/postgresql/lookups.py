@@ -27,7 +27,7 @@ def seeking(
     index: Sequence[sa.Column[Any]],
 ) -> sa.ColumnElement[bool]:
     """Picks rows by their addresses, which suits an UPDATE as well as a SELECT."""
-    address = sa.column("ctid")
+    address = sa.ColumnClause[Any]("ctid")
     listed = sa.func.unnest(keys).table_valued("wanted").render_derived("keys")
     own = sa.select(address).where(where, key == listed.c.wanted).order_by(*index).correlate(listed).lateral()
     found = sa.select(own.c.ctid).select_from(listed.join(own, sa.true()))
