@@ -19,6 +19,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import click
+import psutil
 from temporalio import activity, workflow
 from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
 from temporalio.client import Client
@@ -108,9 +109,11 @@ def measure(file: Path, rate: int) -> None:
             "[sources.shop]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in source.items())
         )
         variables = {"RUNGLASS_CONFIG": str(settings), "RUNGLASS_DATA_DIR": folder}
-        began = time.monotonic()
+        (server,) = psutil.Process().children()
+        began, before = time.monotonic(), _processor_seconds(server)
         subprocess.run([RUNGLASS, "follow", "--once"], env=clean_environment() | variables, check=True)
         seconds, allowed = time.monotonic() - began, _CALLS_FOR_A_RUN * count / rate
+        ours, theirs = (now - then for now, then in zip(_processor_seconds(server), before, strict=True))
         with closing(sqlite3.connect(Path(folder, "runglass.db"))) as store:
             stored = [
                 store.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in ("executions", "events")
@@ -119,6 +122,13 @@ def measure(file: Path, rate: int) -> None:
     click.echo(
         f"{count:,} runs at {rate} reads a second: {seconds:.1f} s, where the limit allows {allowed:.1f} s"
     )
+    click.echo(f"Processor time: the follower {ours:.1f} s, and Temporal {theirs:.1f} s")
+
+
+def _processor_seconds(server: psutil.Process) -> tuple[float, float]:
+    """Of our children that have ended, and of the server."""
+    ours, theirs = psutil.Process().cpu_times(), server.cpu_times()
+    return ours.children_user + ours.children_system, theirs.user + theirs.system
 
 
 @main.command()

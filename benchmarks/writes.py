@@ -1,5 +1,10 @@
-"""Ingest over HTTP and from files, beside release 0.1.0, which wrote no steps and had no replica."""
+"""Ingest over HTTP and from files.
 
+SQLite and PostgreSQL are measured beside release 0.1.0, which wrote no steps and had no replica. MariaDB and
+MySQL are compared with what the same part gave on PostgreSQL, earlier in the same run.
+"""
+
+import math
 import subprocess
 import time
 from collections.abc import Iterator
@@ -9,49 +14,90 @@ from typing import NamedTuple
 
 import psutil
 
+from runglass.sources.ingest import FILE_BATCH_LINES
 from testkit.drivers import connect
-from testkit.figures import Figure, Measured, Spread, check_equal
+from testkit.figures import Figure, Measured, Skipped, Spread, check_equal
 
 from . import realistic
 from .databases import Bench
 from .dataset import NAMESPACE
 from .gateways import Release, Stream, gateway
 from .programs import find
+from .write_limits import limits, step_bytes
 
-_FIRST = "release 0.1.0"
+_OURS, _FIRST = "ours", "release 0.1.0"
+_DATABASES = {_OURS: "writes", _FIRST: "writes_first"}
 _ROUNDS = 3
 _RUNS_A_SECOND = 40  # in the stream's own time, which decides how its runs interleave
 _rates_on_postgresql: dict[str, Spread] = {}
+
+
+class _Work(NamedTuple):
+    name: str
+    lines: int
+    producers: int
+    least: float  # times the first release's rate
+
+
+_OVER_HTTP = (
+    _Work("One event to a request, 20 producers", 1, 20, 10),
+    _Work("One event to a request, one producer", 1, 1, 1),
+    _Work("100 events to a request, one producer", 100, 1, 2),
+    _Work("100 events to a request, four producers", 100, 4, 2),
+)
 
 
 class _Load(NamedTuple):
     events_a_second: float
     peak_bytes: int
     disk_bytes: int
+    step_bytes: int | None
 
 
 def writes(bench: Bench) -> Measured:
     find("wrk")
-    releases = {"ours": Release(), _FIRST: bench.first_release()}
-    figures = [*_over_http(bench, releases), *_from_files(bench, releases)]
-    for name in releases:
-        bench.drop(_database(name))
-    rates = {each.work: each.ours for each in figures if each.unit == "events/s"}
-    if bench.kind == "postgresql":
-        _rates_on_postgresql.update(rates)
-    elif bench.kind != "sqlite" and _rates_on_postgresql:
-        figures += [
-            Figure(
-                work,
-                "events/s",
-                rate,
-                "ourselves on PostgreSQL",
-                _rates_on_postgresql[work],
-                ("at least", 0.5),
-            )
-            for work, rate in rates.items()
-        ]
-    return Measured(figures)
+    file, figures = stream_file(bench, 20_000), list[Figure]()
+    with ExitStack() as running:
+        streams: dict[str, Stream] = {}
+        for name, release in _releases(bench).items():
+            url = bench.create(_DATABASES[name], release)
+            running.callback(bench.drop, _DATABASES[name])
+            replica = {} if release.folder else bench.replica_variables("writes-replica", fresh=True)
+            streams[name] = Stream(running.enter_context(gateway(url, release, replica)), file)
+            streams[name].rate(lines=100, producers=1, seconds=1)  # so that updates find runs to update
+        for work in _OVER_HTTP:
+            rates: dict[str, list[float]] = {name: [] for name in streams}
+            for _ in range(_ROUNDS):
+                for name, stream in streams.items():
+                    rates[name].append(stream.rate(work.lines, work.producers, seconds=2))
+            figures.append(_rate(bench, work.name, rates, work.least))
+    explained: list[Figure] = []
+    for work, figure in zip(_OVER_HTTP, figures, strict=True):
+        size = work.lines * work.producers  # their requests share a commit
+        explained += _with_limits(bench, figure, file, size, count=min(100, 16_000 // size), untimed=20_000)
+    return Measured(explained)
+
+
+def files(bench: Bench) -> Measured:
+    figures = list(_new_runs(bench, bench.dataset.count("small"), with_limits=True))
+    count = bench.dataset.scaled(20_000)
+    loads = _loads(bench, stream_file(bench, count), count)
+    rates = {name: [each.events_a_second] for name, each in loads.items()}
+    figures.append(_rate(bench, f"A file of the stream, {count:,} runs", rates, 1))
+    work, ours = "Disk for each of those runs", loads[_OURS]
+    disk = Spread.of([ours.disk_bytes / count])
+    if ours.step_bytes is None:
+        return Measured([*figures, Figure(work, "bytes", disk)])
+    theirs = Spread.of([loads[_FIRST].disk_bytes / count])
+    without_steps = Spread.of([(ours.disk_bytes - ours.step_bytes) / count])
+    figures.append(Figure(work, "bytes", disk, _FIRST, theirs, ("at most", 1)))
+    return Measured([*figures, Figure("The same, without the steps", "bytes", without_steps, _FIRST, theirs)])
+
+
+def large_file(bench: Bench) -> Measured:
+    if not bench.has_large_files:
+        raise Skipped("it needs --large-files")
+    return Measured(list(_new_runs(bench, bench.dataset.count("large"), with_limits=False)))
 
 
 def stream_file(bench: Bench, count: int) -> Path:
@@ -60,62 +106,56 @@ def stream_file(bench: Bench, count: int) -> Path:
     return bench.file(f"stream-{count}.jsonl", lambda: realistic.in_order_of_time(runs))
 
 
-def _database(release: str) -> str:
-    return "writes" if release == "ours" else "writes_first"
+def _releases(bench: Bench) -> dict[str, Release]:
+    return {_OURS: Release()} | ({_FIRST: bench.first_release()} if _is_beside_first(bench) else {})
 
 
-def _against_first(bench: Bench, work: str, rates: dict[str, list[float]], least: float) -> Figure:
-    has_target = bench.kind in ("sqlite", "postgresql")
-    ours, theirs = Spread.of(rates["ours"]), Spread.of(rates[_FIRST])
-    return Figure(work, "events/s", ours, _FIRST, theirs, ("at least", least) if has_target else None)
+def _is_beside_first(bench: Bench) -> bool:
+    return bench.kind in ("sqlite", "postgresql")
 
 
-def _over_http(bench: Bench, releases: dict[str, Release]) -> Iterator[Figure]:
-    file = stream_file(bench, 20_000)
-    works = {
-        "One event to a request, 20 producers": (1, 20, 10),
-        "One event to a request, one producer": (1, 1, 1),
-        "100 events to a request, one producer": (100, 1, 2),
-        "100 events to a request, four producers": (100, 4, 2),
-    }
-    with ExitStack() as running:
-        streams: dict[str, Stream] = {}
-        for name, release in releases.items():
-            url = bench.create(_database(name), release)
-            replica = {} if release.folder else bench.replica_variables("writes-replica", fresh=True)
-            streams[name] = Stream(running.enter_context(gateway(url, release, replica)), file)
-            streams[name].rate(lines=100, producers=1, seconds=1)  # so that updates find runs to update
-        for work, (lines, producers, least) in works.items():
-            rates: dict[str, list[float]] = {name: [] for name in streams}
-            for _ in range(_ROUNDS):
-                for name, stream in streams.items():
-                    rates[name].append(stream.rate(lines, producers, seconds=2))
-            yield _against_first(bench, work, rates, least)
+def _rate(bench: Bench, work: str, rates: dict[str, list[float]], least: float) -> Figure:
+    ours = Spread.of(rates[_OURS])
+    if bench.kind == "postgresql":
+        _rates_on_postgresql[work] = ours
+    if _FIRST in rates:
+        return Figure(work, "events/s", ours, _FIRST, Spread.of(rates[_FIRST]), ("at least", least))
+    if theirs := _rates_on_postgresql.get(work):
+        return Figure(work, "events/s", ours, "ourselves on PostgreSQL", theirs, ("at least", 0.5))
+    return Figure(work, "events/s", ours)
 
 
-def _from_files(bench: Bench, releases: dict[str, Release]) -> Iterator[Figure]:
-    for count in (bench.dataset.count("small"), *[bench.dataset.count("large")] * bench.has_large_files):
-        file = bench.file(
-            f"new-{count}.jsonl", lambda count=count: (run.summary() for run in realistic.runs(count))
-        )
-        loads = {name: _load(bench, name, release, file, count) for name, release in releases.items()}
-        rates = {name: [each.events_a_second] for name, each in loads.items()}
-        yield _against_first(bench, f"A file of {count:,} new runs, one event each", rates, 2)
-    yield Figure(
-        "Its peak memory", "MB", Spread.of([loads["ours"].peak_bytes / 1e6]), target=("at most", 300)
-    )
-    count = bench.dataset.scaled(20_000)
-    file = stream_file(bench, count)
-    loads = {name: _load(bench, name, release, file, count) for name, release in releases.items()}
+def _with_limits(
+    bench: Bench, figure: Figure, file: Path, size: int, count: int, untimed: int = 0
+) -> Iterator[Figure]:
+    """Follows a missed target with the rates that its two halves would each reach alone."""
+    yield figure
+    if figure.headroom is not None and figure.headroom < 1:
+        found = limits(bench.create(_DATABASES[_OURS]), file, size, count, untimed)
+        bench.drop(_DATABASES[_OURS])
+        for work, rate in (("Its statements alone", found.statements), ("Its Python alone", found.python)):
+            yield Figure(work, "events/s", Spread.of([rate]), figure.against, figure.theirs)
+
+
+def _new_runs(bench: Bench, count: int, with_limits: bool) -> Iterator[Figure]:
+    file = bench.file(f"new-{count}.jsonl", lambda: (run.summary() for run in realistic.runs(count)))
+    loads = _loads(bench, file, count)
     rates = {name: [each.events_a_second] for name, each in loads.items()}
-    yield _against_first(bench, f"A file of the stream, {count:,} runs", rates, 1)
-    ours, theirs = (Spread.of([each.disk_bytes / count]) for each in loads.values())
-    yield Figure("Disk for each of those runs", "bytes", ours, _FIRST, theirs, ("at most", 1))
+    figure = _rate(bench, f"A file of {count:,} new runs, one event each", rates, 2)
+    batches = math.ceil(count / FILE_BATCH_LINES)
+    yield from _with_limits(bench, figure, file, FILE_BATCH_LINES, batches) if with_limits else [figure]
+    peak = Spread.of([loads[_OURS].peak_bytes / 1e6])
+    yield Figure("Peak memory for that file", "MB", peak, target=("at most", 300))
+
+
+def _loads(bench: Bench, file: Path, count: int) -> dict[str, _Load]:
+    return {name: _load(bench, name, release, file, count) for name, release in _releases(bench).items()}
 
 
 def _load(bench: Bench, name: str, release: Release, file: Path, count: int) -> _Load:
-    url = bench.create(_database(name), release)
-    empty = bench.disk_bytes(_database(name))
+    database = _DATABASES[name]
+    url = bench.create(database, release)
+    empty = bench.disk_bytes(database)
     command = [*release.command, "ingest", str(file), "--namespace", NAMESPACE]
     began, peak = time.perf_counter(), 0
     with psutil.Popen(command, env=release.environment(url), stdout=subprocess.DEVNULL) as process:
@@ -128,4 +168,7 @@ def _load(bench: Bench, name: str, release: Release, file: Path, count: int) -> 
     with connect(url) as driver:
         runs, events = driver.fetch("SELECT COUNT(*), SUM(event_count) FROM executions")[0]
     check_equal("Runs stored", runs, count)
-    return _Load(int(events) / seconds, peak, bench.disk_bytes(_database(name)) - empty)
+    steps = step_bytes(bench.kind, url) if name == _OURS and _is_beside_first(bench) else None
+    load = _Load(int(events) / seconds, peak, bench.disk_bytes(database) - empty, steps)
+    bench.drop(database)
+    return load
