@@ -12,7 +12,7 @@ const ADVICE = {
   RESOURCE_EXHAUSTED: "Choose a shorter time range, or wait a moment.",
 };
 
-/** What is wrong with the view's shards. A read that needs only one shard fails without naming it. */
+/** What is wrong with the view's shards. A read that needs only one shard can time out without naming it. */
 export const shardTrouble = createStore("");
 const ShardTrouble = () => shardTrouble.useValue();
 

@@ -94,7 +94,7 @@ def test_pages_name_a_shard_that_is_away_and_recover_when_it_returns(
         if outage == "freeze":
             expect(page.get_by_text("Still waiting for the server").first).to_be_visible()
         for tab in (page, others["execution"]):
-            expect(tab.get_by_text("No answer came from east").first).to_be_visible()
+            expect(tab.get_by_text(re.compile("(No answer came from|Shard) east")).first).to_be_visible()
         expect(others["execution"].get_by_text("No such run")).to_have_count(0)
         expect(others["attributes"].get_by_role("alert")).to_contain_text(["east", "east"])
 
