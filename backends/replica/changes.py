@@ -12,11 +12,10 @@ from ..connections.prepared import ByKeys, Prepared, slot
 from ..connections.statements import Columns, Compiled, Slot, parameter
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
-from ..tables import attribute_values, executions, past_executions, steps, tombstones
-from ..tables.slots import in_pool
+from ..tables import executions, past_executions, steps, tombstones
 from ..write.derived.past import is_remembered
 from .sparse import ColumnsByName, Select, SparseColumns
-from .wide import widened
+from .wide import wide_columns
 
 
 def _all_but(table: sa.Table, *unread: str) -> list[sa.Column[Any]]:
@@ -25,7 +24,6 @@ def _all_but(table: sa.Table, *unread: str) -> list[sa.Column[Any]]:
 
 EXECUTION_COLUMNS = _all_but(executions, "ledger", "ranked_at", "has_steps")
 STEP_COLUMNS = _all_but(steps, "ledger", "queue", "pairing_key", "attempt_order", "workflow_hash")
-_VALUE_COLUMNS = _all_but(attribute_values, "namespace_id", "workflow_hash", "ordinal", "start_order")
 _POSITIONS = sa.select(*executions.c["position", "execution_key"])
 _GONE = sa.select(*tombstones.c["workflow_hash", "execution_key"])
 _PAST = past_executions.c
@@ -53,9 +51,7 @@ class ChangeReader:
     """Serves one shard, and learns which columns that shard uses."""
 
     def __init__(self) -> None:
-        self._executions, self._steps, self._values = map(
-            SparseColumns, (EXECUTION_COLUMNS, STEP_COLUMNS, _VALUE_COLUMNS)
-        )
+        self._executions, self._steps = SparseColumns(EXECUTION_COLUMNS), SparseColumns(STEP_COLUMNS)
 
     async def changes(
         self, transaction: Transaction, shard: StoredShard, after: int, most_runs: int, with_steps: bool
@@ -64,12 +60,10 @@ class ChangeReader:
         in_range = partial(_in_range, transaction, shard, after, through)
         runs = await self._executions.read(in_range)
         keys = sorted(runs[executions.c.execution_key])  # neighbours in an index then share its pages
-        side = [each for each in shard.registry.definitions.values() if not in_pool(each)]
         gone = await in_range(_GONE) if shard.purged_count else [(), ()]
-        values = await self._values.read(partial(_of_executions, transaction, shard, keys if side else ()))
         return Changes(
             through,
-            runs | widened(values, runs[executions.c.execution_key], side),
+            runs | wide_columns(shard.registry, runs),
             await self._steps.read(partial(_of_executions, transaction, shard, keys if with_steps else ())),
             dict(zip(tombstones.c["workflow_hash", "execution_key"], gone, strict=True)),
         )

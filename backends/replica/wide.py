@@ -1,46 +1,52 @@
-"""Turns the side table's rows into columns of the executions, one for each attribute."""
+"""Gives each attribute of the side table a column of its own.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+The values are read again from the runs' raw attributes, which is several times quicker than looking them up.
+"""
+
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
 
-from ...core.attributes import Definition
-from ...core.values import AttributeType
-from ..tables import attribute_values
-from ..tables.slots import SEPARATOR, column_name, wide_name
+from ...core.attributes import Definition, Registry, unpack_writes
+from ...core.values import AttributeType, Raw, Scalar
+from ..tables import attribute_values, executions
+from ..tables.slots import SEPARATOR, column_name, in_pool, wide_name
 from .sparse import ColumnsByName
 
 
-def widened(rows: ColumnsByName, keys: Sequence[bytes], attributes: Iterable[Definition]) -> ColumnsByName:
-    """Each column has a value for each of the keys."""
-    owners, of_slot = rows[attribute_values.c.execution_key], defaultdict[int, list[int]](list)
-    for index, slot in enumerate(rows[attribute_values.c.slot]):
-        of_slot[slot].append(index)
+def wide_columns(registry: Registry, runs: ColumnsByName) -> ColumnsByName:
+    attributes = [each for each in registry.definitions.values() if not in_pool(each)]
+    packed, epochs = runs[executions.c.packed_attributes], runs[executions.c.registry_epoch]
+    found: dict[str, list[Scalar | None]] = {each.key: [None] * len(packed) for each in attributes}
+    readers = {each.key: (each.epoch, cache(partial(_value, each))) for each in attributes}
+    for row, writes in enumerate(map(unpack_writes, packed) if attributes else ()):
+        for write in writes:
+            if write.key in readers and write.text is not None:
+                since, read = readers[write.key]
+                if epochs[row] >= since:  # otherwise it is stale, until reprojection changes the run
+                    found[write.key][row] = read(write.text, write.is_json)
     wide: ColumnsByName = {}
-    for attribute in attributes:
-        for column, source in _columns(attribute):
-            values = rows.get(source) or [None] * len(owners)
-            held = ((owners[index], values[index]) for index in of_slot[attribute.slot])
-            by_key = _joined(held) if attribute.type is AttributeType.KEYWORD_LIST else dict(held)
-            wide[column] = list(map(by_key.get, keys))
+    for each in attributes:
+        name, type = wide_name(each), attribute_values.c[column_name(each)].type
+        wide[sa.Column(name, type)] = found[each.key]
+        if each.type in (AttributeType.KEYWORD, AttributeType.TEXT):
+            wide[sa.Column(f"{name}_folded", type)] = _folded(found[each.key])
     return wide
 
 
-def _columns(attribute: Definition) -> Iterator[tuple[sa.Column[Any], sa.Column[Any]]]:
-    """Each wide column, with the side table's column that it comes from."""
-    name = column_name(attribute)
-    is_folded = name == "text_value" and attribute.type is not AttributeType.KEYWORD_LIST
-    for suffix in ("", "_folded") if is_folded else ("",):
-        source = attribute_values.c[name + suffix]
-        yield sa.Column(wide_name(attribute) + suffix, source.type), source
+def _value(attribute: Definition, text: str, is_json: bool) -> Scalar | None:
+    match content := Raw(text, is_json).read_as(attribute.type):
+        case tuple():
+            return SEPARATOR.join(sorted(set(content))) if content else SEPARATOR
+        case bool():
+            return int(content)
+        case _:
+            return content
 
 
-def _joined(members: Iterable[tuple[bytes, str | None]]) -> dict[bytes, str]:
-    """An empty list has one row, with no member."""
-    lists: dict[bytes, str] = {}
-    for key, member in members:
-        text = SEPARATOR if member is None else member
-        lists[key] = lists[key] + SEPARATOR + text if key in lists else text
-    return lists
+def _folded(texts: Sequence[Any]) -> list[str | None]:
+    """As in the store, it is null where folding changes nothing."""
+    folded = {text: text.casefold() for text in set(texts) if text and text.casefold() != text}
+    return list(map(folded.get, texts))
