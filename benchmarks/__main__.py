@@ -29,7 +29,7 @@ from .subscriptions import subscriptions
 from .temporal import temporal
 from .tenfold import tenfold
 from .throughput import throughput
-from .writes import writes
+from .writes import files, large_file, writes
 
 # The parts that write much come last, so that the server is not still flushing while reads are timed.
 PARTS = {
@@ -42,6 +42,8 @@ PARTS = {
     "isolation": (isolation, ("sqlite", "postgresql")),
     "subscriptions": (subscriptions, KINDS),
     "writes": (writes, KINDS),
+    "files": (files, KINDS),
+    "large_file": (large_file, KINDS),
 }
 _LIBRARIES = ("runglass", "strawberry-graphql", "graphql-core", "SQLAlchemy", "uvicorn", "asyncpg")
 
@@ -59,7 +61,11 @@ def _arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="1, the default, is 1,000,000 runs; the least is 0.001")
     add("--workspace", type=Path, metavar="DIR", help="keep the loaded data here, for later runs")
     add("--results", type=Path, default=RESULTS, metavar="FILE", help="default: benchmarks/results.json")
-    add("--large-files", action="store_true", help="in `writes`, also load a file of the large set's size")
+    add(
+        "--large-files",
+        action="store_true",
+        help="run `large_file`, which loads a file of the large set's size",
+    )
     arguments = parser.parse_args()
     if arguments.scale < 0.001:
         parser.error("--scale is at least 0.001")
