@@ -74,21 +74,19 @@ class Transaction(Snapshot):
         return True
 
     async def look_up(self, statement: Compiled, values: Sequence[Any]) -> list[Sequence[Any]]:
-        parameters = statement.parameters(values)
         if self.mode is Mode.SINGLE_STATEMENT:
-            connection, sql = self._connection_in_time(), statement.sql
-            if not statement.has_one_plan:
-                sql, parameters = self.dialect.for_repeated_request(sql, parameters)
+            connection = self._connection_in_time()
+            sql, parameters, keeps_plan = statement.for_best_plan(values)
             try:
                 if parameters:
-                    await self.dialect.reuse_plans(connection, statement.has_one_plan)
+                    await self.dialect.reuse_plans(connection, keeps_plan)
                 rows = await self.dialect.fetch(connection.info["driver"], sql, parameters)
             except Exception:  # if the fault is lasting, SQLAlchemy will meet it and say of what kind it is
                 self._has_statement_failed = True
                 raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None
         else:
             connection = await self._free_connection(is_by_key=statement.has_one_plan)
-            rows = await self.dialect.run(connection, statement.sql, parameters)
+            rows = await self.dialect.run(connection, statement.sql, statement.parameters(values))
         return statement.columns(rows)
 
     def _connection_in_time(self) -> AsyncConnection:
