@@ -44,7 +44,7 @@ class _Shape(NamedTuple):
         document = (_OURS, _THEIRS)[side].replace("TESTS", self.tests[side]).replace("FIELDS", fields)
         document = document.replace("SIZE", str(PAGE_SIZE))
         # Both servers ignore the extra variable. The requests are then too many for the gateway's cache.
-        extras = [{}] if self.is_repeated else [{"turn": turn} for turn in range(100)]
+        extras: list[Json] = [{}] if self.is_repeated else [{"turn": turn} for turn in range(100)]
         return [
             request_body(document, {**variables, **each, "type": name}) for each in extras for name in TYPES
         ]

@@ -1,6 +1,6 @@
 """Records write search attributes, and a definition says how to read what was written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -142,6 +142,7 @@ def check_key(key: str) -> str:
 
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(Write)
+_MOST_SEARCHED = 4  # for more keys, decoding every write is quicker than searching for each
 
 
 def pack_writes(writes: Iterable[Write]) -> str:
@@ -155,6 +156,20 @@ def pack_writes(writes: Iterable[Write]) -> str:
 
 def unpack_writes(packed: str) -> list[Write]:
     return _decoder.decode_lines(packed)
+
+
+def unpacker_of(keys: Collection[str] | None) -> Callable[[str], list[Write]]:
+    """Unpacks only the writes to these keys, from packed writes that have each key once and in order."""
+    if keys is None:
+        return unpack_writes
+    if len(keys) > _MOST_SEARCHED:
+        return lambda packed: [write for write in unpack_writes(packed) if write.key in keys]
+    markers, decode = list(map(write_marker, sorted(set(keys)))), _decoder.decode
+    return lambda packed: [
+        decode(packed[start : packed.index("\n", start)])
+        for marker in markers
+        if (start := packed.find(marker) + 1)
+    ]
 
 
 def write_marker(key: str) -> str:

@@ -3,13 +3,13 @@
 An answer may hold 500,000 of these, and none can be in a cycle, so the collector is told to pass over them.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import cast
 
 import msgspec
 
-from .attributes import AttributeState, Registry, unpack_writes
+from .attributes import AttributeState, Registry, unpack_writes, unpacker_of
 from .fields import STORED_FIELDS
 from .values import Raw, Value
 
@@ -107,17 +107,18 @@ class Execution(msgspec.Struct, frozen=True, gc=False):
     def is_terminal(self) -> bool:
         return self.status not in OPEN_STATUSES
 
-    def attributes(self, keys: Container[str] | None = None) -> list[Attribute]:
+    def attributes(self, keys: Collection[str] | None = None) -> list[Attribute]:
         return attributes_of([self], keys)[0]
 
 
-def attributes_of(executions: Sequence[Execution], keys: Container[str] | None) -> list[list[Attribute]]:
+def attributes_of(executions: Sequence[Execution], keys: Collection[str] | None) -> list[list[Attribute]]:
     """The current values of each, in order of key."""
+    unpack = unpacker_of(keys)
     return [
         [
             Attribute(execution, write.key, write.text, write.is_json, write.sequence)
-            for write in unpack_writes(execution.packed_attributes)
-            if (keys is None or write.key in keys) and write.text is not None
+            for write in unpack(execution.packed_attributes)
+            if write.text is not None
         ]
         for execution in executions
     ]

@@ -1,6 +1,6 @@
 """The table, the indexes and the row class of each entity."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import repeat
@@ -25,6 +25,7 @@ SORT_COLUMNS: dict[Subject, str] = {Field.STARTED_AT: "start_order", StepSortFie
 # Wherever one of these fields has a value, the sort field has the same, so its indexes serve both.
 SORTED_AS: dict[Subject, Subject] = {StepField.SCHEDULED_AT: StepSortField.FIRST_AT}
 _SUPPLIED = ("namespace", "registry", "now")
+_NONES: Iterable[Any] = repeat(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +52,11 @@ class Storage:
         """Members that were not read are None."""
 
         def rows(read: Mapping[str, Sequence[Any]]) -> list[Any]:
-            given, count = {"namespace": shard.name, "registry": shard.registry, "now": now}, len(columns[0])
+            given = {"namespace": shard.name, "registry": shard.registry, "now": now}
+            arguments = dict.fromkeys(self.row.__struct_fields__, _NONES) | dict(read)
+            arguments |= {name: repeat(value) for name, value in given.items() if name in arguments}
             construct: Callable[..., Any] = self.row
-            arguments = (
-                read.get(name) or repeat(given.get(name), count) for name in self.row.__struct_fields__
-            )
-            return list(map(construct, *arguments))
+            return list(map(construct, *arguments.values()))
 
         named = dict(zip(members, columns, strict=True))
         for name, by_value in self.enums.items():

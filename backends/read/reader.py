@@ -155,9 +155,6 @@ class Reader:
         """Ignores the query's paging. Only the budget limits the groups."""
         return await self._aggregate(query, Paging(self._budget.meter.budget.max_groups, None, now))
 
-    async def first_group(self, query: AggregateQuery, now: int) -> Page[Group]:
-        return await self._aggregate(query, Paging(1, None, now))
-
     async def registry(self) -> Registry:
         """Returns the attributes that its queries may use."""
         return self._as_queried((await self._read(get_stored)).results[0]).registry

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
@@ -32,6 +32,8 @@ Result = TypeVar("Result")
 DEFAULT_BACKEND = "main"
 # A new namespace or a registry change reaches the shards one after another, so a read may catch it half way.
 _CHANGE_SECONDS = 0.2
+
+_divided = lru_cache(maxsize=1_024)(divide)
 
 
 class _Unclaimed(RunglassError):
@@ -72,7 +74,7 @@ class Cluster:
 
     def shards(self, namespace: str) -> list[Shard]:
         if backends := self.placements.get(namespace, self.default_placement):
-            return divide(namespace, backends)
+            return list(_divided(namespace, tuple(backends)))
         raise InvalidQuery(
             f"The settings give the namespace {quoted(namespace)} no backend.", field="namespace"
         )

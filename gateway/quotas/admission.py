@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from ...backends.connections.request_budget import RequestBudget
@@ -80,6 +80,7 @@ class Quotas:
             for tenant in policy.tenants
             for namespace in tenant.namespaces
         }
+        self._cached_terms = lru_cache(maxsize=64)(self._terms_of)
         self._requests = Counter[str]()
         self._subscriptions = Counter[str]()
         self._ingests = Counter[str]()
@@ -91,16 +92,13 @@ class Quotas:
 
     def admit(self, namespaces: Iterable[str], wanted: BudgetChoice | None = None) -> RequestBudget:
         """Holds a permit of each tenant until the budget is closed and its work has stopped."""
-        tenants = self._tenants_of(namespaces)
-        ceiling = reduce(Budget.within, [quota.ceiling for quota in tenants.values()])
+        names = tuple(namespaces)
+        tenant, ceiling, limits = (self._cached_terms if len(names) == 1 else self._terms_of)(names)
         budget = wanted(ceiling) if wanted else ceiling
         if budget is not ceiling:
             budget = budget.within(ceiling)
-        limits = {_WHOLE_SERVER: self._most_at_once} | {
-            quota.tenant: quota.max_concurrent for quota in tenants.values()
-        }
         release = _take(self._requests, limits, "max_concurrent", "requests running", budget)
-        return RequestBudget(budget, min(tenants), on_settled=release)
+        return RequestBudget(budget, tenant, on_settled=release)
 
     def admit_subscription(self, namespaces: Iterable[str]) -> Callable[[], None]:
         """Counts one more open subscription, and returns the function that releases it."""
@@ -121,6 +119,13 @@ class Quotas:
         finally:
             permit.hold(0)
             release()
+
+    def _terms_of(self, namespaces: Iterable[str]) -> tuple[str, Budget, dict[str, int]]:
+        """The tenant that a request is charged to, its ceiling, and the limits on requests at once."""
+        tenants = self._tenants_of(namespaces)
+        ceiling = reduce(Budget.within, [quota.ceiling for quota in tenants.values()])
+        limits = {name: quota.max_concurrent for name, quota in tenants.items()}
+        return min(tenants), ceiling, {_WHOLE_SERVER: self._most_at_once} | limits
 
     def _tenants_of(self, namespaces: Iterable[str]) -> dict[str, _Quota]:
         quotas = (self._listed.get(name) or _Quota(name, *self._default[1:]) for name in namespaces)
