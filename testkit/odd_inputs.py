@@ -149,6 +149,35 @@ def queries(is_full):
     return damaged(whole, st.sampled_from(_FRAGMENTS) | texts)
 
 
+_STEP_NAMES = {
+    "int": ("Attempt", "Wait", "Duration", "Age"),
+    "time": ("ScheduledAt", "StartedAt", "ClosedAt"),
+    "text": ("Name", "Kind", "ErrorType", "Execution.WorkflowType", "Execution.depot"),
+    "status": ("Status",),
+}
+_STEP_FORMS = ("{} AND {}", "NOT ({} OR {})", "{} OR HAS EVENT (Sequence > 0) AND {}", "{} AND HAS STEP ({})")
+
+
+@st.composite
+def _step_conditions(draw):
+    kind = draw(st.sampled_from(sorted(_STEP_NAMES)))
+    first, *rest = draw(mostly(st.sampled_from(_TESTS[:3]), st.sampled_from(_TESTS + _FULL_TESTS), 1)).split(
+        "#"
+    )
+    name = draw(st.sampled_from(_STEP_NAMES[kind]))
+    return f"{name} {first}" + "".join(draw(_LITERALS[kind]) + piece for piece in rest)
+
+
+step_queries = damaged(
+    st.recursive(
+        _step_conditions(),
+        lambda parts: st.builds(str.format, st.sampled_from(_STEP_FORMS), parts, parts),
+        max_leaves=3,
+    ),
+    st.sampled_from(_FRAGMENTS) | texts,
+)
+
+
 class Verbatim(str):
     """JSON that no Python value would be written as."""
 
