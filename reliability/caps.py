@@ -1,5 +1,7 @@
-"""Tries each limit on ids, namespaces, keys, monitors and views at its real value, and one past it."""
+"""Tries each limit on ids, namespaces, keys, files, monitors and views at its real value, and one past it."""
 
+import gzip
+import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -12,10 +14,12 @@ from runglass.core.monitors.definition import (
     MAX_MONITORS,
     MAX_SECONDS,
 )
+from runglass.core.records import MAX_ERROR_TYPE_CHARACTERS
 from runglass.core.saved import MAX_SAVED_NAME_BYTES
 from runglass.core.views import MAX_VIEW_TEXT_BYTES, MAX_VIEWS
 from runglass.schema.bounds import MAX_ARGUMENT_VALUES
 from runglass.schema.global_ids import GlobalId, Kind
+from runglass.sources.files.entries import MAX_RECORD_BYTES
 from testkit import monitors, servers
 from testkit.deployments import deployment_on, post
 from testkit.figures import NAMES, Measured, WrongAnswer, check_equal
@@ -92,6 +96,41 @@ def _attempt(tenant: Tenant, size: int) -> str | None:
     )
 
 
+def _file(tenant: Tenant, content: str | bytes, media_type: str) -> str | None:
+    path, headers = f"/ingest/{tenant.namespace}", {"Content-Type": media_type}
+    response = tenant.request("POST", path, content=content, headers=headers)
+    return None if response.is_success else response.text
+
+
+def _json_record(tenant: Tenant, size: int) -> str | None:
+    return _file(tenant, f"[{_padded(json.dumps(event('run')), size)}]", "application/json")
+
+
+def _lines_above_header(tenant: Tenant, size: int) -> str | None:
+    return _file(tenant, "A title\n" * size + "workflow_id,sequence,event_type\nrun,1,started\n", "text/csv")
+
+
+def _expansion(tenant: Tenant, size: int) -> str | None:
+    """Blank lines shrink far more than is allowed for a larger file."""
+    blank = (b" " * (2**20 - 1) + b"\n") * (size // 2**20) + b" " * (size % 2**20)
+    return _file(tenant, gzip.compress(blank), "application/jsonl")
+
+
+def _error_type(tenant: Tenant, size: int) -> str | None:
+    """A longer one may be a message, so the record is stored without it."""
+    report = tenant.ingest(event(str(size), status="failed", error_type="E" * size))
+    return ", ".join(report["ignored_members"]) or None
+
+
+def _related(tenant: Tenant, size: int) -> str | None:
+    where: Record = {}
+    for level in reversed(range(size)):
+        where = {"execution" if level % 2 else "hasStep": where}
+    return _refusal(
+        tenant, "query ($where: Filter) { executions(where: $where) { totalCount } }", where=where
+    )
+
+
 def _view(tenant: Tenant, **view: object) -> str | None:
     return _refusal(tenant, _SAVE_VIEW, view={"name": "view"} | view)
 
@@ -137,6 +176,11 @@ _CAPS = (
     _Cap("Attribute keys of a run", limits.MAX_KEYS_PER_RUN, partial(_keys, run_of=lambda _: 0), "more than"),
     _Cap("Attribute keys of a shard", limits.MAX_KEYS_PER_SHARD, partial(_keys, run_of=int), "more than"),
     _Cap("An attempt", limits.MAX_ATTEMPT, _attempt, "at most"),
+    _Cap("Characters of an error's type", MAX_ERROR_TYPE_CHARACTERS, _error_type, "error_type"),
+    _Cap("Moves between executions and steps", limits.MAX_RELATED_DEPTH, _related, "more than"),
+    _Cap("Bytes of a record in a JSON array", MAX_RECORD_BYTES, _json_record, "longer than"),
+    _Cap("Lines above a table's header", 50, _lines_above_header, "header"),
+    _Cap("Bytes that gzip data may expand to at any rate", 8 * 2**20, _expansion, "expands"),
     _Cap("Views", MAX_VIEWS, partial(_several, save=_view, held="views"), "views"),
     _Cap("Bytes of a view's name", MAX_SAVED_NAME_BYTES, lambda t, n: _view(t, name="n" * n), "name"),
     _Cap(
@@ -152,6 +196,7 @@ _CAPS = (
         "measure",
     ),
     _Cap("Bytes of its condition", 1_000, lambda t, n: _monitor(t, condition=_padded("> 1", n)), "condition"),
+    _Cap("Bytes of its description", 1_000, lambda t, n: _monitor(t, description="d" * n), "description"),
     _Cap("Its channels", MAX_CHANNELS, lambda t, n: _monitor(t, channels=_CHANNELS[:n]), "channels"),
     _Cap("Its `forSeconds`", MAX_SECONDS, lambda t, n: _monitor(t, forSeconds=n), "forSeconds"),
     _Cap("Its groups that fire", MAX_ACTIVE_GROUPS, _groups, "More than"),
@@ -161,7 +206,7 @@ _CAPS = (
 
 def caps(context: Context) -> Measured:
     with (
-        servers.start_own(context.kind) as server,
+        servers.start(context.kind) as server,
         deployment_on(context.folder, main=server) as deployment,
         monitors.webhook() as hook,
     ):

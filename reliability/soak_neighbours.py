@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import httpx2
@@ -28,7 +29,7 @@ class Neighbours:
     def run_a_workflow(self) -> str:
         """Closes the open run and starts another, so that the follower sees most runs in both states."""
         self._runs[-1].close("completed")
-        self._runs.append(durable_tables.Run(self._engine, f"run-{len(self._runs)}"))
+        self._runs.append(durable_tables.Run(self._engine, f"run-{len(self._runs)}", age=timedelta(0)))
         return "Runs of the followed engine"
 
     def check_followed(self, gateway: Gateway) -> None:

@@ -65,7 +65,7 @@ def test_queries_of_steps(stocked, outcomes, text, field):
 def test_an_address_gives_a_source_or_a_refusal_without_its_password(outcomes, address):
     """Nothing connects to it."""
     try:
-        configured_sources(tables_of([address.encode(errors="replace").decode()]))
+        configured_sources(tables_of([address]))
         outcomes["answered"] += 1
     except Misconfigured as refusal:
         outcomes["refused"] += 1

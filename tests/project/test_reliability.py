@@ -13,8 +13,9 @@ from reliability.gateways import faults_in
 from reliability.jobs.alerts import NAMES, Sent, check_notices
 from reliability.ledger import Ledger
 from reliability.report import PAGE, RESULTS, table, with_figures
+from reliability.shapes import of_one_shape
 from runglass.gateway.operations.logs import JsonLines
-from testkit import faults
+from testkit import faults, strategies
 from testkit.figures import Measured, WrongAnswer, read_results
 from testkit.gateways import running_gateway, settings_for
 from testkit.model_step_queries import Executions
@@ -79,6 +80,16 @@ def test_the_check_catches_a_replica_that_is_stale(server_of):
             check_replica(tenant, expected)
 
 
+def test_the_queries_of_one_shape_differ_only_in_their_operands():
+    def draw(rng):
+        return {"where": strategies.leaves(rng, "startedAt"), "orderBy": strategies.orders(rng)}
+
+    drawn = of_one_shape(Random(1), draw, 12)
+
+    assert len(drawn) > 3
+    assert len({str((each["orderBy"], *each["where"]["startedAt"])) for each in drawn}) == 1
+
+
 def test_a_notice_may_be_repeated_only_if_it_was_sent_last_and_had_not_left_the_queue():
     a, b, c = ({"title": f"Firing: {name} (orders)", "message": 'WorkflowId = "run": 1'} for name in NAMES)
     unrecorded = {b["title"], c["title"]}
@@ -103,7 +114,7 @@ def test_adding_a_run_sums_its_counts_and_hides_no_failure():
 @pytest.mark.slow
 def test_a_small_run_kills_queries_restores_and_soaks(tmp_path):
     file = tmp_path / "results.json"
-    parts = ["kills", "queries", "restore", "soak"]
+    parts = ["kills", "queries", "upgrade", "restore", "soak"]
     jobs = ["grouped-commit", "move", "migration", "fill", "alerts"]  # one from each module
     options = ["--only", *parts, "--jobs", *jobs, "--databases=sqlite", "--scale=0.0001", f"--results={file}"]
 
@@ -114,7 +125,8 @@ def test_a_small_run_kills_queries_restores_and_soaks(tmp_path):
     assert run.returncode == 0, run.stderr
     results = read_results(file)
     assert "| Kills in all | 5 |" in table(results["kills"])
-    assert "| Queries in all | 32 |" in table(results["queries"])
+    assert "| Queries in all | 25 |" in table(results["queries"])
+    assert "| Runs | 100 |" in table(results["upgrade"])
     assert "| Rollbacks | 1 |" in table(results["restore"])
     assert "| Answers of status 5xx | 0 |" in table(results["soak"])
 
@@ -129,6 +141,8 @@ def test_an_error_in_the_log_is_a_fault_and_a_warning_is_none():
 
 def test_a_failed_run_is_shown_as_failed():
     assert "| Checks | **failed** |" in table({"mysql": Measured([])})
+    page = with_figures(PAGE.read_text(encoding="utf-8"), {"kills": {"sqlite": Measured([])}})
+    assert "| Kills | **failed** |" in page
 
 
 def test_the_page_has_the_figures_of_the_results_file():
