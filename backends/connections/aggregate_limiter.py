@@ -27,20 +27,17 @@ class AggregateLimiter:
         self._activity = activity
 
     @asynccontextmanager
-    async def acquire(self, request_budget: RequestBudget) -> AsyncGenerator[bool]:
-        """Yields whether this aggregate had to wait for the tenant's others."""
+    async def acquire(self, request_budget: RequestBudget) -> AsyncGenerator[None]:
         async with AsyncExitStack() as held:
-            had_to_wait = await self._enter(held, request_budget, self._most)
+            await self._enter(held, request_budget, self._most)
             if self._most_if_shared < self._most and self._activity.has_several_tenants:
-                had_to_wait |= await self._enter(held, request_budget, self._most_if_shared)
-            yield had_to_wait
+                await self._enter(held, request_budget, self._most_if_shared)
+            yield
 
-    async def _enter(self, held: AsyncExitStack, request_budget: RequestBudget, most: int) -> bool:
+    async def _enter(self, held: AsyncExitStack, request_budget: RequestBudget, most: int) -> None:
         semaphore = self._semaphores.setdefault((request_budget.tenant, most), asyncio.Semaphore(most))
-        is_full = semaphore.locked()
         try:
             async with asyncio.timeout(request_budget.seconds_left):
                 await held.enter_async_context(semaphore)
         except TimeoutError:
             raise request_budget.meter.overdue() from None
-        return is_full

@@ -24,6 +24,9 @@ class Mode(Enum):
 class Snapshot(ABC):
     """All of its statements see the same state."""
 
+    # The replica's may be later than the store's transaction, and know of more attributes with bad values.
+    degraded: frozenset[str] = frozenset()
+
     def __init__(self, sql: SqlDialect, request_budget: RequestBudget, mode: Mode) -> None:
         self.sql = sql
         self.request_budget = request_budget

@@ -137,9 +137,6 @@ class Dialect(SqlDialect):
         """With `has_lateral_arrays`, picks the rows whose key is in an array, through the given index."""
         raise NotImplementedError
 
-    async def disable_parallelism(self, connection: AsyncConnection) -> None:
-        """Turns off parallel query for the rest of the transaction."""
-
 
 def engine_for(url: sa.URL | str, **options: Any) -> AsyncEngine:
     # `Dialect.begin` opens each transaction itself, and the runner has its own pool.

@@ -39,6 +39,7 @@ from ..replica import CannotAnswer, Replica
 from ..sharding.backend import ShardWork
 from ..sharding.cluster import Answers, Cluster, get_stored
 from ..sharding.stored_shard import StoredShard
+from ..write.derived.key_counts import degraded_keys
 from .grouping import read_groups
 from .merging import MergedRegistry
 from .pages import read_pages
@@ -181,15 +182,12 @@ class Reader:
             checked, used = check_aggregate(checker, query, now), sorted(checker.used)
             await _note_gaps(transaction, shard, used, checker.needs_steps)
             grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
-            reports = await registry.key_reports(transaction, shard, grouped_by) if grouped_by else []
-            degraded = frozenset(each.key for each in reports if each.stale_count or each.unparseable_count)
+            degraded = await degraded_keys(transaction, shard, grouped_by)
 
             async def read(snapshot: Snapshot) -> PartialGroups:
-                # More cores would not clear the queue sooner, and other tenants need them.
-                if is_one_of_many and snapshot is transaction:
-                    await transaction.dialect.disable_parallelism(transaction.live_connection())
+                known = degraded | snapshot.degraded.intersection(grouped_by)
                 plan = AggregatePlan(
-                    self._target(snapshot, shard), checked, meter.budget, shards, spread, degraded, first
+                    self._target(snapshot, shard), checked, meter.budget, shards, spread, known, first
                 )
                 return await read_groups(snapshot, plan_buckets(plan))
 
@@ -197,7 +195,7 @@ class Reader:
             return self._target(transaction, shard).identity(checker.used, checked), checked, used, groups
 
         while True:
-            async with self._cluster.aggregate_limiter.acquire(self._budget) as is_one_of_many:
+            async with self._cluster.aggregate_limiter.acquire(self._budget):
                 answers = await self._read(work)
             _require_agreement(result[0] for result in answers.results)
             identity, checked, used, _ = answers.results[0]

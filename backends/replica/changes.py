@@ -36,6 +36,7 @@ _REPLACED = Prepared(
 )
 
 _MOST_BYTES = 32 * 2**20
+_BYTES_A_CELL = 16
 _BYTES_AN_EVENT = 100  # an event opens at most one step
 
 
@@ -83,13 +84,8 @@ class ChangeReader:
 async def with_replaced(
     transaction: Transaction, shard: StoredShard, after: int, changes: Changes
 ) -> Changes:
-    """For a file that holds the shard exactly as it was at `after`.
-    This spares it a search of all its keys."""
-    if (
-        changes.through < shard.last_position
-        or any(changes.purged.values())
-        or not is_remembered(shard, after)
-    ):
+    """Spares a search of the keys. The file must be the shard as of `after`, and the changes all since."""
+    if any(changes.purged.values()) or not is_remembered(shard, after):
         return changes
     (positions,) = await _REPLACED.run(transaction, shard.id, after)
     return changes._replace(replaced=positions)
@@ -112,7 +108,8 @@ async def _end_of_batch(
 
     statement = transaction.sql.cached_statement(("replica", shard.id, most_runs, with_steps), compile)
     positions, sizes = await transaction.look_up(statement, [after])
-    fitting = max(bisect_right(list(accumulate(sizes)), _MOST_BYTES), 1)
+    cells = len(shard.registry.definitions) * _BYTES_A_CELL  # a column is as long, however few runs fill it
+    fitting = max(bisect_right(list(accumulate(size + cells for size in sizes)), _MOST_BYTES), 1)
     return shard.last_position if len(positions) <= min(fitting, most_runs - 1) else positions[fitting - 1]
 
 

@@ -83,7 +83,8 @@ def new_draft(folder: Path, prefix: str) -> Path:
 
 
 def finished(draft: Path) -> Path:
-    return draft.rename(draft.with_suffix(".duckdb"))
+    """It is named anew, so that the file that was finished last is the newest."""
+    return draft.rename(new_draft(draft.parent, draft.name.partition("-")[0]).with_suffix(".duckdb"))
 
 
 def published(root: Path) -> Iterator[Status]:

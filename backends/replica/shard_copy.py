@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 import sqlalchemy as sa
@@ -18,6 +18,7 @@ from ..dialects.duckdb import DuckDB
 from ..sharding.commits import contains
 from ..sharding.stored_shard import StoredShard
 from ..tables import tombstones
+from ..write.derived.key_counts import degraded_keys
 from .changes import ChangeReader, with_replaced
 from .engine import Connection, in_thread
 from .shard_file import Progress, ShardFile
@@ -50,6 +51,13 @@ async def require_same_history(transaction: Transaction, shard: StoredShard, pro
         raise Diverged
 
 
+class _Current(NamedTuple):
+    """What else the transaction saw whose changes the file has just taken, all of them."""
+
+    purged_count: int
+    degraded: frozenset[str]
+
+
 class ShardCopy:
     def __init__(self, file: ShardFile, sql: DuckDB) -> None:
         self.file = file
@@ -58,9 +66,8 @@ class ShardCopy:
         self._reader = ChangeReader()
         self._lock = asyncio.Lock()
         self._changed_at = time.monotonic()
-        self._is_verified = False  # whether a transaction has found it to be of this store's history
         self._is_closed = False
-        self._current: Progress | None = None  # the last that left no change of the store's unread
+        self._current: _Current | None = None  # None while it has read only some of the changes
         self._purges_finished = 0
         self._idle: Connection | None = None  # a snapshot of the present state, which spares opening one
 
@@ -80,7 +87,9 @@ class ShardCopy:
             if progress.registry_token != shard.registry_token or progress.position < shard.last_position:
                 raise CannotAnswer
             connection, self._idle = self._idle or await in_thread(self.file.snapshot), None
-        return CopySnapshot(self._sql, transaction, connection, progress)
+            snapshot = CopySnapshot(self._sql, transaction, connection, progress)
+            snapshot.degraded = self._current.degraded if self._current else frozenset()
+        return snapshot
 
     async def require_no_purge_under_way(self, transaction: Transaction, shard: StoredShard) -> None:
         """A long run's steps are deleted in parts, and only the last part moves the position."""
@@ -120,24 +129,27 @@ class ShardCopy:
             if self._changed_at < transaction.began_at:
                 raise
             # A later transaction has taken it past what this one sees. A restore shows at the next read.
-            if not self._is_verified or progress.commit.number <= shard.commit.number:
+            if self._current is None or progress.commit.number <= shard.commit.number:
                 raise CannotAnswer from None
             return False
-        self._is_verified = True
         if (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token):
             return False
         changes = await self._reader.changes(
             transaction, shard, progress.position, _RUNS_AT_ONCE, progress.has_steps
         )
-        if progress is self._current:
-            changes = await with_replaced(transaction, shard, progress.position, changes)
-        self._idle = None
+        is_behind, current = changes.through < shard.last_position, None
+        if not is_behind:
+            degraded = await degraded_keys(transaction, shard, list(shard.registry.definitions))
+            current = _Current(shard.purged_count, degraded)
+            # A purge deletes a run's past states, which would name its row.
+            if self._current and self._current.purged_count == shard.purged_count:
+                changes = await with_replaced(transaction, shard, progress.position, changes)
+        self._idle = self._current = None
         try:
             await in_thread(partial(self.file.apply, changes, shard))
         finally:
             self._changed_at, self.is_saved = time.monotonic(), False
-        is_behind = changes.through < shard.last_position
-        self._current = None if is_behind else self.file.progress
+        self._current = current
         return is_behind
 
 

@@ -3,6 +3,7 @@
 The values are read again from the runs' raw attributes, which is several times quicker than looking them up.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -17,9 +18,10 @@ from .sparse import ColumnsByName
 
 
 def wide_columns(registry: Registry, runs: ColumnsByName) -> ColumnsByName:
+    """A column that would be all null is empty."""
     attributes = [each for each in registry.definitions.values() if not in_pool(each)]
     packed, epochs = runs[executions.c.packed_attributes], runs[executions.c.registry_epoch]
-    found: dict[str, list[Scalar | None]] = {each.key: [None] * len(packed) for each in attributes}
+    found = defaultdict[str, list[Scalar | None]](lambda: [None] * len(packed))
     readers = {each.key: (each.epoch, cache(partial(_value, each))) for each in attributes}
     for row, writes in enumerate(map(unpack_writes, packed) if attributes else ()):
         for write in writes:
@@ -30,9 +32,9 @@ def wide_columns(registry: Registry, runs: ColumnsByName) -> ColumnsByName:
     wide: ColumnsByName = {}
     for each in attributes:
         name, type = wide_name(each), attribute_values.c[column_name(each)].type
-        wide[sa.Column(name, type)] = found[each.key]
+        values = wide[sa.Column(name, type)] = found.get(each.key, ())
         if each.type in (AttributeType.KEYWORD, AttributeType.TEXT):
-            wide[sa.Column(f"{name}_folded", type)] = _folded(found[each.key])
+            wide[sa.Column(f"{name}_folded", type)] = _folded(values)
     return wide
 
 
@@ -49,4 +51,4 @@ def _value(attribute: Definition, text: str, is_json: bool) -> Scalar | None:
 def _folded(texts: Sequence[Any]) -> list[str | None]:
     """As in the store, it is null where folding changes nothing."""
     folded = {text: text.casefold() for text in set(texts) if text and text.casefold() != text}
-    return list(map(folded.get, texts))
+    return list(map(folded.get, texts)) if folded else []

@@ -1,7 +1,7 @@
 """Remembers the console sessions that were ended early, so that a copy of one's cookie is of no use.
 
-Each is a lease that belongs to no namespace and lasts until the session would have ended. Every backend gets
-it, so any that is up can tell.
+Each is a lease that belongs to no namespace and lasts until the session would have ended. Every backend that
+is up gets it, and any one of those can tell.
 """
 
 import asyncio

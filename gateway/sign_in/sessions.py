@@ -138,6 +138,7 @@ class Sessions:
             return self._access(claims.merged)
         fresh = deciding_claims(claims.merged, self._settings)
         earlier = {path: value for path, value in session.id_token_claims.items() if path not in fresh}
+        session.id_token_claims = earlier  # a value that has been replaced must not come back later
         return self._access({"name": session.access.display_name} | earlier | claims.merged)
 
     def _note_id_token(self, session: Session, claims: Claims) -> None:

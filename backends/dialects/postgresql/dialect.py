@@ -138,9 +138,6 @@ class PostgreSQL(Dialect):
         except DRIVER_ERRORS as error:
             raise self.wrapped(error) from None
 
-    async def disable_parallelism(self, connection: AsyncConnection) -> None:
-        await connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0")
-
     def for_cached_plan(self, sql: str, parameters: list[Any]) -> tuple[str, list[Any]]:
         """Writes the constants in, so that a cached plan suits them. Planning is half the work of a page."""
         numbers: dict[int, int] = {}

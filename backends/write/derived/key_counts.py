@@ -83,6 +83,12 @@ async def key_reports(transaction: Transaction, shard: StoredShard, keys: Sequen
     return [found.get(key) or KeyReport(key, definitions.get(key), 0, 0, 0, frozenset()) for key in keys]
 
 
+async def degraded_keys(transaction: Transaction, shard: StoredShard, keys: Sequence[str]) -> frozenset[str]:
+    """Returns those of the keys that have stale or unparseable values."""
+    reports = await key_reports(transaction, shard, keys) if keys else []
+    return frozenset(each.key for each in reports if each.stale_count or each.unparseable_count)
+
+
 def unpack_types(packed: str) -> set[AttributeType]:
     return set(map(AttributeType, packed.split()))
 

@@ -76,11 +76,11 @@ def test_a_wait_that_outlasts_its_deadline_holds_no_permit(monkeypatch):
             with pytest.raises(DeadlineExceeded):
                 async with limiter.acquire(RequestBudget(Budget(max_time_ms=1), "shop")):
                     pass
-            async with limiter.acquire(RequestBudget(Budget(), "bank")) as had_to_wait:
-                assert not had_to_wait
+            async with limiter.acquire(RequestBudget(Budget(max_time_ms=5_000), "bank")):
+                entered = ["bank"]
             monkeypatch.setattr(activity, "ACTIVE_SECONDS", 0)
             limiter._activity.note("bank")
-            async with limiter.acquire(RequestBudget(Budget(max_time_ms=5_000), "shop")) as had_to_wait:
-                assert not had_to_wait
+            async with limiter.acquire(RequestBudget(Budget(max_time_ms=5_000), "shop")):
+                return [*entered, "shop"]
 
-    asyncio.run(wait_in_vain())
+    assert asyncio.run(wait_in_vain()) == ["bank", "shop"]

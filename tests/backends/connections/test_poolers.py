@@ -175,7 +175,6 @@ def test_a_store_leaves_nothing_in_the_servers_session(postgres, mode):
     async def use_the_rest(url):
         async def work(transaction):
             connection = transaction.live_connection()
-            await transaction.dialect.disable_parallelism(connection)
             await connection.exec_driver_sql(citus.AWAIT_COMMITS)
             await connection.exec_driver_sql(citus.ANNOUNCE_COMMIT)
             await connection.exec_driver_sql("CREATE TYPE mood AS ENUM ('calm')")

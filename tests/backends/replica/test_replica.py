@@ -1,7 +1,9 @@
 """The replica's files, its failures, and what it tells of itself."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 
 import duckdb
@@ -10,8 +12,10 @@ import pytest
 from runglass.backends.maintenance import batches
 from runglass.backends.maintenance.purging import Purge
 from runglass.backends.replica import replica, shard_copy
+from runglass.backends.replica.replica import Replica
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
+from runglass.backends.replica.upkeep import Upkeep
 from runglass.backends.write.derived import past
 from testkit.deployments import ORDERS, deployment_on
 from testkit.gateways import event, wait_until
@@ -287,6 +291,7 @@ def test_empty_lists_and_empty_members_are_kept_apart(deployment):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remembered", [3, 1_000])
 def test_runs_that_change_again_and_again_are_held_once(deployment, monkeypatch, remembered):
     """The store tells which rows are replaced, unless the catch-up
@@ -302,3 +307,87 @@ def test_runs_that_change_again_and_again_are_held_once(deployment, monkeypatch,
                 tenant.ingest(*(event(f"planted-run-{n:03}", next(sequences), **more) for n in range(size)))
                 steps += size
             assert counts(from_replica(tenant, WITH_STEPS)) == [20, steps]
+
+
+@contextmanager
+def caught_up_only_by_reads(deployment, monkeypatch):
+    async def idle(*_, **__):
+        is_idle.set()
+        return False
+
+    is_idle = threading.Event()
+    with deployment.serving() as tenant:
+        from_replica(tenant, WITH_STEPS)
+        monkeypatch.setattr(Upkeep, "step", idle)
+        assert is_idle.wait(30)
+        tenant.ingest(event("planted-run-000", 99))
+        from_replica(tenant, WITH_STEPS)
+        yield tenant
+
+
+@pytest.mark.slow
+def test_a_run_that_is_purged_and_comes_back_and_is_being_purged_again_is_held_once(deployment, monkeypatch):
+    async def one_batch(cluster):
+        purge = Purge.of_workflow(cluster, ORDERS, "long")
+        return await cluster.write(purge.shards[0], purge.remove_some)
+
+    deployment.load([event("long", status="completed", at="2020-01-01T00:00:00Z")])
+    with caught_up_only_by_reads(deployment, monkeypatch) as tenant:
+        assert deployment.with_cluster(one_batch) == 1
+        tenant.ingest(*(event("long", number, at="2026-01-01T00:00:00Z") for number in range(1, 26)))
+        monkeypatch.setattr(batches, "DELETED_AT_ONCE", 10)
+        assert deployment.with_cluster(one_batch) == 0
+
+        assert counts(from_replica(tenant, COUNTS % "")) == [21]
+
+
+@contextmanager
+def overtaken(tenant, document, monkeypatch):
+    """Holds a read between the start of its transaction and the replica. Gives the future of its answer."""
+    has_begun, may_go_on, read = threading.Event(), threading.Event(), Replica.read
+
+    async def held(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            await asyncio.to_thread(may_go_on.wait, 30)
+        return await read(*arguments)
+
+    monkeypatch.setattr(Replica, "read", held)
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(tenant.query, document)
+        assert has_begun.wait(30)
+        yield answer
+        may_go_on.set()
+
+
+@pytest.mark.slow
+def test_a_read_does_not_use_a_file_that_a_later_one_has_partly_caught_up(deployment, monkeypatch):
+    async def one_batch_only(copy, transaction, shard):
+        assert await copy.catch_up(transaction, shard)
+        raise shard_copy.CannotAnswer
+
+    failed = '{ aggregate(measures: {op: COUNT, query: "Status = failed"}) { nodes { values { number } } } }'
+    with caught_up_only_by_reads(deployment, monkeypatch) as tenant, pytest.MonkeyPatch.context() as patch:
+        tenant.ingest(event("planted-run-001", 100, status="failed"))
+        with overtaken(tenant, failed, patch) as answer:
+            tenant.ingest(*runs(20, 24), event("planted-run-001", 101))
+            with pytest.MonkeyPatch.context() as partly:
+                partly.setattr(shard_copy, "_RUNS_AT_ONCE", 2)
+                partly.setattr(shard_copy.ShardCopy, "snapshot", one_batch_only)
+                tenant.query(failed)
+
+        assert counts(answer.result()) == [1]
+
+
+@pytest.mark.slow
+def test_a_bad_value_that_arrives_during_a_read_is_not_grouped_with_the_missing(deployment, monkeypatch):
+    deployment.succeed("attributes", "register", ORDERS, "Size", "int")
+    by_size = (
+        '{ aggregate(groupBy: {attribute: "Size"}, measures: {op: COUNT}) { nodes { values { number } } } }'
+    )
+    with caught_up_only_by_reads(deployment, monkeypatch) as tenant:
+        with overtaken(tenant, by_size, monkeypatch) as answer:
+            tenant.ingest(event("odd", attributes={"Size": "large"}))
+            from_replica(tenant, WITH_STEPS)
+
+        assert counts(answer.result()) == [20]

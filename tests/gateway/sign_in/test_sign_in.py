@@ -10,10 +10,16 @@ from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
+import msgspec
 import pytest
 
+from runglass.core.errors import Forbidden
+from runglass.gateway.settings import AuthSettings
 from runglass.gateway.settings.auth import GrantRule
 from runglass.gateway.sign_in import cookies, sessions
+from runglass.gateway.sign_in.cookies import Session
+from runglass.gateway.sign_in.provider import Claims
+from runglass.gateway.sign_in.sessions import Sessions
 from testkit.gateways import Tenant, event
 from testkit.oidc_provider import ACCOUNTS, CLIENT
 
@@ -404,3 +410,18 @@ def test_a_session_too_large_for_a_cookie_is_refused(visit):
 def test_with_no_client_nothing_is_offered(sqlite_gateway):
     assert sqlite_gateway.http.post("/auth/token").json() == {}
     assert sqlite_gateway.http.get("/auth/sign-in").status_code == 404
+
+
+def test_a_group_that_a_renewal_took_away_does_not_come_back():
+    grants = [{"groups": name, "namespaces": name, "scopes": "read"} for name in ("orders", "billing")]
+    given = {"oidc_issuer": "http://127.0.0.1:1", "audience": "runglass", "grants": grants}
+    sessions = Sessions(msgspec.convert(given, AuthSettings), None, None, None, "")
+    first = Claims({"sub": "user", "name": "A user", "groups": ["orders", "billing"]}, {})
+    session = Session(0, "user", sessions._access(first.merged), 0, "refresh")
+    sessions._note_id_token(session, first)
+
+    fewer = sessions._renewed_access(session, Claims({"sub": "user", "groups": ["orders"]}, {}), True)
+
+    assert list(fewer.scopes_by_namespace) == ["orders"]
+    with pytest.raises(Forbidden):
+        sessions._renewed_access(session, Claims({"sub": "user"}, {}), True)
