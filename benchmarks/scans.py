@@ -12,6 +12,7 @@ import orjson
 import psutil
 
 from runglass.backends.replica.folder import Status
+from testkit.drivers import connect
 from testkit.figures import Figure, Measured, Spread, check_equal, milliseconds, percentile, race
 from testkit.gateways import wait_until
 
@@ -32,6 +33,10 @@ _IN_2020 = 1_580_000_000_000  # the runs that are ingested meanwhile are purged 
 def scans(bench: Bench) -> Measured:
     count, url = bench.dataset.count("large"), bench.loaded("large")
     variables = bench.replica_variables(_FOLDER, fresh=True)
+    with connect(url) as store:  # a store that is being served has its runs in the cache
+        store.fetch(
+            "SELECT MAX(LENGTH(packed_attributes)) FROM executions WHERE namespace_id > 0 AND position > 0"
+        )
     with gateway(url, variables=variables) as client:
         upkeep = _first_fill(bench, client)
     began = time.perf_counter()

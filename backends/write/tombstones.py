@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from ...core import instants
 from ...core.attributes import unpack_writes
 from ...core.model import OPEN_STATUSES
-from ..connections.bulk import in_lists, upsert
+from ..connections.bulk import upsert
+from ..connections.prepared import ByKeys
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables import events, executions, tombstones
@@ -16,17 +17,16 @@ from ..tables.declarations import OnPurge, tables_declared
 from .derived.key_counts import KeyCounts
 from .fold import Tombstone
 
-_TOMBSTONES = sa.select(*tombstones.c["execution_key", "closed_at", "is_unfinished"])
+_TOMBSTONES = ByKeys(
+    tombstones.c.execution_key, sa.select(*tombstones.c["execution_key", "closed_at", "is_unfinished"]).where
+)
 
 
 async def load_tombstones(
     transaction: Transaction, shard: StoredShard, keys: Sequence[bytes]
 ) -> dict[bytes, Tombstone]:
-    found: dict[bytes, Tombstone] = {}
-    for some in in_lists(keys if shard.purged_count else ()):
-        rows = await transaction.fetch(_TOMBSTONES.where(shard.owns_executions(tombstones, some)))
-        found |= {key: Tombstone(*rest) for key, *rest in rows}
-    return found
+    columns = await _TOMBSTONES.run(transaction, shard.id, keys if shard.purged_count else ())
+    return {key: Tombstone(*rest) for key, *rest in zip(*columns, strict=True)}
 
 
 async def write_tombstones(transaction: Transaction, shard: StoredShard, keys: Sequence[bytes]) -> int:
