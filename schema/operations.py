@@ -28,12 +28,13 @@ _cached_document = document_cache()
 _for_large_operations = ThreadPoolExecutor(1, "large-operations")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Operation:
     document: Document
     variables: Json  # as given
     coerced: VariableValues
     argument_values: int
+    _selection: Selection | None = None  # kept, since `_calls` goes by the identity of its resolvers
     _calls: dict[Resolver, Call] = field(default_factory=dict[Resolver, Call])
     _authorised: dict[Grant, list[str]] = field(default_factory=dict[Grant, list[str]])
 
@@ -57,7 +58,7 @@ class Operation:
 
     async def run(self, context: Context, root_value: object = None) -> Json:
         """The data in the result may hold msgspec structs as well as dictionaries."""
-        executor = Executor(context, self.coerced, self._calls)
+        executor = Executor(context, self.coerced, {} if self.document.introspects else self._calls)
         if not self.document.introspects:
             return self._answer(await executor.run(self._plan(), root_value), executor.errors, context)
         # graphql-core's executor has none of our limits, so it runs only the introspection fields.
@@ -81,9 +82,10 @@ class Operation:
 
     def _plan(self) -> Selection:
         try:
-            return self.document.plan(self.coerced)
+            self._selection = self._selection or self.document.plan(self.coerced)
         except GraphQLError as error:  # a directive was given null
             raise InvalidOperation([error]) from None
+        return self._selection
 
 
 async def prepare_async(

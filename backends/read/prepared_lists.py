@@ -12,7 +12,7 @@ from ..plan.plans import ListPlan, Target
 from ..plan.scans import Scanned, scanned_by_list
 from ..sharding.stored_shard import StoredShard
 
-_MOST_KEPT = 64  # each change to a registry leaves one behind
+_MOST_KEPT = 64  # a pattern can take one query to any number of namespaces
 
 
 class PreparedList:
@@ -22,7 +22,7 @@ class PreparedList:
         self, shard: StoredShard, query: ListQuery[object], paging: Paging, relation: Relation | None
     ) -> None:
         self.checked = check_list(shard.registry, query, paging.now, relation)
-        self._shard = shard
+        self._shard, self._cache_key = shard, shard.cache_key
         self._paging = paging
         self._plans: dict[Hashable, ListPlan] = {}
 
@@ -31,8 +31,9 @@ class PreparedList:
         cls, shard: StoredShard, query: ListQuery[object], paging: Paging, relation: Relation | None
     ) -> "PreparedList":
         """Only for a query of one namespace, because the key does not cover the others' registries."""
-        key = (shard.cache_key, relation)
-        if (prepared := query.prepared.get(key)) is None:
+        key = (shard.name, shard.first_hash, relation)
+        prepared = query.prepared.get(key)
+        if prepared is None or prepared._cache_key != shard.cache_key:
             prepared = cls(shard, query, paging, relation)
             if len(query.prepared) >= _MOST_KEPT:
                 query.prepared.clear()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from ...core.errors import RunglassError
+from ...core.errors import RunglassError, TooLarge
 from ...core.placement import Shard
 from ...core.records import Record
 from ..connections.transaction import Transaction
@@ -34,6 +34,7 @@ class _Request(NamedTuple):
 class _Queue:
     def __init__(self) -> None:
         self.requests = deque[_Request]()
+        self.writers = 0  # how many were in the last commit, or queued when it ended
         self._arrival = asyncio.Event()
 
     @property
@@ -97,7 +98,7 @@ class GroupCommits:
                 most = _MOST_RECORDS_BESIDE_OTHERS if is_shared else _MOST_RECORDS
                 if group := queue.take(most):
                     await self._commit_unless_abandoned(shard, group)
-                took, writers = time.monotonic() - began, len(group) + len(queue.requests)
+                took, writers, queue.writers = time.monotonic() - began, queue.writers, 0
                 if queue.records > most:
                     if is_shared:  # a tenant with a backlog leaves half of the time to the others
                         await asyncio.sleep(took)
@@ -123,7 +124,8 @@ class GroupCommits:
         try:
             outcomes = iter(await self._cluster.write(shard, work, create=True))
         except Exception as error:
-            if len(group) > 1 and not isinstance(error, RunglassError):  # one batch may be to blame
+            one_is_to_blame = isinstance(error, TooLarge) or not isinstance(error, RunglassError)
+            if len(group) > 1 and one_is_to_blame:
                 for request in group:
                     await self._commit(shard, [request])
                 return
@@ -131,6 +133,8 @@ class GroupCommits:
                 if not request.outcomes.done():
                     request.outcomes.set_exception(error)
             return
+        queue = self._queues[shard]
+        queue.writers = len(group) + len(queue.requests)  # a caller that is answered may queue again at once
         for request in group:
             own = list(islice(outcomes, len(request.records)))
             if not request.outcomes.done():

@@ -13,13 +13,14 @@ import sqlalchemy as sa
 from pymysql.constants import CLIENT, CR
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
+from ....core.errors import TooLarge
 from ....core.limits import MAX_VALUE_BYTES
 from ..base import Dialect, Insert, Watcher, engine_for
 from ..hosts import CONNECT_SECONDS
 from ..sql import MOST_LISTED
 from ..tls import Mode
 from ..urls import Host
-from .literals import value_lists
+from .literals import MOST_CHARACTERS, value_lists
 from .url import MySQLUrl
 
 _SESSION_SETTINGS = (
@@ -149,7 +150,12 @@ class MySQL(Dialect):
     async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
         template = self.cached_statement(statement, lambda: self.insert_sql(statement, "VALUES {}"))
         for values in value_lists(statement, rows):
-            await driver.query(template.format(values))
+            sql = template.format(values)
+            if len(values) > MOST_CHARACTERS:  # the server would hang up, as if it were down
+                [(most,)] = await self.fetch(driver, "SELECT @@max_allowed_packet", ())
+                if len(sql.encode()) >= most:
+                    raise TooLarge(f"A run is larger than the database's max_allowed_packet, {most:,} bytes.")
+            await driver.query(sql)
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.

@@ -1,14 +1,15 @@
-"""Writes rows as SQL, several times as fast as the driver does. Text goes as hex, which needs no escaping."""
+"""Writes rows as SQL, several times as fast as the driver does."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from pymysql.converters import escape_float
+from pymysql.converters import escape_float, escape_string
 
 from ..base import Insert
 
-_MOST_CHARACTERS = 1_000_000  # as the driver does, to stay well under `max_allowed_packet`
+_LONGEST_AS_HEX = 65_536  # hex needs no escaping, but takes twice the room
+MOST_CHARACTERS = 1_000_000  # as the driver does, to stay well under `max_allowed_packet`
 
 
 def value_lists(statement: Insert, rows: Sequence[tuple[Any, ...]]) -> Iterator[str]:
@@ -18,7 +19,7 @@ def value_lists(statement: Insert, rows: Sequence[tuple[Any, ...]]) -> Iterator[
     piece: list[str] = []
     size = 0
     for row in map(",".join, zip(*columns, strict=True)):
-        if piece and size + len(row) > _MOST_CHARACTERS:
+        if piece and size + len(row) > MOST_CHARACTERS:
             yield f"({'),('.join(piece)})"
             piece, size = [], 0
         piece.append(row)
@@ -29,10 +30,14 @@ def value_lists(statement: Insert, rows: Sequence[tuple[Any, ...]]) -> Iterator[
 def _literals(type: sa.types.TypeEngine[Any], values: Sequence[Any]) -> Iterator[str]:
     match type:
         case sa.Text():
-            return ("NULL" if each is None else f"x'{each.encode().hex()}'" for each in values)
+            return ("NULL" if each is None else _text(each) for each in values)
         case sa.LargeBinary():
             return ("NULL" if each is None else f"x'{each.hex()}'" for each in values)
         case sa.Double():
             return ("NULL" if each is None else escape_float(each) for each in values)
         case _:
             return ("NULL" if each is None else f"{each:d}" for each in values)
+
+
+def _text(text: str) -> str:
+    return f"x'{text.encode().hex()}'" if len(text) <= _LONGEST_AS_HEX else f"_binary'{escape_string(text)}'"

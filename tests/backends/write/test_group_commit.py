@@ -11,9 +11,12 @@ from sqlalchemy.exc import IntegrityError
 from runglass.backends.connections.bulk import insert
 from runglass.backends.store import open_store
 from runglass.backends.tables import sources
+from runglass.backends.write import group_commit
 from runglass.backends.write.fold import Outcome
 from runglass.core import limits
 from runglass.core.access import Grant, Permission
+from runglass.core.attributes import Write, unpack_writes
+from runglass.core.errors import TooLarge
 from runglass.core.records import EventRecord
 from runglass.gateway.settings.deployment import cluster_of
 from testkit.gateways import event, migrate, settings_for
@@ -82,6 +85,39 @@ def test_busy_producers_do_not_split_into_groups_that_take_turns(tmp_path):
 
     with_store(f"sqlite:///{tmp_path / 'store.db'}", work)
     assert len(commits) == 4
+
+
+def test_a_lone_writer_waits_for_nobody(tmp_path, monkeypatch):
+    monkeypatch.setattr(group_commit._Queue, "gather", lambda *_: pytest.fail("It waited."))
+
+    async def work(store):
+        return [await store.project(SCOPE, [record(name)]) for name in "abc"]
+
+    assert with_store(f"sqlite:///{tmp_path / 'store.db'}", work) == [[Outcome.STORED]] * 3
+
+
+@pytest.mark.slow
+def test_a_run_too_large_for_the_server_does_not_touch_the_others(server, empty_database_url):
+    if server.kind not in ("mariadb", "mysql"):
+        pytest.skip("Only these limit the size of a statement.")
+    [(most,)] = server.query("SELECT @@max_allowed_packet")
+
+    def of_size(name, size):
+        writes = [Write(f"key{n}", "é'\\{}" + "x" * 1_990, False, 1) for n in range(size // 2_000)]
+        return EventRecord(name, name, 1, "started", attributes=writes)
+
+    async def work(store):
+        batches = [record("a"), of_size("huge", most), of_size("large", 9_000_000)]
+        return await asyncio.gather(
+            *(store.project(SCOPE, [each]) for each in batches), return_exceptions=True
+        )
+
+    first, huge, large = with_store(empty_database_url, work)
+    assert (first, large) == ([Outcome.STORED], [Outcome.STORED])
+    assert isinstance(huge, TooLarge) or huge == [Outcome.RUN_HAS_TOO_MANY_KEYS]
+    select = "SELECT packed_attributes FROM executions WHERE id = 'large'"
+    stored = on_connection(empty_database_url, lambda each: each.exec_driver_sql(select).scalar())
+    assert set(unpack_writes(stored.decode())) == set(of_size("large", 9_000_000).attributes)
 
 
 def test_an_insert_that_fails_in_the_background_fails_the_transaction(empty_database_url):
