@@ -1,5 +1,7 @@
 """A write finds its runs by key, whatever PostgreSQL's statistics say."""
 
+import os
+
 import pytest
 import sqlalchemy as sa
 
@@ -19,6 +21,9 @@ def step(run, sequence, **fields):
     return EventRecord(f"run-{run}", "r", sequence, "step", node_id="1", node_status="started", fields=fields)
 
 
+@pytest.mark.skipif(
+    "RUNGLASS_TEST_CITUS_WORKER_URLS" in os.environ, reason="a coordinator does not count the workers' rows"
+)
 @pytest.mark.parametrize("has_old_statistics", [False, True])
 def test_a_write_does_not_read_its_whole_namespace(empty_database_url, has_old_statistics):
     if not empty_database_url.startswith("postgresql"):
