@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
+import psutil
 
 from runglass.gateway.auth import mint_token
 from runglass.gateway.settings import AuthSettings
@@ -136,3 +137,9 @@ def gateway(
     ):
         client.query("{ namespaces { name } }", {})  # the port opens before the application has started
         yield client
+
+
+def gateway_process() -> psutil.Process:
+    """The process of the one gateway that is running."""
+    (server,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+    return server

@@ -2,15 +2,13 @@
 
 from contextlib import closing
 
-import psutil
-
 from runglass.backends.replica.replica import MOST_SHARDS
 from testkit.figures import Figure, Measured, Spread, check_equal
 from testkit.gateways import wait_until
 
 from . import realistic
 from .databases import Bench
-from .gateways import Client, gateway, token_for
+from .gateways import Client, gateway, gateway_process, token_for
 from .questions import FURTHER, ORDINARY
 
 _NAMESPACES, _RUNS = 2_000, 10
@@ -27,7 +25,7 @@ def namespaces(bench: Bench) -> Measured:
         return sum(each.has_steps and each.state == "ready" for each in bench.replica_statuses(_NAME))
 
     with gateway(bench.create(_NAME), variables=variables) as client:
-        (server,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+        server = gateway_process()
         for served in (few, names):
             for name in served:
                 with closing(Client(client.port, token_for(name))) as tenant:

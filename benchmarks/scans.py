@@ -9,7 +9,6 @@ from statistics import geometric_mean
 
 import duckdb
 import orjson
-import psutil
 
 from runglass.backends.replica.folder import Status
 from testkit.drivers import connect
@@ -19,7 +18,7 @@ from testkit.gateways import wait_until
 from . import realistic
 from .databases import Bench
 from .dataset import NAMESPACE
-from .gateways import Client, Release, gateway, token_for
+from .gateways import Client, Release, gateway, gateway_process, token_for
 from .peers import duckdb_peer, postgresql_peer, store_as_peer
 from .queries import PAGE
 from .questions import FURTHER, ORDINARY, Question, rows_of
@@ -55,7 +54,7 @@ def scans(bench: Bench) -> Measured:
         figures.append(
             Figure("The rate that the ingest kept", "events/s", Spread.of(rate), target=("at least", 990))
         )
-        (server,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+        server = gateway_process()
         upkeep.append(
             _figure("The server's memory after all that", "MB", server.memory_info().rss / 1e6, 1_000)
         )

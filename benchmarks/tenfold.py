@@ -16,7 +16,7 @@ import psutil
 from testkit.figures import Figure, Measured, Spread, check_equal, race
 
 from .databases import Bench
-from .gateways import Client, gateway
+from .gateways import Client, gateway, gateway_process
 from .questions import FURTHER, ORDINARY, rows_of
 
 _TIMES = 10
@@ -39,7 +39,7 @@ def tenfold(bench: Bench) -> Measured:
         _copy(bench, bench.workspace / "large.db")
         done.touch()
     with gateway(bench.url(_NAME), variables=bench.replica_variables(f"{_NAME}-replica")) as ten:
-        (server,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+        server = gateway_process()
         fill_mb = _await_fill(bench, server)
         with gateway(large, variables=bench.replica_variables("replica")) as one:
             bench.await_replica("replica")

@@ -28,6 +28,7 @@ from ..core.limits import MAX_PAGE_SIZE
 from ..core.model import Attribute, AttributeWrite, Execution, Workflow
 from ..core.paging import Page
 from ..core.query import ListQuery, equals
+from ..core.slices import in_slices
 
 Owner = TypeVar("Owner", bound=Hashable)
 Loaded = TypeVar("Loaded")
@@ -175,8 +176,8 @@ class Context:
 
 async def _workflows(reader: Reader, ids: Sequence[str]) -> list[Workflow | None]:
     found: dict[str, Workflow] = {}
-    for start in range(0, len(ids), MAX_PAGE_SIZE):
-        wanted = equals(Field.WORKFLOW_ID, *ids[start : start + MAX_PAGE_SIZE])
+    for some in in_slices(ids, MAX_PAGE_SIZE):
+        wanted = equals(Field.WORKFLOW_ID, *some)
         page = await reader.page(ListQuery(WORKFLOWS, wanted, first=MAX_PAGE_SIZE))
         page.freshness.require_complete()
         found |= {workflow.id: workflow for workflow in page.nodes}

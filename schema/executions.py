@@ -48,6 +48,17 @@ async def _related(
     ]
 
 
+def _executions_query(
+    info: Info, where: Where, order_by: OrderBy, first: First, after: After, last: Last, before: Before
+) -> ListQuery[model.Execution]:
+    return query_of(
+        info,
+        lambda: translate.paged(
+            translate.execution_query(where, order_by, first, after), first, last, before
+        ),
+    )
+
+
 def _only_node(listed: Listed[Row] | RunglassError) -> Row | RunglassError | None:
     if isinstance(listed, RunglassError):
         return listed
@@ -94,12 +105,7 @@ class Workflow(Node):
         last: Last = None,
         before: Before = None,
     ) -> Lists[model.Execution]:
-        query = query_of(
-            info,
-            lambda: translate.paged(
-                translate.execution_query(where, order_by, first, after), first, last, before
-            ),
-        )
+        query = _executions_query(info, where, order_by, first, after, last, before)
         return await _related(info, Relation.WORKFLOW, workflows, query)
 
 
@@ -183,12 +189,7 @@ class Execution(Node):
         last: Last = None,
         before: Before = None,
     ) -> Lists[model.Execution]:
-        query = query_of(
-            info,
-            lambda: translate.paged(
-                translate.execution_query(where, order_by, first, after), first, last, before
-            ),
-        )
+        query = _executions_query(info, where, order_by, first, after, last, before)
         return await _related(info, Relation.PARENT, executions, query)
 
     @strawberry.field(description="Its history, in order of sequence.", graphql_type="EventConnection | None")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
+from ...core.slices import in_slices
 from ..dialects.base import Insert
 from .transaction import Transaction
 
@@ -62,5 +63,4 @@ def _required(table: sa.Table) -> list[str]:
 
 def in_lists(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     """Yields pieces that are small enough for an IN list."""
-    for start in range(0, len(items), _MOST_IN_A_LIST):
-        yield items[start : start + _MOST_IN_A_LIST]
+    return in_slices(items, _MOST_IN_A_LIST)

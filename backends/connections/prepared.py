@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from ...core.slices import in_slices
 from .snapshot import Mode
 from .statements import Compiled, Slot, Statement, parameter, slot_list
 from .transaction import Transaction
@@ -61,8 +62,7 @@ class ByKeys:
             statement = self._compiled(transaction, len(values), None)
             return await transaction.look_up(statement, [*values, shard_id, keys])
         parts: list[list[Sequence[Any]]] = []
-        for start in range(0, len(keys), _KEYS_A_STATEMENT):
-            some = list(keys[start : start + _KEYS_A_STATEMENT])
+        for some in map(list, in_slices(keys, _KEYS_A_STATEMENT)):
             size = 1 << (len(some) - 1).bit_length()  # so that few statements are compiled
             padded = [*values, shard_id, *some, *some[-1:] * (size - len(some))]
             parts.append(await transaction.look_up(self._compiled(transaction, len(values), size), padded))

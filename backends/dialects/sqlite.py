@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.sql import operators
 
 from ...core.errors import Misconfigured
+from ...core.slices import in_slices
 from .base import Dialect, Insert, Watcher, engine_for
 from .sql import MOST_LISTED
 
@@ -97,7 +98,7 @@ class SQLite(Dialect):
             # An error ends the transaction anyway. OR FAIL spares the journal that would undo a statement.
             return self.insert_sql(statement, f"SELECT * FROM (VALUES {values}) LIMIT ?", "INSERT OR FAIL")
 
-        pieces = (rows[at : at + size] for at in range(0, len(rows), size))
+        pieces = in_slices(rows, size)
         padded = [(*chain(*some), *[0] * (width * (size - len(some))), len(some)) for some in pieces]
         await driver.executemany(self.cached_statement((statement, size), sql), padded)
 

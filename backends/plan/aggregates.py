@@ -17,6 +17,7 @@ from ...core.budget import Budget
 from ...core.entities import STEPS
 from ...core.fields import Field
 from ...core.query import EVERYTHING, Filter, Key, Subject, base_of
+from ...core.slices import in_slices
 from ...core.values import AttributeType
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject
 from ..tables.slots import members_of
@@ -238,7 +239,7 @@ def _labelled(instant: Expression, pieces: Sequence[Piece]) -> Expression:
     """A search tree of CASEs over the pieces."""
     if len(pieces) > 1:
         size = -(-len(pieces) // _FLAT_CASE)
-        branches = [pieces[start : start + size] for start in range(0, len(pieces), size)]
+        branches = list(in_slices(pieces, size))
         later = [
             (instant >= number(branch[0].start), _labelled(instant, branch)) for branch in branches[:0:-1]
         ]

@@ -14,6 +14,7 @@ from ...core.fields import Field
 from ...core.identity import execution_key
 from ...core.paging import Paging
 from ...core.query import Age, Compare, Filter, Flag, Order, Related, all_of, conjuncts, id_tests
+from ...core.slices import in_slices
 from ..connections.bulk import in_lists
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject, slot_list
 from ..sharding.stored_shard import StoredShard
@@ -84,8 +85,8 @@ def plan_lookups(
         yield from (rows.where(shard.owns_executions(table, some)) for some in in_lists(list(others)))
         return
     each = [shard.owns(table) & (of_execution == key) & within[0].in_(rest) for key, rest in others.items()]
-    for start in range(0, len(each), _MOST_ALTERNATIVES):
-        yield rows.where(sa.or_(*each[start : start + _MOST_ALTERNATIVES]))
+    for some in in_slices(each, _MOST_ALTERNATIVES):
+        yield rows.where(sa.or_(*some))
 
 
 def _shape(order: Order, values: list[Any]) -> Order:

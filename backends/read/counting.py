@@ -17,6 +17,7 @@ from ...core.errors import ResourceExhausted
 from ...core.fields import Field
 from ...core.freshness import Freshness
 from ...core.query import Compare, Filter, Key, Not, Operator, all_of
+from ...core.slices import in_slices
 from ...core.values import AttributeType
 from ..plan.scans import related_entities
 from .reader import Reader
@@ -113,8 +114,8 @@ class SelectionCounter:
 
     async def _measured(self, measures: Sequence[Measure]) -> list[Any]:
         values: list[Any] = []
-        for start in range(0, len(measures), limits.MAX_MEASURES):
-            groups = await self._groups(self._base, (), measures[start : start + limits.MAX_MEASURES])
+        for some in in_slices(measures, limits.MAX_MEASURES):
+            groups = await self._groups(self._base, (), some)
             values += (column[0] for column in groups.values)
         return values
 
