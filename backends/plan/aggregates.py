@@ -54,10 +54,10 @@ class AggregatePlan(Struct, frozen=True):
 
     def groups(self) -> GroupsStatement:
         values: list[Any] = []
-        where, subjects = shape_of(self.query.where, values), self._subjects(values)
+        where, subjects = shape_of(self.query.where, values), self.subjects(values)
         min_count = self.query.min_count if self.shards == 1 else 0
         measures = {
-            index: replace(each, measure=_shape(each.measure, values))
+            index: replace(each, measure=shape_of_measure(each.measure, values))
             for index, each in enumerate(self.query.measures)
             if self._is_plain(each)
         }
@@ -85,7 +85,7 @@ class AggregatePlan(Struct, frozen=True):
             return Compiled(dialect, statement), weights
 
         shape = (where, subjects, *measures.items(), min_count, self.budget.max_groups, page)
-        statement, weights = self._cached(shape, values, compile)
+        statement, weights = self.cached(shape, values, compile)
         return GroupsStatement(statement, values, weights, page is not None)
 
     def distinct_values(self, measure: Measure) -> sa.Select[*tuple[Any, ...]]:
@@ -96,8 +96,8 @@ class AggregatePlan(Struct, frozen=True):
     def rank_windows(self, measure: Measure, indexes: Sequence[int]) -> tuple[Compiled, list[Any]]:
         """Selects the values near the rank of each of these percentiles, which share `measure`'s input."""
         values: list[Any] = []
-        where, measure = shape_of(self.query.where, values), _shape(measure, values)
-        subjects = self._subjects(values)
+        where, measure = shape_of(self.query.where, values), shape_of_measure(measure, values)
+        subjects = self.subjects(values)
         percentiles = tuple(self.query.measures[index].measure.percentile or 0 for index in indexes)
         most_rows = self.budget.max_state_bytes // state_bytes([0])
 
@@ -115,9 +115,9 @@ class AggregatePlan(Struct, frozen=True):
             return Compiled(self.target.dialect, statement)
 
         shape = (where, subjects, measure, percentiles, self.spread, most_rows)
-        return self._cached(shape, values, compile), values
+        return self.cached(shape, values, compile), values
 
-    def _subjects(self, values: list[Any]) -> tuple[Subject, ...]:
+    def subjects(self, values: list[Any]) -> tuple[Subject, ...]:
         return tuple(shape_of_subject(each.dimension.subject, values) for each in self.query.dimensions)
 
     def _is_plain(self, checked: CheckedMeasure) -> bool:
@@ -132,7 +132,19 @@ class AggregatePlan(Struct, frozen=True):
     def _inputs(
         self, where: Filter, subjects: Sequence[Subject], measures: Sequence[Measure]
     ) -> tuple[sa.Subquery, list[Expression], list[Expression]]:
-        """A subquery, and its columns: each row's keys, and its input to each measure or else null."""
+        """As `rows`, but with a row for each member of a list. Also returns its keys and its inputs."""
+        rows = self.rows(where, subjects, measures)
+        lists = _lists_to_unnest(list(rows.c), subjects)
+        if lists and not any(measure.subject for measure in measures):
+            # Most lists are the same as many others, so counting them first leaves few to unnest.
+            rows = sa.select(rows, sa.func.count().label(OCCURS)).group_by(*rows.c).subquery()
+        for names in lists:
+            rows = sa.select(*(members(each) if each.name in names else each for each in rows.c)).subquery()
+        outputs = list[Expression](rows.columns)[: len(subjects) + len(measures)]
+        return rows, outputs[: len(subjects)], outputs[len(subjects) :]
+
+    def rows(self, where: Filter, subjects: Sequence[Subject], measures: Sequence[Measure]) -> sa.Subquery:
+        """Selects each row's keys, and its input to each measure or else null."""
         compiler, matches = self.target.matching(self.query.entity, where)
         columns: list[Expression] = []
         joined = _joined(compiler, self.query, subjects)
@@ -150,18 +162,10 @@ class AggregatePlan(Struct, frozen=True):
                 value if measure.where is None else sa.case((compiler.condition(measure.where), value))
             )
         labelled = [column.label(f"column_{index}") for index, column in enumerate(columns or [number(1)])]
-        rows = sa.select(*labelled).select_from(joined.source).where(matches).subquery()
-        lists = _lists_to_unnest(labelled, subjects)
-        if lists and not any(measure.subject for measure in measures):
-            # Most lists are the same as many others, so counting them first leaves few to unnest.
-            rows = sa.select(rows, sa.func.count().label(OCCURS)).group_by(*rows.c).subquery()
-        for names in lists:
-            rows = sa.select(*(_members(each) if each.name in names else each for each in rows.c)).subquery()
-        outputs = list[Expression](rows.columns)[: len(columns)]
-        return rows, outputs[: len(self.pieces)], outputs[len(self.pieces) :]
+        return sa.select(*labelled).select_from(joined.source).where(matches).subquery()
 
-    def _cached(self, shape: Hashable, values: Sequence[Any], compile: Callable[[], Result]) -> Result:
-        """Adds what `_inputs` reads to the shape."""
+    def cached(self, shape: Hashable, values: Sequence[Any], compile: Callable[[], Result]) -> Result:
+        """Adds what `rows` reads to the shape."""
         inputs = (self.query.entity, self.pieces, self.degraded)
         return self.target.cached((inputs, shape), values, compile)
 
@@ -205,7 +209,7 @@ def _joined(compiler: Compiler, query: CheckedAggregate, subjects: Sequence[Subj
     return compiler.joined_execution() if needs_join else compiler
 
 
-def _lists_to_unnest(columns: Sequence[sa.Label[Any]], subjects: Sequence[Subject]) -> Collection[list[str]]:
+def _lists_to_unnest(columns: Sequence[Expression], subjects: Sequence[Subject]) -> Collection[list[str]]:
     """Only a columnar table has lists. Dimensions that name the same one are unnested side by side."""
     names: defaultdict[Hashable, list[str]] = defaultdict(list)
     for column, subject in zip_longest(columns, subjects):
@@ -214,13 +218,13 @@ def _lists_to_unnest(columns: Sequence[sa.Label[Any]], subjects: Sequence[Subjec
     return names.values()
 
 
-def _members(listed: sa.ColumnElement[Any]) -> sa.Label[Any]:
+def members(listed: sa.ColumnElement[Any]) -> sa.Label[Any]:
     """A missing list gives one row, as an outer join would."""
     or_missing = sa.func.coalesce(members_of(listed), sa.literal_column("[NULL]"))
     return sa.func.unnest(or_missing, type_=sa.Text).label(listed.name)
 
 
-def _shape(measure: Measure, values: list[Any]) -> Measure:
+def shape_of_measure(measure: Measure, values: list[Any]) -> Measure:
     where = None if measure.where is None else shape_of(measure.where, values)
     return replace(
         measure, where=where, subject=measure.subject and shape_of_subject(measure.subject, values)

@@ -1,6 +1,7 @@
 """Decides what a comparison counts, and hands the counts to `core/comparison` to weigh."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ...core import instants, language
 from ...core.aggregates.tree import AggregateQuery, Dimension
@@ -8,8 +9,8 @@ from ...core.attributes import Registry
 from ...core.check import Checker
 from ...core.comparison.batches import SAMPLE_SIZE, Sample, in_batches
 from ...core.comparison.differences import Comparison, Difference, Finder, ranked
-from ...core.comparison.evidence import Counts, CountsByKey, fewest_selected, threshold
-from ...core.comparison.ranges import RANGED_TYPES, Cut, within
+from ...core.comparison.evidence import CountsByKey, fewest_selected, threshold
+from ...core.comparison.ranges import Cut, within
 from ...core.comparison.subjects import IDS, subjects_to_compare
 from ...core.entities import EXECUTIONS
 from ...core.errors import InvalidQuery, blaming
@@ -18,7 +19,7 @@ from ...core.language.writing import name_of
 from ...core.paging import check_page_size
 from ...core.query import EVERYTHING, Dialect, Filter, Key, ListQuery, QueryText, all_of
 from ...core.values import AttributeType
-from .counting import SelectionCounter, TooManyValues
+from .counting import Grouping, SelectionCounter, Survey, TooManyValues, by_dimension
 from .reader import Reader
 
 _TYPES_OF_IDS = (AttributeType.KEYWORD, AttributeType.INT)
@@ -33,27 +34,23 @@ async def compare(
     selected = _checked(selection, registry, now)
     base = AggregateQuery(EXECUTIONS, (), (), _narrowed(where, text, registry, now))
     counter = SelectionCounter(reader, base, selected, now)
-    totals = await counter.totals()
+    types = subjects_to_compare(registry, selected) if first else {}
+    if not reader.is_merged:
+        types.pop(Field.NAMESPACE, None)
+    totals, cuts, others = survey = await counter.survey(types)
     if not (first and totals.selected > 1 and totals.baseline):
         return Comparison(*totals, (), (), counter.freshness)
 
-    types = subjects_to_compare(registry, selected)
-    if not reader.is_merged:
-        types.pop(Field.NAMESPACE, None)
-    sample = Sample((await reader.page(ListQuery(EXECUTIONS, first=SAMPLE_SIZE))).nodes)
-    cuts = await counter.cuts({subject: type for subject, type in types.items() if type in RANGED_TYPES})
-    counted = await _count_in_batches(counter, totals, types, cuts, sample)
-    others = [subject for subject, type in types.items() if type not in RANGED_TYPES]
-    held = await counter.held([subject for subject in others if subject not in counted])
-    others = [subject for subject in others if subject in held or counted.get(subject, {}).keys() - {None}]
     subjects = max(1, len(cuts) + len(others))
     registered = registry.definitions
     finder, fewest = Finder(totals, threshold(subjects), registered), fewest_selected(totals, subjects)
+    sample = Sample((await reader.page(ListQuery(EXECUTIONS, first=SAMPLE_SIZE))).nodes)
+    whole, frequent = await _count_together(counter, survey, types, fewest, sample)
 
     differences: list[Difference] = []
     skipped = [name_of(Key(key), registered) for key in sorted(registry.conflicts)]
     for subject in [*cuts, *others]:
-        type, cut, counts = types[subject], cuts.get(subject), counted.get(subject)
+        type, cut, counts = types[subject], cuts.get(subject), whole.get(subject)
         try:
             if cut:
                 differences += await _among_ranges(counter, finder, subject, type, cut, counts)
@@ -61,11 +58,10 @@ async def compare(
                 values = sum(sum(each) >= fewest for each in counts.values())
                 differences += finder.among_values(subject, type, counts, max(1, values))
                 continue
-            # An integer may be an id or a code, whose neighbours have nothing to do with it.
-            if not cut or (
-                isinstance(subject, Key) and type is AttributeType.INT and not cut.parts_every_integer
-            ):
-                differences += await _among_values(counter, finder, subject, type, fewest, sample)
+            if not cut or _may_be_a_code(subject, type, cut):
+                differences += await _among_values(
+                    counter, finder, subject, type, fewest, frequent.get(subject)
+                )
         except TooManyValues:
             skipped.append(name_of(subject, registered))
     distinct = {each.query: each for each in differences}.values()
@@ -89,23 +85,51 @@ def _checked(selection: str, registry: Registry, now: int) -> Filter:
     return parsed.where
 
 
-async def _count_in_batches(
+def _may_be_a_code(subject: Field | Key, type: AttributeType, cut: Cut) -> bool:
+    """An integer may be an id or a code, whose neighbours have nothing to do with it."""
+    return isinstance(subject, Key) and type is AttributeType.INT and not cut.parts_every_integer
+
+
+async def _count_together(
     counter: SelectionCounter,
-    totals: Counts,
+    survey: Survey,
     types: Mapping[Field | Key, AttributeType],
-    cuts: Mapping[Field | Key, Cut],
+    fewest: int,
     sample: Sample,
-) -> dict[Field | Key, CountsByKey]:
-    """Counts the subjects that make few groups, several to a scan. It may leave some to be counted alone."""
+) -> tuple[dict[Field | Key, CountsByKey], dict[Field | Key, CountsByKey]]:
+    """Counts every range or value of the subjects that have few, and the frequent values of the rest.
+
+    It may leave some subjects to be counted alone.
+    """
+    totals, cuts, others = survey
     sizes = {subject: len(cut.edges) + 1 for subject, cut in cuts.items()}
-    for subject, type in types.items():
-        if type not in (*RANGED_TYPES, AttributeType.KEYWORD_LIST) and (size := sample.few_values(subject)):
+    for subject in others:
+        if types[subject] is not AttributeType.KEYWORD_LIST and (size := sample.few_values(subject)):
             sizes[subject] = size
-    counted: dict[Field | Key, CountsByKey] = {}
-    for batch in in_batches(sizes):
-        dimensions = [Dimension(each, edges=cuts[each].edges if each in cuts else ()) for each in batch]
-        counted |= zip(batch, await counter.counts_of_each(dimensions, totals), strict=False)
-    return counted
+    many = [subject for subject in others if subject not in sizes]
+    many += (subject for subject, cut in cuts.items() if _may_be_a_code(subject, types[subject], cut))
+    ids = [each for each in many if _can_be_an_id(each, types[each]) and sample.may_be_an_id(each)]
+    whole: dict[Field | Key, CountsByKey] = {}
+    frequent: dict[Field | Key, CountsByKey] = {
+        each: {} for each in await counter.without_repeats(ids, fewest)
+    }
+    many, batches = [subject for subject in many if subject not in frequent], in_batches(sizes)
+    groupings = [
+        Grouping([Dimension(each, edges=cuts[each].edges if each in cuts else ()) for each in batch])
+        for batch in batches
+    ]
+    with suppress(TooManyValues):
+        found = await counter.counts(*groupings, *(Grouping([Dimension(each)], fewest) for each in many))
+        frequent |= zip(many, found[len(batches) :], strict=True)
+        for batch, counts in zip(batches, found, strict=False):
+            # A value that is stale or unparseable keeps its execution out of the others' groups too.
+            if len(batch) == 1 or sum(map(sum, counts.values())) >= sum(totals):
+                whole |= zip(batch, by_dimension(counts, len(batch)), strict=True)
+    return whole, frequent
+
+
+def _can_be_an_id(subject: Field | Key, type: AttributeType) -> bool:
+    return subject in IDS or (isinstance(subject, Key) and type in _TYPES_OF_IDS)
 
 
 async def _among_ranges(
@@ -117,14 +141,18 @@ async def _among_ranges(
     counts: CountsByKey | None,
 ) -> list[Difference]:
     """An outlier makes the ranges so wide that one has most of the runs. That one is then cut again."""
-    counts = counts or await counter.counts(Dimension(subject, edges=cut.edges))
+
+    async def count(cut: Cut) -> CountsByKey:
+        return (await counter.counts(Grouping([Dimension(subject, edges=cut.edges)])))[0]
+
+    counts = counts or await count(cut)
     for _ in range(_MOST_RECUTS):
         bounds = cut.crowded_range(counts, type)
-        inner = bounds and (await counter.cuts({subject: type}, within(subject, type, *bounds))).get(subject)
+        inner = bounds and await counter.cut(subject, type, within(subject, type, *bounds))
         if not inner or inner.least == inner.most:
             break
         cut = cut._replace(edges=tuple(sorted({*cut.edges, *inner.edges})))
-        counts = await counter.counts(Dimension(subject, edges=cut.edges))
+        counts = await count(cut)
     return finder.among_ranges(subject, type, cut, counts)
 
 
@@ -134,10 +162,10 @@ async def _among_values(
     subject: Field | Key,
     type: AttributeType,
     fewest: int,
-    sample: Sample,
+    counts: CountsByKey | None,
 ) -> list[Difference]:
-    is_of_ids = subject in IDS or (isinstance(subject, Key) and type in _TYPES_OF_IDS)
-    counts = await counter.counts(Dimension(subject), fewest, is_of_ids and sample.may_be_an_id(subject))
+    if counts is None:
+        (counts,) = await counter.counts(Grouping([Dimension(subject)], fewest))
     if not counts:
         return []
     if type is AttributeType.KEYWORD_LIST and None in counts:

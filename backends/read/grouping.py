@@ -1,4 +1,4 @@
-"""Runs the plan of an aggregate on one shard, and gathers its partial groups."""
+"""Runs the plans of aggregates on one shard, and gathers their partial groups."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,18 +14,36 @@ from msgspec import structs
 from ...core.aggregates.partials import Distinct, Keys, PartialGroups, RankWindow, Total, state_bytes
 from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.query import EVERYTHING
+from ...core.slices import in_slices
 from ..connections.snapshot import Rows, Snapshot
 from ..connections.statements import Columns, Compiled
-from ..plan.aggregates import AggregatePlan
+from ..plan.aggregates import AggregatePlan, plan_buckets
 from ..plan.first_groups import UNPLACED
+from ..plan.grouping_sets import can_share_scan, plan_grouping_sets
 from ..plan.plans import Probe
 
+# Each set has a hash table, and they are all in memory at once.
+_MOST_SETS = 24
 
-async def read_groups(snapshot: Snapshot, plan: AggregatePlan | Probe[Any]) -> PartialGroups:
-    while isinstance(plan, Probe):
+
+async def read_groups(snapshot: Snapshot, plans: Sequence[AggregatePlan]) -> list[PartialGroups]:
+    plans = [await _with_buckets(snapshot, plan) for plan in plans]
+    sharing = [at for at, plan in enumerate(plans) if len(plans) > 1 and can_share_scan(plan, plans[0])]
+    found: dict[int, PartialGroups] = {}
+    for some in in_slices(sharing, _MOST_SETS):
         snapshot.count_scan(unfiltered=False)
-        plan = plan.choose(await snapshot.look_up(plan.statement, plan.values))
-    return await _Grouping(snapshot, plan).run()
+        lists = await snapshot.look_up(*plan_grouping_sets([plans[at] for at in some]))
+        for at, (rows,) in zip(some, lists, strict=True):
+            found[at] = _Grouping(snapshot, plans[at]).counted(rows or ())
+    return [found.get(at) or await _Grouping(snapshot, plan).run() for at, plan in enumerate(plans)]
+
+
+async def _with_buckets(snapshot: Snapshot, plan: AggregatePlan) -> AggregatePlan:
+    next_plan = plan_buckets(plan)
+    while isinstance(next_plan, Probe):
+        snapshot.count_scan(unfiltered=False)
+        next_plan = next_plan.choose(await snapshot.look_up(next_plan.statement, next_plan.values))
+    return next_plan
 
 
 class _Grouping:
@@ -52,6 +70,16 @@ class _Grouping:
             parts |= await self._rank_windows(measure, indexes)
         self._groups.parts = [parts[index] for index in range(len(parts))]
         return self._groups
+
+    def counted(self, rows: Rows) -> PartialGroups:
+        """Takes its part of the result of `plan_grouping_sets`."""
+        width = len(self._query.dimensions)
+        columns = list(zip(*rows, strict=True)) or [()] * (width + 1 + len(self._query.measures))
+        self._state_bytes += sum(map(state_bytes, columns))
+        self._check_state()
+        self._meter.note_groups(len(rows))
+        self._meter.add_rows(sum(columns[width]))
+        return PartialGroups(columns[:width], columns[width], [*columns[width + 1 :]])
 
     async def _plain_measures(self, plan: AggregatePlan) -> dict[int, Sequence[Any]]:
         """Finds the groups, and returns the parts of the measures that came with them, by index."""

@@ -5,7 +5,8 @@ from __future__ import annotations  # or each read evaluates those of its inner 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from ...core.check import Checker
 from ...core.entities import EXECUTIONS, STEPS, Entity, Relation, Row
 from ...core.errors import InvalidQuery
 from ...core.fields import Field
-from ...core.freshness import MISSING_STEPS
+from ...core.freshness import MISSING_STEPS, Freshness
 from ...core.identity import hash_of_workflow, workflow_hash
 from ...core.model import Execution
 from ...core.paging import Page, Paging, merge_pages
@@ -30,7 +31,7 @@ from ..connections.request_budget import RequestBudget
 from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
 from ..connections.transaction import Transaction
-from ..plan.aggregates import AggregatePlan, plan_buckets
+from ..plan.aggregates import AggregatePlan
 from ..plan.lists import plan_count, plan_lookups
 from ..plan.plans import Target
 from ..plan.scans import Scanned, scanned_by_aggregate, scanned_by_count
@@ -51,6 +52,19 @@ Owners = Sequence[str | bytes]
 # Hashing spreads a group's values over the shards at random, so its percentile lies within two √n ranks (four
 # standard deviations) of each shard's own. If it does not, the shards are asked for a wider window.
 _FIRST_SPREAD = 4
+
+
+class _Asked(NamedTuple):
+    """An aggregate as one shard has checked it."""
+
+    query: CheckedAggregate
+    identity: bytes
+    used: list[str]  # the keys of attributes, as are the next two
+    grouped_by: list[str]
+    degraded: frozenset[str]
+
+    def degraded_in(self, snapshot: Snapshot) -> frozenset[str]:
+        return self.degraded | snapshot.degraded.intersection(self.grouped_by)
 
 
 class Reader:
@@ -165,46 +179,61 @@ class Reader:
         return len(self._names) > 1
 
     async def _aggregate(self, query: AggregateQuery, paging: Paging) -> Page[Group]:
-        found = await self.grouped(query, paging.now, None if paging.after else paging.first)
+        (found,) = await self.grouped([query], paging.now, None if paging.after else paging.first)
         page = page_of_groups(found.query, found.columns, paging, found.identity)
         return paging.finish(replace(page, attributes_used=found.attributes_used, freshness=found.freshness))
 
-    async def grouped(self, query: AggregateQuery, now: int, first: int | None = None) -> Grouped:
-        """With `first`, it may leave out groups that cannot be on the first page."""
+    async def grouped(
+        self, queries: Sequence[AggregateQuery], now: int, first: int | None = None
+    ) -> list[Grouped]:
+        """Reads aggregates that have the same filters from one snapshot of each shard.
+
+        With `first`, it may leave out groups that cannot be on the first page.
+        """
         meter = self._budget.meter
         shards = sum(len(self._cluster.shards(name)) for name in self._names)
         spread = 0 if shards == 1 else _FIRST_SPREAD
 
-        async def work(
-            transaction: Transaction, shard: StoredShard
-        ) -> tuple[bytes, CheckedAggregate, list[str], PartialGroups]:
-            checker = Checker(self._as_queried(shard).registry, query.entity)
-            checked, used = check_aggregate(checker, query, now), sorted(checker.used)
-            await _note_gaps(transaction, shard, used, checker.needs_steps)
-            grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
-            degraded = await degraded_keys(transaction, shard, grouped_by)
+        async def work(transaction: Transaction, shard: StoredShard) -> list[tuple[_Asked, PartialGroups]]:
+            asked = [await self._asked(transaction, shard, query, now) for query in queries]
 
-            async def read(snapshot: Snapshot) -> PartialGroups:
-                known = degraded | snapshot.degraded.intersection(grouped_by)
-                plan = AggregatePlan(
-                    self._target(snapshot, shard), checked, meter.budget, shards, spread, known, first
-                )
-                return await read_groups(snapshot, plan_buckets(plan))
+            def read(snapshot: Snapshot) -> Awaitable[list[PartialGroups]]:
+                plan = partial(AggregatePlan, self._target(snapshot, shard))
+                plans = [
+                    plan(each.query, meter.budget, shards, spread, each.degraded_in(snapshot), first)
+                    for each in asked
+                ]
+                return read_groups(snapshot, plans)
 
-            groups = await self._run(transaction, shard, read, lambda: scanned_by_aggregate(checked))
-            return self._target(transaction, shard).identity(checker.used, checked), checked, used, groups
+            groups = await self._run(transaction, shard, read, lambda: scanned_by_aggregate(asked[0].query))
+            return list(zip(asked, groups, strict=True))
 
-        while True:
+        def merged(parts: Sequence[tuple[_Asked, PartialGroups]], freshness: Freshness) -> Grouped:
+            _require_agreement(asked.identity for asked, _ in parts)
+            asked = parts[0][0]
+            columns = merge_groups(asked.query, [groups for _, groups in parts], meter)
+            return Grouped(asked.query, columns, asked.identity, asked.used, freshness)
+
+        while queries:
             async with self._cluster.aggregate_limiter.acquire(self._budget):
                 answers = await self._read(work)
-            _require_agreement(result[0] for result in answers.results)
-            identity, checked, used, _ = answers.results[0]
-            partials = [result[3] for result in answers.results]
             try:
-                columns = merge_groups(checked, partials, meter)
-                return Grouped(checked, columns, identity, used, answers.freshness)
+                return [merged(parts, answers.freshness) for parts in zip(*answers.results, strict=True)]
             except WindowTooNarrow:
                 spread = 64 * max(spread, 1)
+        return []
+
+    async def _asked(
+        self, transaction: Transaction, shard: StoredShard, query: AggregateQuery, now: int
+    ) -> _Asked:
+        checker = Checker(self._as_queried(shard).registry, query.entity)
+        checked, used = check_aggregate(checker, query, now), sorted(checker.used)
+        await _note_gaps(transaction, shard, used, checker.needs_steps)
+        grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
+        identity = self._target(transaction, shard).identity(checker.used, checked)
+        return _Asked(
+            checked, identity, used, grouped_by, await degraded_keys(transaction, shard, grouped_by)
+        )
 
     def _target(self, snapshot: Snapshot, shard: StoredShard) -> Target:
         return Target(

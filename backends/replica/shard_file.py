@@ -1,11 +1,12 @@
 """One DuckDB file, which holds one shard as of one position. Every call here blocks.
 
-Rows are appended in order of their execution's position, which the steps carry too. So DuckDB's minimum and
+Batches are appended in order of their executions' positions,
+    which the steps carry too. So DuckDB's minimum and
 maximum of each block find a changed run's old rows, with no index.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +31,13 @@ _TYPES: dict[type, tuple[str, DataType]] = {
 }
 # Compressing ids saves little, slows the fill, and doubles the time to search them or to fetch a page.
 _UNCOMPRESSED = {"execution_key", "workflow_id", "id"}
+# Questions mostly filter by the first two and rank by the third. With each batch in this order, a filter
+# skips whole vectors, and a percentile takes half the time.
+_SORTED_BY = {
+    executions: ("workflow_type", "status", "duration_ms"),
+    steps: ("name", "status", "duration_ms"),
+}
+_VECTOR_SIZE = 2_048
 
 
 def _declared(column: sa.Column[Any]) -> str:
@@ -184,11 +192,14 @@ class ShardFile:
         return self._insert(steps, {executions.c.position: positions, **changes.steps})
 
     def _insert(self, table: sa.Table, columns: ColumnsByName) -> Iterator[str]:
-        if self._register(f"new_{table.name}", columns):
-            yield f"INSERT INTO {table.name} BY NAME SELECT * FROM new_{table.name}"
+        if names := self._register(f"new_{table.name}", columns):
+            is_large = len(columns[executions.c.position]) > _VECTOR_SIZE
+            order = [name for name in _SORTED_BY[table] if is_large and name in names]
+            ordered = f" ORDER BY {', '.join(order)}" if order else ""
+            yield f"INSERT INTO {table.name} BY NAME SELECT * FROM new_{table.name}{ordered}"
 
-    def _register(self, name: str, columns: ColumnsByName) -> bool:
-        """Leaves out the columns that are all null, as most are. Returns whether there are any rows."""
+    def _register(self, name: str, columns: ColumnsByName) -> Collection[str]:
+        """Leaves out the columns that are all null, as most are. Returns the names of the rest."""
         arrays = {
             column.name: Array(values, _TYPES[column.type.python_type][1])
             for column, values in columns.items()
@@ -197,7 +208,7 @@ class ShardFile:
         if arrays:
             table = Table.from_pydict(dict(arrays))  # pyright: ignore[reportUnknownMemberType]
             self._writer.register(name, table)
-        return bool(arrays)
+        return arrays.keys()
 
 
 def _changed_or_purged(changes: Changes) -> ColumnsByName:

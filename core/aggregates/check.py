@@ -62,7 +62,7 @@ class CheckedAggregate(msgspec.Struct, frozen=True):
 
 def check_aggregate(checker: Checker, query: AggregateQuery, now: int) -> CheckedAggregate:
     _at_most(limits.MAX_DIMENSIONS, query.dimensions, "groupBy")
-    _at_most(limits.MAX_MEASURES, query.measures, "measures")
+    _at_most(query.most_measures, query.measures, "measures")
     _at_most(limits.MAX_HAVINGS, query.having, "having")
     _at_most(limits.MAX_ORDERS, query.order, "orderBy")
     if sum(dimension.fill_gaps for dimension in query.dimensions) > 1:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 import msgspec
 
+from .. import limits
 from ..entities import Entity
 from ..query import EVERYTHING, Filter, Operand, Operator, QueryText, Subject
 from ..values import Value
@@ -83,6 +84,7 @@ class AggregateQuery(msgspec.Struct, frozen=True):
     # Leaves out the groups whose first measure, which must be a COUNT, is lower. Unlike `having`, a single
     # shard applies it in SQL, so that those groups do not count against the budget.
     min_count: int = 0
+    most_measures: int = limits.MAX_MEASURES  # a comparison asks for more than a client may
 
 
 class Group(msgspec.Struct, frozen=True):
