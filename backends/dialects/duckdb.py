@@ -33,11 +33,15 @@ class DuckDB(SqlDialect):
         super().__init__(_SQLAlchemyDialect(paramstyle="qmark"))
 
     def same_execution(self, one: sa.FromClause, other: sa.FromClause) -> sa.ColumnElement[bool]:
-        """A file holds one shard, where each execution has its own position, which its steps share."""
-        left, right = (
-            sa.literal_column(f"{table.description}.position", sa.BigInteger) for table in (one, other)
+        return _position(one) == _position(other)
+
+    def has_related(
+        self, own: sa.FromClause, other: sa.FromClause, matches: sa.ColumnElement[bool]
+    ) -> sa.ColumnElement[bool]:
+        """For a correlated subquery, DuckDB would first copy all the outer rows."""
+        return _position(own).in_(
+            sa.select(_position(other)).select_from(other).where(matches).correlate(None)
         )
-        return left == right
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.contains(text, part, type_=sa.Boolean)
@@ -59,6 +63,11 @@ class DuckDB(SqlDialect):
 
     def sorted(self, value: sa.ColumnElement[Any], descending: bool, nullable: bool) -> sa.ColumnElement[Any]:
         return value.desc().nulls_last() if descending else value.asc().nulls_first()
+
+
+def _position(table: sa.FromClause) -> sa.ColumnElement[int]:
+    """A file holds one shard, where each execution has its own position, which its steps share."""
+    return sa.literal_column(f"{table.description}.position", sa.BigInteger)
 
 
 def _as_double(share: Fraction) -> str:

@@ -67,6 +67,12 @@ class SqlDialect(ABC):
         names = ("namespace_id", "execution_key", *(["workflow_hash"] if self.is_distributed else []))
         return sa.and_(*(one.c[name] == other.c[name] for name in names))
 
+    def has_related(
+        self, own: sa.FromClause, other: sa.FromClause, matches: sa.ColumnElement[bool]
+    ) -> sa.ColumnElement[bool]:
+        """Whether a row of the other table that belongs to the same execution matches."""
+        return sa.exists().select_from(other).where(self.same_execution(other, own), matches).correlate(own)
+
     def unindexed(self, term: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         """Stops a planner that has no statistics from using an index for this term."""
         return term

@@ -280,9 +280,7 @@ class Compiler:
                 matches = inner.condition(where)
                 if STORAGE[entity].indexed:  # an index by value would be read again for every row
                     matches = self.dialect.unindexed(matches)
-                same = self.dialect.same_execution(inner.table, self.table)
-                related = sa.exists().select_from(inner.table).where(same, matches)
-                return self._subquery(related.correlate(self.table))
+                return self._subquery(self.dialect.has_related(self.table, inner.table, matches))
             case WritesAttribute(key):
                 packed = self.table.c.packed_attributes
                 if key is None:

@@ -1,6 +1,6 @@
 """Plans one statement for several aggregates that count the same rows, each by its own dimensions.
 
-Each would otherwise repeat the filter, and a filter on steps costs more than the counting.
+Each would otherwise repeat the joins of a filter on steps. With no join, separate statements are quicker.
 """
 
 from collections.abc import Sequence
@@ -11,9 +11,11 @@ import sqlalchemy as sa
 from msgspec import structs
 
 from ...core.aggregates.tree import MeasureOp
+from ...core.query import EVERYTHING
 from ..connections.statements import Compiled, shape_of
 from .aggregates import AggregatePlan, members, shape_of_measure
 from .compiler import Expression, number
+from .scans import related_entities
 
 
 def can_share_scan(plan: AggregatePlan, other: AggregatePlan) -> bool:
@@ -22,6 +24,9 @@ def can_share_scan(plan: AggregatePlan, other: AggregatePlan) -> bool:
     return (
         plan.target.dialect.is_columnar
         and bool(query.dimensions)
+        and any(
+            related_entities([query.where, *(each.measure.where or EVERYTHING for each in query.measures)])
+        )
         and not (plan.degraded or any(each.calendar for each in query.dimensions))
         and all(each.measure.op is MeasureOp.COUNT for each in query.measures)
         and (query.where, query.measures) == (other.query.where, other.query.measures)
@@ -42,7 +47,7 @@ def plan_grouping_sets(plans: Sequence[AggregatePlan]) -> tuple[Compiled, list[A
     most = whole.budget.max_groups + 1  # one too many is enough for the budget to refuse the query
 
     def compile() -> Compiled:
-        groups = _groups(whole.rows(where, subjects, measures), sizes)
+        groups = _groups(whole.rows(where, subjects, measures), sizes, min_counts)
         which, *columns = groups.c
         counts = columns[len(dimensions) :]
         lists = (
@@ -55,15 +60,22 @@ def plan_grouping_sets(plans: Sequence[AggregatePlan]) -> tuple[Compiled, list[A
     return whole.cached((where, subjects, measures, sizes, min_counts, most), values, compile), values
 
 
-def _groups(rows: sa.Subquery, sizes: Sequence[int]) -> sa.Subquery:
+def _groups(rows: sa.Subquery, sizes: Sequence[int], min_counts: Sequence[int]) -> sa.Subquery:
     """Its columns are the index of the group's set, the keys of every set, and the counts."""
     keys, inputs = list(rows.c)[: sum(sizes)], list(rows.c)[sum(sizes) :]
     sets = _split(keys, sizes)
     which = sa.case(*((sa.func.grouping(each[0]) == number(0), number(at)) for at, each in enumerate(sets)))
     counts = [sa.func.count(each).label(f"count_{at}") for at, each in enumerate((None, *inputs))]
     by_sets = sa.func.grouping_sets(*(sa.tuple_(*each) for each in sets))
-    groups = sa.select(which.label("which"), *keys, *counts).group_by(by_sets).subquery()
     lists = {key.name for key in keys if isinstance(key.type, sa.ARRAY)}
+    # A list's members have their counts only after the second grouping. The rest need not go through it.
+    too_small = (
+        (sa.func.grouping(each[0]) == number(0)) & (counts[1].element < number(least))
+        for each, least in zip(sets, min_counts, strict=True)
+        if least and lists.isdisjoint(key.name for key in each)
+    )
+    grouped = sa.select(which.label("which"), *keys, *counts).group_by(by_sets)
+    groups = grouped.having(~sa.or_(sa.false(), *too_small)).subquery()
     if not lists:
         return groups
     unnested = sa.select(*(members(each) if each.name in lists else each for each in groups.c)).subquery()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, filterfalse
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ...core.comparison.ranges import RANGED_TYPES, Cut, edges_between
 from ...core.errors import ResourceExhausted
 from ...core.fields import Field
 from ...core.freshness import Freshness
-from ...core.query import Compare, Filter, Key, Not, Operator, all_of
+from ...core.query import Compare, Filter, Key, Not, Operator, Related, all_of, conjuncts
 from ...core.slices import in_slices
 from ...core.values import AttributeType
 from .reader import Reader
@@ -46,7 +46,7 @@ class SelectionCounter:
         self._reader = reader
         self._base = base
         self._counts = (Measure(MeasureOp.COUNT, where=selection), _COUNT)
-        self._selected = replace(base, where=all_of(base.where, selection))
+        self._selected = replace(base, where=_both(base.where, selection))
         self._now = now
         self.freshness = Freshness()  # of the first aggregate that was incomplete, or else of the last
 
@@ -68,7 +68,6 @@ class SelectionCounter:
         return Counts(selected, rows - selected)
 
     async def counts(self, *groupings: Grouping) -> list[CountsByKey]:
-        """On the replica, they all share one scan."""
         found: list[CountsByKey] = []
         for groups in await self._groups(self._base, groupings, self._counts):
             selected, rows = groups.values
@@ -131,6 +130,20 @@ def by_dimension(together: CountsByKey, size: int) -> list[CountsByKey]:
     if size == 1:
         return [together]
     return [_added_up(keys, together.values()) for keys in zip(*together, strict=True)]
+
+
+def _both(where: Filter, selection: Filter) -> Filter:
+    """Leaves out a subquery that one in the selection narrows, as the console's comparisons of steps have."""
+    narrower = [each for each in conjuncts(selection) if isinstance(each, Related)]
+
+    def is_implied(part: Filter) -> bool:
+        return isinstance(part, Related) and any(
+            each.entity is part.entity
+            and all(test in conjuncts(each.where) for test in conjuncts(part.where))
+            for each in narrower
+        )
+
+    return all_of(*filterfalse(is_implied, conjuncts(where)), selection)
 
 
 def _ends(subjects: Iterable[Field | Key]) -> list[Measure]:

@@ -54,7 +54,13 @@ class _Batch(NamedTuple):
 async def run(job: Job) -> AsyncGenerator[Report]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-c", f"import {__name__} as fill; fill.main()", stdin=pipe, stdout=pipe
+        sys.executable,
+        "-P",
+        "-c",
+        f"import {__name__} as fill; fill.main()",
+        stdin=pipe,
+        stdout=pipe,
+        start_new_session=True,
     )
     assert process.stdin
     assert process.stdout
@@ -112,12 +118,12 @@ async def _fill(job: Job, backend: Backend) -> None:
             require_room(folder)
             return backend.read(job.namespace, read, RequestBudget(backend.own_budget))
 
-        batch = await next_batch()
-        while batch.done < 1:
-            _report(done=batch.done)
-            batch, _ = await asyncio.gather(next_batch(), in_thread(batch.write))
-        batch.write()
-        file.checkpoint()
+        with file.loading():
+            batch = await next_batch()
+            while batch.done < 1:
+                _report(done=batch.done)
+                batch, _ = await asyncio.gather(next_batch(), in_thread(batch.write))
+            batch.write()
         _report(done=1)
 
     await copy_all(executions)
@@ -145,6 +151,8 @@ async def _run_job() -> None:
 def main() -> None:
     if hasattr(os, "nice"):
         os.nice(19)
+    with suppress(OSError):  # Linux may schedule each session as a group, and then only this niceness counts
+        Path("/proc/self/autogroup").write_text("19")
     gc.set_threshold(10**7)  # collecting among a batch's rows took a third of the time
     with suppress(KeyboardInterrupt):
         asyncio.run(_run_job())

@@ -81,6 +81,7 @@ class Replica:
             progress = copy.file.progress.position / max(shard.last_position, 1)
             snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
             progress = 1
+            upkeep.expect_reads()
             try:
                 result = await upkeep.guarded(copy, read(snapshot), is_query=True)
             except CannotAnswer:

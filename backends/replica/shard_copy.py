@@ -144,9 +144,14 @@ class ShardCopy:
             # A purge deletes a run's past states, which would name its row.
             if self._current and self._current.purged_count == shard.purged_count:
                 changes = await with_replaced(transaction, shard, progress.position, changes)
+
+        def apply() -> Connection | None:
+            self.file.apply(changes, shard)
+            return None if is_behind else self.file.snapshot()
+
         self._idle = self._current = None
         try:
-            await in_thread(partial(self.file.apply, changes, shard))
+            self._idle = await in_thread(apply)
         finally:
             self._changed_at, self.is_saved = time.monotonic(), False
         self._current = current

@@ -6,29 +6,23 @@ maximum of each block find a changed run's old rows, with no index.
 """
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 import msgspec
 import sqlalchemy as sa
-from arro3.core import Array, DataType, Table
 
 from ...core.freshness import NO_COMMIT, Commit
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, steps
+from .arrow import ArrowRows, declared
 from .changes import EXECUTION_COLUMNS, STEP_COLUMNS, Changes
 from .engine import Connection
 from .sparse import ColumnsByName
 
-_TYPES: dict[type, tuple[str, DataType]] = {
-    str: ("VARCHAR", DataType.string()),
-    int: ("BIGINT", DataType.int64()),
-    float: ("DOUBLE", DataType.float64()),
-    bool: ("BOOLEAN", DataType.bool()),
-    bytes: ("BLOB", DataType.binary()),
-}
 # Compressing ids saves little, slows the fill, and doubles the time to search them or to fetch a page.
 _UNCOMPRESSED = {"execution_key", "workflow_id", "id"}
 # Questions mostly filter by the first two and rank by the third. With each batch in this order, a filter
@@ -40,13 +34,9 @@ _SORTED_BY = {
 _VECTOR_SIZE = 2_048
 
 
-def _declared(column: sa.Column[Any]) -> str:
-    return f'"{column.name}" {_TYPES[column.type.python_type][0]}'
-
-
 def _create(table: sa.Table, columns: Iterable[sa.Column[Any]]) -> str:
     listed = (
-        _declared(column) + " USING COMPRESSION uncompressed" * (column.name in _UNCOMPRESSED)
+        declared(column) + " USING COMPRESSION uncompressed" * (column.name in _UNCOMPRESSED)
         for column in columns
     )
     return f"CREATE TABLE {table.name} ({', '.join(listed)});"
@@ -82,7 +72,8 @@ class ShardFile:
         self.path = path
         self.engine = engine
         self._name = f"shard_{secrets.token_hex(8)}"
-        self._writer = engine.cursor()
+        self._writer, self._is_loading = engine.cursor(), False
+        self._registered: list[ArrowRows] = []
         # With no log, a crash takes the file back to its last checkpoint, and it catches up from there.
         self._writer.execute(f"ATTACH {_quoted(path)} AS {self._name} (RECOVERY_MODE no_wal_writes)")
         self._writer.execute(f"USE {self._name}")
@@ -118,7 +109,7 @@ class ShardFile:
         """Replaces the changed executions."""
         added = {str(each.name): each for each in changes.executions if each.name not in executions.c}
         for name in added.keys() - self.progress.added:
-            self._writer.execute(f"ALTER TABLE executions ADD COLUMN IF NOT EXISTS {_declared(added[name])}")
+            self._writer.execute(f"ALTER TABLE executions ADD COLUMN IF NOT EXISTS {declared(added[name])}")
         removes_purged = changes.replaced is None and any(changes.purged.values())
         self._commit(
             [*self._deletes(changes), *self._insert(executions, changes.executions), *self._steps(changes)],
@@ -133,6 +124,16 @@ class ShardFile:
         """For a file that was filled without them."""
         is_last = changes.through == self.progress.position
         self._commit(list(self._steps(changes)), commit=shard.commit, has_steps=is_last)
+
+    @contextmanager
+    def loading(self) -> Generator[None]:
+        """Makes the changes inside one transaction, so that each row group is compressed only once."""
+        self._writer.begin()
+        self._is_loading = True
+        yield
+        self._is_loading = False
+        self._writer.commit()
+        self.checkpoint()
 
     def checkpoint(self) -> None:
         self._writer.execute(f"CHECKPOINT {self._name}")
@@ -162,11 +163,15 @@ class ShardFile:
         """They go in one call, because after each call this thread may have to wait for the GIL."""
         progress = msgspec.structs.replace(self.progress, **reached)
         saving = f"UPDATE progress SET json = unhex('{msgspec.json.encode(progress).hex()}')"
+        script = "; ".join((*statements, saving))
         try:
-            self._writer.execute("; ".join(("BEGIN", *statements, saving, "COMMIT")))
+            self._writer.execute(script if self._is_loading else f"BEGIN; {script}; COMMIT")
         except duckdb.OutOfMemoryException:  # queries held the memory, so a later try may succeed
             self._writer.rollback()
             raise
+        finally:
+            while self._registered:
+                self._registered.pop().arrays.clear()
         self.progress = progress
 
     def _deletes(self, changes: Changes) -> Iterator[str]:
@@ -199,16 +204,12 @@ class ShardFile:
             yield f"INSERT INTO {table.name} BY NAME SELECT * FROM new_{table.name}{ordered}"
 
     def _register(self, name: str, columns: ColumnsByName) -> Collection[str]:
-        """Leaves out the columns that are all null, as most are. Returns the names of the rest."""
-        arrays = {
-            column.name: Array(values, _TYPES[column.type.python_type][1])
-            for column, values in columns.items()
-            if values and (values[0] is not None or values.count(None) < len(values))
-        }
-        if arrays:
-            table = Table.from_pydict(dict(arrays))  # pyright: ignore[reportUnknownMemberType]
-            self._writer.register(name, table)
-        return arrays.keys()
+        """Returns the names of the columns that have any value."""
+        rows = ArrowRows(columns)
+        if rows.arrays:
+            self._writer.register(name, rows)
+            self._registered.append(rows)
+        return rows.arrays.keys()
 
 
 def _changed_or_purged(changes: Changes) -> ColumnsByName:

@@ -13,6 +13,7 @@ from typing import TypeVar
 import duckdb
 import msgspec
 
+from ...core.errors import RunglassError
 from ..connections.request_budget import RequestBudget
 from ..connections.transaction import Transaction
 from ..sharding.backend import Backend
@@ -46,6 +47,7 @@ class Upkeep:
         self._workspace = workspace
         self._backend = backend
         self._is_building = self._is_dropped = False
+        self._catching_up: asyncio.Task[None] | None = None
         self._failures = 0
         self._retry_at = self._save_at = self._rewrite_at = 0.0
 
@@ -62,8 +64,7 @@ class Upkeep:
             await self.guarded(None, self._reopen())
         if copy := self.copy:
             if copy.file.progress.position != records:
-                budget = RequestBudget(self._backend.own_budget)
-                is_behind = await self._backend.read(status.namespace, partial(self._catch_up, copy), budget)
+                is_behind = await self._catch_up(copy)
             progress = copy.file.progress
             status.behind, status.has_steps = max(0, records - progress.position), progress.has_steps
             if not copy.is_saved and now >= self._save_at:
@@ -97,21 +98,44 @@ class Upkeep:
                 self._workspace.stop_engine(copy and copy.file.engine)
             raise CannotAnswer from None
 
+    def expect_reads(self) -> None:
+        """Scans come in bursts, so this process's next write is applied before a scan has to wait for it."""
+        self._backend.after_next_commit[self.status.namespace] = self._start_catching_up
+
     async def drop(self) -> None:
         self._is_dropped = True
+        await self._stop_catching_up()
         await self._discard(self.copy)
 
     async def close(self) -> None:
         """Leaves the file for the next start."""
+        await self._stop_catching_up()
         if self.copy:
             with suppress(duckdb.Error):
                 await self.copy.save()
             await self.copy.close()
 
-    async def _catch_up(self, copy: ShardCopy, transaction: Transaction, shard: StoredShard) -> bool:
-        with suppress(CannotAnswer):
-            return await self.guarded(copy, copy.catch_up(transaction, shard))
-        return False
+    def _start_catching_up(self) -> None:
+        async def catch_up(copy: ShardCopy) -> None:
+            with suppress(RunglassError):  # the next read will meet the same trouble, and report it
+                await self._catch_up(copy)
+
+        if self.copy and (self._catching_up is None or self._catching_up.done()):
+            self._catching_up = asyncio.create_task(catch_up(self.copy))
+
+    async def _stop_catching_up(self) -> None:
+        self._backend.after_next_commit.pop(self.status.namespace, None)
+        if self._catching_up:
+            self._catching_up.cancel()
+            await asyncio.wait([self._catching_up])
+
+    async def _catch_up(self, copy: ShardCopy) -> bool:
+        async def work(transaction: Transaction, shard: StoredShard) -> bool:
+            with suppress(CannotAnswer):
+                return await self.guarded(copy, copy.catch_up(transaction, shard))
+            return False
+
+        return await self._backend.read(self.status.namespace, work, RequestBudget(self._backend.own_budget))
 
     def _build(self, work: Callable[[], Awaitable[None]]) -> None:
         async def build() -> None:

@@ -28,6 +28,7 @@ class Backend:
         self.url = url  # it may hold a password
         self.runner = Runner(dialect_for(url), pool_size)
         self.own_budget = Budget(max_time_ms=write_timeout_ms)  # for work that is no tenant's query
+        self.after_next_commit: dict[str, Callable[[], None]] = {}  # by namespace; each is called once
         self._is_verified = False
         self._loader = ShardLoader()
         self._last_seen = FIFOCache[str, StoredShard](1_024)
@@ -102,7 +103,10 @@ class Backend:
 
         # Writers of this process queue here, where they hold no connection that a reader could use.
         lock = self._write_locks.setdefault(name if self.runner.dialect.has_row_locks else "", asyncio.Lock())
-        return await self._run(locked, RequestBudget(self.own_budget), [lock], Mode.WRITE)
+        result = await self._run(locked, RequestBudget(self.own_budget), [lock], Mode.WRITE)
+        if listener := self.after_next_commit.pop(name, None):
+            listener()
+        return result
 
     async def _run(
         self, work: Work[Result], request_budget: RequestBudget, locks: list[Lock], mode: Mode

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..operations.gc_tuning import tune_gc_for_imports
 from ..settings import DEFAULT_PORT, load_settings
 from .terminal import progress
 
@@ -43,6 +44,7 @@ def serve(host: str, port: int, workers: int, rpc_port: int | None, addresses: t
       runglass serve --follow temporal://localhost:7233/default
       runglass serve --follow prefect://localhost:4200 --follow dbos+postgresql://USER@HOST/NAME
     """
+    tune_gc_for_imports()
     from .. import rpc, server
     from .serve_follow import check_namespaces, following_beside, sources_at
 

@@ -1,10 +1,15 @@
-"""Tunes the cycle collector and the GIL. Call one of these once the imports are done."""
+"""Tunes the cycle collector and the GIL. Call one of the last two once the imports are done."""
 
 import gc
 import sys
 
 # The threads of SQLite and DuckDB need the GIL often and briefly. By default each time costs them 5 ms.
 _SWITCH_SECONDS = 0.000_2
+
+
+def tune_gc_for_imports() -> None:
+    """What the imports make is kept for good, and collecting among it takes a fifth of a start."""
+    gc.set_threshold(500_000)
 
 
 def tune_gc_for_command() -> None:

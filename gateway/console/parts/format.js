@@ -5,31 +5,41 @@ export const NONE = "–";
 export const [SECOND, MINUTE, HOUR, DAY] = [1e3, 60e3, 3600e3, 86400e3];
 export const OWN_ZONE = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-/** @type {Map<string | undefined, Intl.DateTimeFormat>} */
+const WHOLE = new Intl.NumberFormat("en");
+
+/** @param {string} [timeZone] */
+function clockIn(timeZone) {
+  // Swedish dates are written as ISO 8601 has them.
+  const times = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium", timeZone });
+  const days = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone });
+  return { times, days, zone: times.resolvedOptions().timeZone };
+}
+
+/** @type {Map<string | undefined, ReturnType<typeof clockIn>>} A formatter takes a millisecond to make. */
 const clocks = new Map();
 
 function clock() {
   const timeZone = address.get().tz;
-  /** @param {string} [timeZone] Swedish dates are written as ISO 8601 has them. */
-  const create = (timeZone) => new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium", timeZone });
   if (!clocks.has(timeZone)) {
     try {
-      clocks.set(timeZone, create(timeZone));
+      clocks.set(timeZone, clockIn(timeZone));
     } catch {
-      clocks.set(timeZone, create());
+      clocks.set(timeZone, clockIn());
     }
   }
-  return /** @type {Intl.DateTimeFormat} */ (clocks.get(timeZone));
+  return /** @type {ReturnType<typeof clockIn>} */ (clocks.get(timeZone));
 }
 
-export const zone = () => clock().resolvedOptions().timeZone;
+export const zone = () => clock().zone;
 
+/** @param {number} ms */
+export const day = (ms) => clock().days.format(ms);
 /** @param {string | number | null} [instant] */
-export const time = (instant) => (instant == null ? NONE : clock().format(new Date(instant)));
+export const time = (instant) => (instant == null ? NONE : clock().times.format(new Date(instant)));
 /** @param {number} ms */
 export const iso = (ms) => new Date(ms).toISOString().replace(".000", "");
 /** @param {string | number | null} digits */
-export const count = (digits) => BigInt(digits ?? 0).toLocaleString("en");
+export const count = (digits) => WHOLE.format(BigInt(digits ?? 0));
 /** @param {number | null} value */
 export const decimal = (value) => value?.toLocaleString("en", { maximumSignificantDigits: 6 }) ?? NONE;
 /** @param {string} name */

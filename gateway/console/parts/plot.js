@@ -1,5 +1,5 @@
 // What uPlot needs to draw a chart: its data, scales and axes.
-import { DAY, HOUR, MINUTE, SECOND, time, zone } from "./format.js";
+import { DAY, day, HOUR, MINUTE, SECOND, time, zone } from "./format.js";
 
 /**
  * @typedef {object} Drawing
@@ -25,9 +25,7 @@ const colourOf = (name) => () => getComputedStyle(document.body).getPropertyValu
 /** @param {number} ms */
 function tick(ms) {
   const clock = time(ms).slice(11, 16);
-  return clock === "00:00"
-    ? new Date(ms).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: zone() })
-    : clock;
+  return clock === "00:00" ? day(ms) : clock;
 }
 
 /**
