@@ -1,11 +1,13 @@
 """Requests a second for pages of the small set on PostgreSQL, from servers of one process each."""
 
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
 import orjson
+import psutil
 
 from runglass.core.instants import format_instant
 from testkit.drivers import connect
@@ -28,6 +30,7 @@ _OURS = """query($type: String!) { executions(where: {workflowType: {eq: $type} 
 _THEIRS = """query($namespace: Int!, $type: String!) { executions: allExecutions(
     condition: {namespaceId: $namespace, workflowType: $type TESTS},
     orderBy: [START_ORDER_DESC, EXECUTION_KEY_DESC], first: SIZE) { nodes { FIELDS } } }"""
+_COSTS = ("Processor time for each, in the server", "The same, in the database")
 _EVENTS = "{ nodes { sequence type nodeName } }"
 
 
@@ -82,6 +85,31 @@ class _Server(NamedTuple):
     def rate(self, seconds: float) -> float:
         return rate_of(self.client.start_wrk(self.bodies, CONNECTIONS, max(1, round(seconds))))
 
+    def costs(self, seconds: float) -> list[float]:
+        """The processor's milliseconds for each request, in this server and in the database."""
+        ours = psutil.Process().children(recursive=True)
+        database = [each for each in ours if each.name() == "postgres"]
+        server = [each for each in ours if self.client.port in _listening_ports(each)]
+        before, began = list(map(_processor_seconds, (server, database))), time.monotonic()
+        requests = self.rate(seconds) * (time.monotonic() - began)
+        after = map(_processor_seconds, (server, database))
+        return [1_000 * (now - then) / requests for now, then in zip(after, before, strict=True)]
+
+
+def _listening_ports(process: psutil.Process) -> list[int]:
+    with suppress(psutil.NoSuchProcess):
+        return [each.laddr.port for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
+    return []
+
+
+def _processor_seconds(processes: Sequence[psutil.Process]) -> float:
+    """A process that has ended is counted by its parent."""
+    seconds = 0.0
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(each.cpu_times()[:4])
+    return seconds
+
 
 def throughput(bench: Bench) -> Measured:
     find("wrk")
@@ -124,17 +152,17 @@ def _compare(
     for _ in range(_ROUNDS):
         for name, server in servers.items():
             rates[name].append(server.rate(bench.seconds(2)))
-    return [
-        Figure(
-            shape.work,
-            "requests/s",
-            Spread.of(rates["ours"]),
-            name,
-            Spread.of(rates[name]),
-            ("at least", least) if least else None,
-        )
-        for name, (_, least) in others.items()
-    ]
+    figures: list[Figure] = []
+    for name, (other, least) in others.items():
+        own, theirs = Spread.of(rates["ours"]), Spread.of(rates[name])
+        figure = Figure(shape.work, "requests/s", own, name, theirs, ("at least", least) if least else None)
+        figures.append(figure)
+        if figure.headroom is not None and figure.headroom < 1:
+            costs = zip(_COSTS, ours.costs(bench.seconds(2)), other.costs(bench.seconds(2)), strict=True)
+            figures += [
+                Figure(work, "ms", Spread.of([one]), name, Spread.of([two])) for work, one, two in costs
+            ]
+    return figures
 
 
 def _node_versions() -> dict[str, str]:
@@ -162,8 +190,8 @@ def _check(bench: Bench, shape: _Shape, servers: dict[str, _Server]) -> None:
         check_equal(name, ids_of(page), type_is(name).first_of(bench.dataset.newest))
     # PostGraphile gives the columns as they are stored, and is spared the work of writing times.
     for node in (node for page in pages[_POSTGRAPHILE] for node in page["nodes"]):
-        for time in ("startedAt", "closedAt"):
-            node[time] = node[time] and format_instant(int(node[time]))
+        for field in ("startedAt", "closedAt"):
+            node[field] = node[field] and format_instant(int(node[field]))
         if "text0" in node:
             pairs = ("Customer", node.pop("text0")), ("Region", node.pop("text1"))
             node["attributes"] = [{"key": key, "raw": raw} for key, raw in pairs]

@@ -21,9 +21,13 @@ from testkit.gateways import settings_for
 
 from .dataset import NAMESPACE
 
-_STEP_BYTES = {
-    "sqlite": "SELECT SUM(pgsize) FROM dbstat JOIN sqlite_schema USING (name) WHERE tbl_name = 'steps'",
-    "postgresql": "SELECT pg_total_relation_size('steps')",
+# SQLite names the index of a primary key itself.
+_SIZES = {
+    "sqlite": "SELECT tbl_name, type = 'table' OR name LIKE 'sqlite_autoindex%', SUM(pgsize) "
+    "FROM dbstat JOIN sqlite_schema USING (name) GROUP BY 1, 2",
+    "postgresql": "SELECT relname, true, pg_table_size(relid) FROM pg_stat_user_tables UNION ALL "
+    "SELECT relname, indisprimary, pg_relation_size(indexrelid) "
+    "FROM pg_stat_user_indexes JOIN pg_index USING (indexrelid)",
 }
 
 
@@ -85,7 +89,11 @@ def limits(url: str, file: Path, size: int, count: int, untimed: int = 0) -> Lim
         return asyncio.run(measure())
 
 
-def step_bytes(kind: str, url: str) -> int:
-    """The table of steps, with its indexes."""
+def parts_of_disk(kind: str, url: str) -> dict[str, int]:
+    """The bytes that a store would take with less in it."""
     with connect(url) as driver:
-        return driver.fetch(_STEP_BYTES[kind])[0][0]
+        sizes = driver.fetch(_SIZES[kind])
+    return {
+        "The same, without the steps": sum(size for table, _, size in sizes if table != "steps"),
+        "The same, with no index but primary keys": sum(size for _, is_needed, size in sizes if is_needed),
+    }

@@ -23,7 +23,7 @@ from .databases import Bench
 from .dataset import NAMESPACE
 from .gateways import Release, Stream, gateway
 from .programs import find
-from .write_limits import limits, step_bytes
+from .write_limits import limits, parts_of_disk
 
 _OURS, _FIRST = "ours", "release 0.1.0"
 _DATABASES = {_OURS: "writes", _FIRST: "writes_first"}
@@ -51,7 +51,7 @@ class _Load(NamedTuple):
     events_a_second: float
     peak_bytes: int
     disk_bytes: int
-    step_bytes: int | None
+    parts_of_disk: dict[str, int]
 
 
 def writes(bench: Bench) -> Measured:
@@ -86,12 +86,13 @@ def files(bench: Bench) -> Measured:
     figures.append(_rate(bench, f"A file of the stream, {count:,} runs", rates, 1))
     work, ours = "Disk for each of those runs", loads[_OURS]
     disk = Spread.of([ours.disk_bytes / count])
-    if ours.step_bytes is None:
+    if _FIRST not in loads:
         return Measured([*figures, Figure(work, "bytes", disk)])
     theirs = Spread.of([loads[_FIRST].disk_bytes / count])
-    without_steps = Spread.of([(ours.disk_bytes - ours.step_bytes) / count])
     figures.append(Figure(work, "bytes", disk, _FIRST, theirs, ("at most", 1)))
-    return Measured([*figures, Figure("The same, without the steps", "bytes", without_steps, _FIRST, theirs)])
+    for part, size in ours.parts_of_disk.items():
+        figures.append(Figure(part, "bytes", Spread.of([size / count]), _FIRST, theirs))
+    return Measured(figures)
 
 
 def large_file(bench: Bench) -> Measured:
@@ -168,7 +169,7 @@ def _load(bench: Bench, name: str, release: Release, file: Path, count: int) -> 
     with connect(url) as driver:
         runs, events = driver.fetch("SELECT COUNT(*), SUM(event_count) FROM executions")[0]
     check_equal("Runs stored", runs, count)
-    steps = step_bytes(bench.kind, url) if name == _OURS and _is_beside_first(bench) else None
-    load = _Load(int(events) / seconds, peak, bench.disk_bytes(database) - empty, steps)
+    parts = parts_of_disk(bench.kind, url) if name == _OURS and _is_beside_first(bench) else {}
+    load = _Load(int(events) / seconds, peak, bench.disk_bytes(database) - empty, parts)
     bench.drop(database)
     return load

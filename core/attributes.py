@@ -1,8 +1,11 @@
 """Records write search attributes, and a definition says how to read what was written."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
+from itertools import chain
 
 import msgspec
 
@@ -142,7 +145,7 @@ def check_key(key: str) -> str:
 
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(Write)
-_MOST_SEARCHED = 4  # for more keys, decoding every write is quicker than searching for each
+_MOST_SEARCHED = 8  # for more keys, decoding every write is quicker than searching for each
 
 
 def pack_writes(writes: Iterable[Write]) -> str:
@@ -158,18 +161,22 @@ def unpack_writes(packed: str) -> list[Write]:
     return _decoder.decode_lines(packed)
 
 
-def unpacker_of(keys: Collection[str] | None) -> Callable[[str], list[Write]]:
-    """Unpacks only the writes to these keys, from packed writes that have each key once and in order."""
-    if keys is None:
-        return unpack_writes
-    if len(keys) > _MOST_SEARCHED:
-        return lambda packed: [write for write in unpack_writes(packed) if write.key in keys]
-    markers, decode = list(map(write_marker, sorted(set(keys)))), _decoder.decode
-    return lambda packed: [
-        decode(packed[start : packed.index("\n", start)])
-        for marker in markers
-        if (start := packed.find(marker) + 1)
-    ]
+def values_in(packed: Sequence[str], keys: frozenset[str] | None) -> tuple[list[Write], list[int]]:
+    """Returns the writes that give these keys a value, and how many of them each text has."""
+    if keys is None or len(keys) > _MOST_SEARCHED:
+        every = map(unpack_writes, packed)
+        held = [
+            [one for one in each if one.text is not None and (keys is None or one.key in keys)]
+            for each in every
+        ]
+        return list(chain.from_iterable(held)), list(map(len, held))
+    lines = list(map(_lines_of(keys).findall, packed))
+    return unpack_writes("".join(chain.from_iterable(lines))), list(map(len, lines))
+
+
+@lru_cache(maxsize=256)
+def _lines_of(keys: frozenset[str]) -> re.Pattern[str]:
+    return re.compile(f"(?:{'|'.join(re.escape(value_marker(key)) for key in keys) or '(?!)'}).*")
 
 
 def write_marker(key: str) -> str:

@@ -5,11 +5,14 @@ An answer may hold 500,000 of these, and none can be in a cycle, so the collecto
 
 from collections.abc import Collection, Sequence
 from enum import StrEnum
+from itertools import chain, repeat
 from typing import cast
 
 import msgspec
+from msgspec.structs import astuple
 
-from .attributes import AttributeState, Registry, unpack_writes, unpacker_of
+from .attributes import AttributeState, Registry, unpack_writes, values_in
+from .columnar import Columnar, Columns, column_of
 from .fields import STORED_FIELDS
 from .values import Raw, Value
 
@@ -108,20 +111,21 @@ class Execution(msgspec.Struct, frozen=True, gc=False):
         return self.status not in OPEN_STATUSES
 
     def attributes(self, keys: Collection[str] | None = None) -> list[Attribute]:
-        return attributes_of([self], keys)[0]
+        return list(attributes_of([self], keys)[0])
 
 
-def attributes_of(executions: Sequence[Execution], keys: Collection[str] | None) -> list[list[Attribute]]:
+def attributes_of(
+    executions: Sequence[Execution], keys: Collection[str] | None
+) -> Sequence[Sequence[Attribute]]:
     """The current values of each, in order of key."""
-    unpack = unpacker_of(keys)
-    return [
-        [
-            Attribute(execution, write.key, write.text, write.is_json, write.sequence)
-            for write in unpack(execution.packed_attributes)
-            if write.text is not None
-        ]
-        for execution in executions
-    ]
+    packed = column_of(executions, "packed_attributes")
+    writes, sizes = values_in(packed, None if keys is None else frozenset(keys))
+
+    def rows(_: Columns) -> list[Attribute]:
+        owners = chain.from_iterable(map(repeat, executions, sizes))
+        return [Attribute(owner, *astuple(write)) for owner, write in zip(owners, writes, strict=True)]
+
+    return Columnar({"key": column_of(writes, "key"), "raw": column_of(writes, "text")}, rows).parts(sizes)
 
 
 _OTHER_FIELDS = [field.column for field in STORED_FIELDS if field.column not in Execution.__struct_fields__]

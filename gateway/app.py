@@ -50,13 +50,15 @@ def create_app(settings: Settings | None = None, listening_at: str | None = None
             expose_headers=["WWW-Authenticate", "Retry-After", ID_HEADER],
         )
         middleware.append(cors)
-    graphql_route = Route("/graphql", graphql_endpoint, methods=["GET", "POST"])
-    middleware += [Middleware(CancelOnDisconnect), Middleware(PostShortcut, graphql_route)]
+    busiest = [
+        Route("/graphql", graphql_endpoint, methods=["GET", "POST"]),
+        Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
+    ]
+    middleware += [Middleware(CancelOnDisconnect), Middleware(PostShortcut, busiest)]
     routes = [
-        graphql_route,
+        *busiest,
         Route("/graphql/subgraph", subgraph_endpoint, methods=["POST"]),
         WebSocketRoute("/graphql", graphql_socket),
-        Route("/ingest/{namespace}", ingest_endpoint, methods=["POST"]),
         *(EndpointRoute(endpoint) for endpoints in SHIMS.values() for endpoint in endpoints),
         openapi.route,
         workflow_metrics.route,

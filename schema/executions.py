@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Optional
 
 import strawberry
 from strawberry import Parent
 
 from ..core import model
+from ..core.columnar import column_of
 from ..core.entities import EXECUTIONS, Relation, Row
 from ..core.errors import RunglassError
 from ..core.fields import EventField
@@ -32,13 +32,12 @@ if TYPE_CHECKING:
 
 Lists = list[Listed[Row] | RunglassError]
 
-_WORKFLOW, _EXECUTION = attrgetter("namespace", "id"), attrgetter("namespace", "key")
-
 
 async def _related(
     info: Info, relation: Relation, parents: Sequence[object], query: ListQuery[Row]
 ) -> Lists[Row]:
-    owners = list(map(_WORKFLOW if relation is Relation.WORKFLOW else _EXECUTION, parents))
+    ids = column_of(parents, "id" if relation is Relation.WORKFLOW else "key")
+    owners = list(zip(column_of(parents, "namespace"), ids, strict=True))
     count, pages = info.context.count, await info.context.pages(relation, owners, query)
     return [
         page
@@ -250,8 +249,8 @@ class Execution(Node):
     def attributes(
         executions: Parent[Sequence[model.Execution]],
         keys: Annotated[list[str] | None, argument("Only those with these keys.")] = None,
-    ) -> list[list[model.Attribute]]:
-        return model.attributes_of(executions, None if keys is None else frozenset(keys))
+    ) -> Sequence[Sequence[model.Attribute]]:
+        return model.attributes_of(executions, keys)
 
     @strawberry.field(description="Null when it holds no value for the key.", graphql_type=Attribute | None)
     @staticmethod

@@ -18,7 +18,7 @@ import msgspec
 from graphql import GraphQLError, located_error
 from graphql.execution.values import VariableValues
 
-from ..core.columnar import Columnar, Columns
+from ..core.columnar import Columnar, Columns, joined
 from ..core.errors import RunglassError, TooLarge
 from . import bounds
 from .context import Context
@@ -184,13 +184,15 @@ class Executor:
     async def _nested(
         self, field: PlannedField, values: Sequence[Any], are_lists: bool = True
     ) -> Sequence[Any]:
-        if field.selection and len(values) == 1 and isinstance(page := values[0], Columnar):
+        if field.selection and are_lists and len(values) == 1 and isinstance(page := values[0], Columnar):
             return [await self._objects(field.selection, cast(Columnar[object], page))]
+        if field.selection and not are_lists and isinstance(values, Columnar):  # it has no null
+            return await self._objects(field.selection, values)
         present = [value for value in values if value is not None and value.__class__ is not _Failed]
         if not present:
             return values
         if field.is_list and are_lists:
-            items = iter(await self._nested(field, list(chain.from_iterable(present)), are_lists=False))
+            items = iter(await self._nested(field, joined(present), are_lists=False))
             done = [list(islice(items, len(each))) for each in present]
         elif field.selection:
             done = await self._objects(field.selection, present)

@@ -70,6 +70,7 @@ class Ingest:
         self._exported = ExportedRuns(store, self._given, self._reject, self._note_ignored)
         self._batch = _Batch()
         self._writing: asyncio.Task[None] | None = None
+        self._writing_seconds = 0.0  # of the last batch
         self._is_overdue = False
 
     async def run(self, batches: AsyncIterator[list[Entry]]) -> None:
@@ -139,18 +140,23 @@ class Ingest:
                 self._reject(self._place, error.message)
                 await asyncio.sleep(0)  # a bad line may be slow to explain, and other tasks must run
             if batch.entries >= self._batch_lines or batch.bytes >= _BATCH_BYTES:
-                await self._finish_writing()
-                self._start_writing()
+                await self._hand_over()
             if not batch.entries % _LINES_BETWEEN_YIELDS:
                 await asyncio.sleep(0)
 
-    def _start_writing(self) -> None:
+    def _start_writing(self) -> asyncio.Task[None]:
         self._writing = asyncio.create_task(self._write(self._end_batch(), self._writing))
         self._writing.add_done_callback(self._write_if_overdue)
+        return self._writing
 
-    async def _finish_writing(self) -> None:
+    async def _hand_over(self) -> None:
+        """A write begins in Python and ends in the database, so the next batch is read during its end."""
+        reading_seconds = time.monotonic() - (self._batch.due_at - _BATCH_SECONDS)
         if self._writing:
             await self._writing
+        await asyncio.wait(
+            [self._start_writing()], timeout=max(0, self._writing_seconds - 1.5 * reading_seconds)
+        )
 
     def _end_batch(self) -> _Batch:
         batch, self._batch = self._batch, _Batch()
@@ -190,6 +196,7 @@ class Ingest:
     async def _write(self, batch: _Batch, after: asyncio.Task[None] | None) -> None:
         if after:
             await after
+        began = time.monotonic()
         self.report.rejected += len(batch.problems)
         try:
             for name, placed in batch.events.items():
@@ -201,6 +208,7 @@ class Ingest:
                 self._on_problem(Problem(line, code, f"Record {number}: {message}" if number else message))
         self.report.through_line = batch.through_line
         self.bytes_held -= batch.bytes
+        self._writing_seconds = time.monotonic() - began
 
     async def _project(self, batch: _Batch, scope: Scope, placed: Placed) -> None:
         try:

@@ -16,6 +16,8 @@ Rows = Sequence[Mapping[str, Any]]
 
 # Well inside every database's limit on the parameters of one statement.
 _MOST_IN_A_LIST = 5_000
+# A writer builds this many rows in a few milliseconds, and then hands them to the database.
+ROWS_AT_ONCE = 200
 
 
 async def insert(transaction: Transaction, table: sa.Table, rows: Rows) -> None:

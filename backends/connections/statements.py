@@ -104,7 +104,7 @@ class Compiled:
         self._planned_slots = [(at, slot) for at, slot in self._slots if slot.index not in position]
         selected = statement.selected_columns if isinstance(statement, sa.Select) else ()
         types = [column.type.dialect_impl(driver) for column in selected]
-        self._width = len(types)
+        self._width, self.gives_rows = len(types), bool(types)
         self._readers = [
             (at, reader)
             for at, type in enumerate(types)

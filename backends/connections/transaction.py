@@ -1,9 +1,9 @@
 """Work sends its statements through a transaction, which checks the deadline before each one."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ from ..dialects.base import Insert
 from .request_budget import RequestBudget
 from .snapshot import STREAMED_AT_ONCE, Mode, Rows, Snapshot
 from .statements import Compiled
+from .write_queue import WriteQueue
 
 Row = sa.Row[*tuple[Any, ...]]
 
@@ -34,8 +35,7 @@ class Transaction(Snapshot):
         self.caller_left = False
         self._is_first_report = True
         self._has_statement_failed = False
-        self._is_overlapping = False
-        self._inserting: asyncio.Task[None] | None = None
+        self._queue: WriteQueue | None = None
 
     @property
     def step_budget(self) -> int:
@@ -84,10 +84,17 @@ class Transaction(Snapshot):
             except Exception:  # if the fault is lasting, SQLAlchemy will meet it and say of what kind it is
                 self._has_statement_failed = True
                 raise (self.why_stopped() if self.should_stop() else NeedsSnapshot) from None
+        elif self._queue and not statement.gives_rows:
+            await self._queue.add(partial(self._run, statement, values))
+            return []
         else:
-            connection = await self._free_connection(is_by_key=statement.has_one_plan)
-            rows = await self.dialect.run(connection, statement.sql, statement.parameters(values))
+            await self._finish_queue()
+            rows = await self._run(statement, values)
         return statement.columns(rows)
+
+    async def _run(self, statement: Compiled, values: Sequence[Any]) -> Rows:
+        connection = await self._planned_connection(statement.has_one_plan)
+        return await self.dialect.run(connection, statement.sql, statement.parameters(values))
 
     def _connection_in_time(self) -> AsyncConnection:
         if self.connection is None or self.should_stop():
@@ -95,8 +102,11 @@ class Transaction(Snapshot):
         self._is_first_report = True
         return self.connection
 
-    async def _free_connection(self, is_by_key: bool = False) -> AsyncConnection:
-        await self._finish_inserting()
+    async def _free_connection(self) -> AsyncConnection:
+        await self._finish_queue()
+        return await self._planned_connection(is_by_key=False)
+
+    async def _planned_connection(self, is_by_key: bool) -> AsyncConnection:
         connection = self.live_connection()
         if self.mode is Mode.WRITE:
             await self.dialect.plan_by_key(connection, is_by_key)
@@ -124,38 +134,30 @@ class Transaction(Snapshot):
         await (await self._free_connection()).execute(statement)
 
     async def insert(self, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
-        driver = (await self._free_connection(is_by_key=True)).info["driver"]
-
-        async def send() -> None:
-            try:
-                await self.dialect.insert(driver, statement, rows)
-            except self.dialect.driver_errors as error:
-                raise self.dialect.wrapped(error) from None
-
-        if self._is_overlapping:
-            self._inserting = asyncio.create_task(send())
-            await asyncio.sleep(0)  # so that it is sent now
-        else:
-            await send()
+        await (self._queue.add_rows if self._queue else self._insert)(statement, rows)
 
     @asynccontextmanager
     async def overlapping(self) -> AsyncGenerator[None]:
-        """Inside, `insert` returns once it has sent its rows, and the caller builds the next meanwhile.
+        """Inside, an insert or a compiled statement that gives no rows is queued, and the caller goes on.
 
-        The next statement, or the end of the block, waits for that insert and raises its error.
+        Any other statement, and the end of the block, waits for the queue and raises its error.
         """
-        self._is_overlapping = True
+        queue = self._queue = WriteQueue(self._insert)
         try:
             yield
-            await self._finish_inserting()
+            await queue.finish()
         finally:
-            self._is_overlapping = False
-            if unfinished := self._inserting:
-                self._inserting, self._has_statement_failed = None, True
-                unfinished.cancel()
-                await asyncio.gather(unfinished, return_exceptions=True)
+            self._queue = None
+            if await queue.abandon():
+                self._has_statement_failed = True
 
-    async def _finish_inserting(self) -> None:
-        if inserting := self._inserting:
-            self._inserting = None
-            await inserting
+    async def _insert(self, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
+        driver = (await self._planned_connection(is_by_key=True)).info["driver"]
+        try:
+            await self.dialect.insert(driver, statement, rows)
+        except self.dialect.driver_errors as error:
+            raise self.dialect.wrapped(error) from None
+
+    async def _finish_queue(self) -> None:
+        if self._queue:
+            await self._queue.finish()

@@ -26,15 +26,16 @@ PRAGMAS = (
     "wal_autocheckpoint = 16384",  # 64 MiB, so that small commits share a checkpoint
     "journal_size_limit = 67108864",
 )
-# This is about a millisecond of work. Each check takes the GIL.
-_MOST_STEPS_BETWEEN_CHECKS = 50_000
+# This is about five milliseconds of work. Each check takes the GIL.
+_MOST_STEPS_BETWEEN_CHECKS = 250_000
 # SQLite cannot be interrupted while it waits for a lock, so it waits briefly and we ask again.
 _BUSY_SECONDS = 0.05
 # A statement opens every index and takes the GIL back, so it pays to give it many rows.
 _ROWS_A_STATEMENT = 128
 
 # The driver binds these as it would anyway, but in a third of the time that it takes to find no adapter.
-sqlite3.register_adapter(type(None), lambda _: None)
+# They are no Python functions, so that its thread is not made to give up the GIL half way through a row.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
 sqlite3.register_adapter(bool, int)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from ...core.attributes import Definition
+from ...core.columnar import Columnar
 from ...core.entities import Entity
 from ...core.paging import SortRule, fingerprint
 from ...core.query import Filter
@@ -72,7 +73,7 @@ class Scan(msgspec.Struct, frozen=True):
     statement: Compiled
     rules: Sequence[SortRule]
     places: Sequence[int]  # of the columns that `build` takes
-    build: Callable[[StoredShard, Columns, int], Sequence[Any]]  # the last argument is `now`
+    build: Callable[[StoredShard, Columns, int], Columnar[Any]]  # the last argument is `now`
     query: bytes  # what its cursors are bound to
     attributes_used: Sequence[str]
     unfiltered: bool

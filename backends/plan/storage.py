@@ -48,11 +48,11 @@ class Storage:
         members = (name for name in self.row.__struct_fields__ if name not in _SUPPLIED)
         return {name: self.table.c[self.renamed.get(name, name)] for name in members}
 
-    def build(self, shard: StoredShard, columns: Columns, now: int, members: Sequence[str]) -> Sequence[Any]:
+    def build(self, shard: StoredShard, columns: Columns, now: int, members: Sequence[str]) -> Columnar[Any]:
         """Members that were not read are None."""
 
         def rows(read: Mapping[str, Sequence[Any]]) -> list[Any]:
-            given = {"namespace": shard.name, "registry": shard.registry, "now": now}
+            given = {"registry": shard.registry, "now": now}
             arguments = dict.fromkeys(self.row.__struct_fields__, _NONES) | dict(read)
             arguments |= {name: repeat(value) for name, value in given.items() if name in arguments}
             construct: Callable[..., Any] = self.row
@@ -61,6 +61,7 @@ class Storage:
         named = dict(zip(members, columns, strict=True))
         for name, by_value in self.enums.items():
             named[name] = list(map(by_value.__getitem__, named[name]))
+        named["namespace"] = [shard.name] * len(columns[0])
         return Columnar(named, rows)
 
     def from_rows(self, shard: StoredShard, rows: Sequence[Sequence[Any]]) -> Sequence[Any]:

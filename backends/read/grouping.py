@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import compress, count, repeat
 from operator import itemgetter
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
 
 from msgspec import structs
 
@@ -39,10 +39,11 @@ async def read_groups(snapshot: Snapshot, plans: Sequence[AggregatePlan]) -> lis
 
 
 async def _with_buckets(snapshot: Snapshot, plan: AggregatePlan) -> AggregatePlan:
-    next_plan = plan_buckets(plan)
+    next_plan: AggregatePlan | Probe[Any] = plan_buckets(plan)
     while isinstance(next_plan, Probe):
         snapshot.count_scan(unfiltered=False)
-        next_plan = next_plan.choose(await snapshot.look_up(next_plan.statement, next_plan.values))
+        found = await snapshot.look_up(next_plan.statement, next_plan.values)
+        next_plan = cast(AggregatePlan | Probe[Any], next_plan.choose(found))
     return next_plan
 
 

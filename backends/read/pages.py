@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import chain
+from itertools import chain, compress
 from operator import length_hint
 from typing import Any
 
 from msgspec.structs import replace
 
+from ...core.columnar import Columnar
 from ...core.freshness import Freshness
 from ...core.paging import Page, Paging, merge_pages
 from ..connections.snapshot import Mode, Snapshot
@@ -41,12 +42,15 @@ async def read_pages(
     snapshot.request_budget.meter.add_rows(count)
     if plan.owners is None:
         columns = [column[: paging.first] for column in columns]
+    elif max(sizes.values(), default=0) > paging.first:
+        are_kept = [at < paging.first for size in sizes.values() for at in range(size)]
+        columns = [list(compress(column, are_kept)) for column in columns]
     nodes = plan.build(shard, [columns[place] for place in plan.places], paging.now)
     positions = list(zip(*columns[: len(plan.rules)], strict=True))
     page = Page(
         nodes, count > paging.first, positions, plan.rules, plan.query, paging.now, plan.attributes_used
     )
-    return [page] if plan.owners is None else _split(page, plan.owners, sizes, paging.first)
+    return [page] if plan.owners is None else _split(page, nodes, plan.owners, sizes, paging.first)
 
 
 def _unpacked(scan: Scan, columns: list[Sequence[Any]]) -> tuple[Columns, dict[Hashable, int]]:
@@ -63,18 +67,18 @@ def _unpacked(scan: Scan, columns: list[Sequence[Any]]) -> tuple[Columns, dict[H
 
 
 def _split(
-    whole: Page[Any], owners: Sequence[Hashable], sizes: dict[Hashable, int], first: int
+    whole: Page[Any], nodes: Columnar[Any], owners: Sequence[Hashable], sizes: dict[Hashable, int], first: int
 ) -> list[Page[Any]]:
-    nodes, positions, start = list(whole.nodes), whole.positions, 0
-    pages: dict[Hashable, Page[Any]] = {}
-    for owner, size in (sizes | {owner: 0 for owner in owners if owner not in sizes}).items():
-        end = start + (first if size > first else size)
-        pages[owner] = replace(
+    sizes = sizes | {owner: 0 for owner in owners if owner not in sizes}
+    parts = nodes.parts([first if size > first else size for size in sizes.values()])
+    pages = {
+        owner: replace(
             whole,
-            nodes=nodes[start:end],
-            positions=positions[start:end],
+            nodes=part,
+            positions=whole.positions[part.start : part.end],
             has_next_page=size > first,
             owner=owner,
         )
-        start += size
+        for (owner, size), part in zip(sizes.items(), parts, strict=True)
+    }
     return list(map(pages.__getitem__, owners))

@@ -1,6 +1,6 @@
 """The third stage builds each changed execution's row, and finds how it differs from the stored one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,8 +28,8 @@ class Diff(NamedTuple):
     changes: list[Change]
 
 
-def diff(shard: StoredShard, batch: Batch) -> Diff:
-    return Diff(batch, [_change(shard, pending) for pending in batch.changed.values()])
+def diff(shard: StoredShard, changed: Iterable[PendingExecution]) -> list[Change]:
+    return [_change(shard, pending) for pending in changed]
 
 
 def _change(shard: StoredShard, pending: PendingExecution) -> Change:

@@ -67,9 +67,14 @@ class Batch(msgspec.Struct):
         self.changed[pending.key] = pending
 
 
-def fold(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) -> Batch:
+def new_batch(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) -> Batch:
     # Minted ids follow the clock, so that those of different stores interleave sensibly.
-    batch = Batch(shard.last_position, max(shard.last_minted_id, now), records, loaded.key_reports)
+    return Batch(shard.last_position, max(shard.last_minted_id, now), records, loaded.key_reports)
+
+
+def fold(shard: StoredShard, loaded: Loaded, batch: Batch, records: KeyedRecords) -> list[dict[str, Any]]:
+    """Takes the batch's next records, and returns the rows of those that are new events."""
+    batch.new_events = []
     for key, record in records:
         if key in loaded.tombstones and loaded.tombstones[key].covers(record):
             batch.outcomes.append(Outcome.PURGED)
@@ -92,7 +97,7 @@ def fold(shard: StoredShard, loaded: Loaded, records: KeyedRecords, now: int) ->
         if caps and caps.unknown and outcome in (Outcome.STORED, Outcome.REPEATED):
             caps.take(record.attributes)
         batch.outcomes.append(outcome)
-    return batch
+    return batch.new_events
 
 
 def _apply_snapshot(pending: PendingExecution, snapshot: Snapshot) -> Outcome:

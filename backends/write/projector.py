@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from ...core import instants
 from ...core.identity import execution_key
 from ...core.records import Record
+from ...core.slices import in_slices
+from ..connections.bulk import ROWS_AT_ONCE, insert, upsert
 from ..connections.transaction import Transaction
 from ..sharding.commits import record_commit
 from ..sharding.stored_shard import StoredShard
-from .fold import Batch, Outcome, fold
+from ..tables import events
+from .fold import Batch, Outcome, fold, new_batch
 from .load import load
 from .pending import PendingExecution
 from .write import write
@@ -23,11 +26,15 @@ async def project(
     keyed = list(zip(map(keys.__getitem__, ids), records, strict=True))
     now = instants.now()
     loaded = await load(transaction, shard, keyed, caps_keys)
-    batch = fold(shard, loaded, keyed, now)
-    await write(transaction, shard, batch)
-    if batch.changed:
-        counters = {"last_position": batch.last_position, "last_minted_id": batch.last_minted_id}
-        await record_commit(transaction, shard, projected_at=now, **counters)
+    batch = new_batch(shard, loaded, keyed, now)
+    async with transaction.overlapping():
+        for some in in_slices(keyed, ROWS_AT_ONCE):
+            await insert(transaction, events, fold(shard, loaded, batch, some))
+        await upsert(transaction, events, list(batch.filled_in_events.values()), ["extra_fields"])
+        await write(transaction, shard, batch)
+        if batch.changed:
+            counters = {"last_position": batch.last_position, "last_minted_id": batch.last_minted_id}
+            await record_commit(transaction, shard, projected_at=now, **counters)
     return batch.outcomes
 
 
@@ -38,5 +45,6 @@ async def rewrite(
     batch = Batch(shard.last_position, shard.last_minted_id)
     for pending in executions:
         batch.note_change(pending)
-    await write(transaction, shard, batch)
+    async with transaction.overlapping():
+        await write(transaction, shard, batch)
     await record_commit(transaction, shard, last_position=batch.last_position, **columns)

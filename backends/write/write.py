@@ -1,4 +1,4 @@
-"""The last stage writes the events, the executions and the derived rows."""
+"""The last stage writes the executions and the derived rows."""
 
 from collections import defaultdict
 from itertools import compress
@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from ..connections.bulk import insert, upsert
+from ...core.slices import in_slices
+from ..connections.bulk import ROWS_AT_ONCE, insert, upsert
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
-from ..tables import events, executions
+from ..tables import executions
 from ..tables.runs import TYPED_COLUMNS
 from .derived import key_counts, past, side_table, step_table
-from .diff import FOLDABLE, Change, diff
+from .diff import FOLDABLE, Change, Diff, diff
 from .fold import Batch
 from .pending import STATE_COLUMNS
 
@@ -23,19 +24,20 @@ _INDEXED = {column.name for index in executions.indexes for column in index.colu
 
 
 async def write(transaction: Transaction, shard: StoredShard, batch: Batch) -> None:
-    """The order lets the database store each table's rows while the next table's are built."""
-    async with transaction.overlapping():
-        await insert(transaction, events, batch.new_events)
-        await upsert(transaction, events, list(batch.filled_in_events.values()), ["extra_fields"])
-        changed = diff(shard, batch)
-        new = [each.row for each in changed.changes if not each.pending.old_row]
-        step_changes = await step_table.prepare(transaction, shard, changed)
-        await past.update(transaction, shard, changed)
-        await _update(transaction, [each for each in changed.changes if each.pending.old_row])
-        await insert(transaction, executions, new)
-        await step_table.store(transaction, shard, step_changes)
-        for update in _DERIVED:
-            await update(transaction, shard, changed)
+    """The database stores each table's rows while the next are built. The events must have been sent."""
+    changes = diff(shard, (each for each in batch.changed.values() if each.old_row))
+    # Reads wait for everything before them, so they come first.
+    step_changes = await step_table.prepare(transaction, shard, changes)
+    await past.update(transaction, shard, Diff(batch, changes))
+    await _update(transaction, changes)
+    for some in in_slices([each for each in batch.changed.values() if not each.old_row], ROWS_AT_ONCE):
+        new = diff(shard, some)
+        step_changes += await step_table.prepare(transaction, shard, new)
+        await insert(transaction, executions, [each.row for each in new])
+        changes += new
+    await step_table.store(transaction, shard, step_changes)
+    for update in _DERIVED:
+        await update(transaction, shard, Diff(batch, changes))
 
 
 async def _update(transaction: Transaction, changes: list[Change]) -> None:

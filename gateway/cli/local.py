@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from ...core.access import Grant
-from ..operations.gc_tuning import tune_gc_for_command
+from ..operations.gc_tuning import tune_gc_for_command, tune_gc_for_imports
 from ..settings import URL_VARIABLE, Settings, load_settings
 from ..settings.folders import default_database_file, default_database_url
 
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 def with_store(
     work: "Callable[[Store, Grant], Awaitable[Result]]", settings: Settings | None = None
 ) -> Result:
+    tune_gc_for_imports()
     from ...backends.store import open_store
     from ..settings.deployment import cluster_of
 

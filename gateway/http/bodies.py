@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...core.errors import BadRequest
@@ -34,15 +34,16 @@ def json_response(
 async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
     """Streams a long body. The timeout applies to each chunk, and not to the whole."""
     check_size(int(request.headers.get("content-length", 0)), most_bytes)
-    received, stream = 0, request.stream()
-    while True:
+    received, has_more = 0, True
+    while has_more:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                chunk = await anext(stream, None)
+                message = await request.receive()
         except TimeoutError:
             raise BodyTooSlow(f"No more of the request body came for {BODY_SECONDS} seconds.") from None
-        if chunk is None:
-            return
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, has_more = message.get("body", b""), message.get("more_body", False)
         check_size(received := received + len(chunk), most_bytes)
         yield chunk
 

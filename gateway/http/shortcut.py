@@ -1,4 +1,6 @@
-"""Takes the busiest route's requests past Starlette's router and the wrappers around it."""
+"""Takes the busiest routes' requests past Starlette's router and the wrappers around it."""
+
+from collections.abc import Sequence
 
 from starlette.requests import Request
 from starlette.routing import Route
@@ -6,16 +8,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 class PostShortcut:
-    """The route must have a fixed path, and raise no `HTTPException`. The router serves its other methods."""
+    """The routes must raise no `HTTPException`. The router serves their other methods."""
 
-    def __init__(self, app: ASGIApp, route: Route) -> None:
+    def __init__(self, app: ASGIApp, routes: Sequence[Route]) -> None:
         self._app = app
-        self._route = route
+        self._routes = routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["path"] != self._route.path:
-            await self._app(scope, receive, send)
-            return
-        scope["route"] = self._route
-        response = await self._route.endpoint(Request(scope, receive, send))
-        await response(scope, receive, send)
+        for route in self._routes if scope.get("method") == "POST" else ():
+            if found := route.path_regex.match(scope["path"]):
+                scope["route"], scope["path_params"] = route, found.groupdict()
+                response = await route.endpoint(Request(scope, receive, send))
+                await response(scope, receive, send)
+                return
+        await self._app(scope, receive, send)

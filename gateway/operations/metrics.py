@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -59,8 +60,14 @@ def sample_replica(replica: Replica) -> None:
 
 
 def count_ingest(report: Report) -> None:
-    for outcome in _INGEST_OUTCOMES:
-        _INGESTED.labels(outcome).inc(getattr(report, outcome))
+    for outcome, counter in _ingested().items():
+        if count := getattr(report, outcome):
+            counter.inc(count)
+
+
+@cache
+def _ingested() -> dict[str, Counter]:
+    return {outcome: _INGESTED.labels(outcome) for outcome in _INGEST_OUTCOMES}
 
 
 def sample(backends: Iterable[Backend], permits_held: int) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from ...connections.bulk import in_lists, insert
+from ....core.slices import in_slices
+from ...connections.bulk import ROWS_AT_ONCE, in_lists, insert
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import attribute_values
@@ -34,9 +35,10 @@ async def _replace(
     for keys in in_lists([change.pending.key for change in changes if change.pending.old_attributes]):
         old = attribute_values.delete().where(shard.owns_executions(attribute_values, keys))
         await transaction.execute(old if slots is None else old.where(attribute_values.c.slot.in_(slots)))
-    await insert(
-        transaction, attribute_values, [row for change in changes for row in _rows(shard, change, slots)]
-    )
+    for some in in_slices(changes, ROWS_AT_ONCE):
+        await insert(
+            transaction, attribute_values, [row for each in some for row in _rows(shard, each, slots)]
+        )
 
 
 def _rows(shard: StoredShard, change: Change, slots: Collection[int] | None) -> Iterator[dict[str, Any]]:

@@ -11,13 +11,13 @@ import sqlalchemy as sa
 
 from ....core.model import OPEN_STATUSES, StepStatus
 from ....core.pairing import OPEN_QUEUES, Queue
-from ...connections.bulk import in_lists, insert, upsert
+from ...connections.bulk import ROWS_AT_ONCE, in_lists, insert, upsert
 from ...connections.prepared import ByKeys
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import events, step_backlog, steps
 from ...tables.steps import steps_by_queue
-from ..diff import Change, Diff
+from ..diff import Change
 from .step_changes import StepChanges
 from .step_rows import (
     EVENTS,
@@ -42,12 +42,13 @@ _ABANDON = _setting_status(StepStatus.ABANDONED, *OPEN_QUEUES)
 _REOPEN = [_setting_status(status, queue) for queue, status in OPEN_QUEUES.items()]
 
 
-async def prepare(transaction: Transaction, shard: StoredShard, diff: Diff) -> list[StepChanges]:
+async def prepare(
+    transaction: Transaction, shard: StoredShard, changes: Sequence[Change]
+) -> list[StepChanges]:
     """Reads all that `store` needs. The batch's events must have been written."""
-    with_steps = [change for change in diff.changes if change.pending.state.has_steps]
+    with_steps = [change for change in changes if change.pending.state.has_steps]
     if not with_steps:
         return []
-    await _follow_statuses(transaction, shard, with_steps)
     told = [change for change in with_steps if change.pending.step_events or change.pending.snapshot]
     backlog: dict[bytes, int] = {}
     for keys in in_lists([change.pending.key for change in told if not shard.has_all_steps]):
@@ -55,6 +56,7 @@ async def prepare(transaction: Transaction, shard: StoredShard, diff: Diff) -> l
         backlog |= {row.execution_key: row.next_sequence for row in rows}
     batch = [_changes_of(each, backlog.get(each.pending.key)) for each in told]
     await _read(transaction, shard, batch)
+    await _follow_statuses(transaction, shard, with_steps)
     return batch
 
 
@@ -123,6 +125,9 @@ async def store(transaction: Transaction, shard: StoredShard, batch: Sequence[St
         for gone in in_lists(list(changes.stored.keys() - states.keys())):
             own = shard.owns_executions(steps, [changes.key])
             await transaction.execute(steps.delete().where(own, steps.c.step_id.in_(gone)))
+        if len(new) >= ROWS_AT_ONCE:
+            await insert(transaction, steps, new)
+            new = []
     await insert(transaction, steps, new)
     await upsert(transaction, steps, changed)
 

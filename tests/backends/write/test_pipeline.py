@@ -2,7 +2,7 @@
 
 from runglass.backends.sharding.stored_shard import StoredShard
 from runglass.backends.write.diff import diff
-from runglass.backends.write.fold import Loaded, Outcome, Tombstone, fold
+from runglass.backends.write.fold import Loaded, Outcome, Tombstone, fold, new_batch
 from runglass.core.attributes import Write, unpack_writes
 from runglass.core.identity import execution_key
 from runglass.core.records import EventRecord
@@ -21,10 +21,11 @@ def test_records_become_outcomes_and_rows():
     keyed = [(execution_key(record.workflow_id, record.execution_id), record) for record in records]
     loaded = Loaded({}, {execution_key("gone", "r"): Tombstone(None, False)}, {})
 
-    batch = fold(shard, loaded, keyed, now=100)
-    (change,) = diff(shard, batch).changes
+    batch = new_batch(shard, loaded, keyed, now=100)
+    events = fold(shard, loaded, batch, keyed[:2]) + fold(shard, loaded, batch, keyed[2:])
+    (change,) = diff(shard, batch.changed.values())
 
     assert batch.outcomes == [Outcome.STORED] * 2 + [Outcome.REPEATED, Outcome.CONFLICTING, Outcome.PURGED]
-    assert [(row["id"], row["position"]) for row in batch.new_events] == [(101, 11), (102, 12)]
+    assert [(row["id"], row["position"]) for row in events] == [(101, 11), (102, 12)]
     assert (change.row["position"], change.row["event_count"], change.row["started_at"]) == (12, 2, 5)
     assert unpack_writes(change.row["packed_attributes"]) == [note]
