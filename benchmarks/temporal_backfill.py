@@ -5,7 +5,6 @@ copies them into a new SQLite store. `chart FILE` times `runglass serve --follow
 """
 
 import asyncio
-import itertools
 import json
 import re
 import sqlite3
@@ -69,18 +68,14 @@ def main() -> None:
 
 @main.command()
 @click.argument("file", type=Path)
-@click.option("--seconds", default=120)
-def make(file: Path, seconds: int) -> None:
+@click.option("--runs", default=10_000)
+def make(file: Path, runs: int) -> None:
     async def run(address: str) -> None:
-        client, numbers, stop_at = (
-            await Client.connect(address),
-            itertools.count(),
-            time.monotonic() + seconds,
-        )
+        client, numbers = await Client.connect(address), iter(range(runs))
 
         async def keep_running() -> None:
-            while time.monotonic() < stop_at:
-                id = f"order-{next(numbers)}"
+            for number in numbers:
+                id = f"order-{number}"
                 await client.execute_workflow(Order.run, id=id, task_queue="shop", request_eager_start=True)
 
         runner = UnsandboxedWorkflowRunner()
@@ -88,10 +83,9 @@ def make(file: Path, seconds: int) -> None:
             client, task_queue="shop", workflows=[Order], activities=[charge], workflow_runner=runner
         ):
             await asyncio.gather(*(keep_running() for _ in range(_AT_ONCE)))
-        made = next(numbers)
-        while (await client.count_workflows("CloseTime IS NOT NULL")).count < made:  # noqa: ASYNC110
+        while (await client.count_workflows("CloseTime IS NOT NULL")).count < runs:  # noqa: ASYNC110
             await asyncio.sleep(1)
-        click.echo(f"{made:,} closed runs")
+        click.echo(f"{runs:,} closed runs")
 
     with _temporal(file) as address:
         asyncio.run(run(address))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Self
 
@@ -15,15 +16,19 @@ from ...core.errors import RunglassError
 from ...core.identity import hash_of_workflow
 from ...core.model import OPEN_STATUSES, TERMINAL_STATUSES
 from ...core.placement import Shard
+from ...core.values import AttributeType, Value
 from ..attributes.registry import delete_unused_keys
 from ..connections.pacing import PAUSE_BETWEEN_BATCHES
 from ..connections.transaction import Row, Transaction
 from ..plan.compiler import Condition
+from ..saved.alerts import purge_alerts
+from ..sharding.backend import ShardWork
 from ..sharding.cluster import Cluster
 from ..sharding.commits import record_commit
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions
 from ..tables.declarations import OnPurge, tables_declared
+from ..tables.saved import alerts
 from ..write.tombstones import finish_purge, write_tombstones
 from .batches import DELETED_AT_ONCE, delete_some
 
@@ -51,18 +56,31 @@ class Purge:
     shards: Sequence[Shard]
     condition: Condition
     indexed_by: str  # the order in which an index yields what matches
+    alert_shards: Sequence[Shard]  # a namespace keeps its alerts on its first shard
+    remove_alerts: ShardWork[None]
 
     @classmethod
     def of_workflow(cls, cluster: Cluster, namespace: str, workflow_id: str) -> Self:
         """Takes every execution of the workflow, open or closed."""
         shards = [shard for shard in cluster.shards(namespace) if shard.owns(hash_of_workflow(workflow_id))]
-        return cls(cluster, shards, executions.c.workflow_id == workflow_id, "start_order")
+        named = Value(AttributeType.KEYWORD, workflow_id)
+        of_alerts = partial(purge_alerts, among=sa.true(), goes=lambda alert: named in alert.keys)
+        condition, first = executions.c.workflow_id == workflow_id, cluster.shards(namespace)[:1]
+        return cls(cluster, shards, condition, "start_order", first, of_alerts)
 
     @classmethod
     def of_closed_before(cls, cluster: Cluster, shards: Sequence[Shard], cutoff: int) -> Self:
         # A run that was reopened may still have a time of closing.
         is_closed = executions.c.status.in_([status.value for status in TERMINAL_STATUSES])
-        return cls(cluster, shards, is_closed & (executions.c.closed_at < cutoff), "closed_at")
+        of_alerts = partial(
+            purge_alerts,
+            among=alerts.c.number < cutoff,  # numbers follow the clock
+            goes=lambda alert: (alert.resolved_at or cutoff) < cutoff,
+        )
+        first = [shard for shard in shards if shard == cluster.shards(shard.namespace)[0]]
+        return cls(
+            cluster, shards, is_closed & (executions.c.closed_at < cutoff), "closed_at", first, of_alerts
+        )
 
     async def extent(self) -> Extent:
         """Counts what the purge would remove."""
@@ -79,6 +97,8 @@ class Purge:
 
     async def batches(self) -> AsyncIterator[int]:
         """Yields how many executions each batch removed."""
+        for shard in self.alert_shards:
+            await self.cluster.write(shard, self.remove_alerts)
         for shard in self.shards:
             while (removed := await self.cluster.write(shard, self.remove_some)) is not None:
                 yield removed

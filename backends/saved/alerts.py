@@ -1,13 +1,13 @@
 """Reads and writes a namespace's alerts, inside a transaction on its first shard."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from ...core.monitors.model import Alert, AlertState
 from ...core.paging import Page, Paging, SortRule, fingerprint
-from ..connections.bulk import upsert
+from ..connections.bulk import in_lists, upsert
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables.saved import alerts
@@ -43,6 +43,19 @@ async def write_alerts(transaction: Transaction, stored: StoredShard, changed: S
     await upsert(transaction, alerts, rows)
     if any(alert.is_settled for alert in changed):
         await keep_newest(transaction, alerts, stored.owns(alerts) & alerts.c.is_settled, MAX_RESOLVED_ALERTS)
+
+
+async def purge_alerts(
+    transaction: Transaction,
+    stored: StoredShard,
+    among: sa.ColumnElement[bool],
+    goes: Callable[[Alert], bool],
+) -> None:
+    """Their keys are values of the runs that are being purged. An alert that is still in use stays."""
+    settled = stored.owns(alerts) & alerts.c.is_settled
+    found = await contents(transaction, alerts.select().where(settled, among), Alert)
+    for some in in_lists([alert.number for alert in found if goes(alert)]):
+        await transaction.execute(alerts.delete().where(settled, alerts.c.number.in_(some)))
 
 
 async def page_of_alerts(

@@ -65,6 +65,8 @@ class SourceDatabase:
         except ProgrammingError as error:
             log.warning("The engine's database refused a statement: %r", str(error.orig))
             raise SourceFailure(_UNREADABLE) from None
+        except SourceFailure:
+            raise
         except Unavailable:
             raise SourceFailure(_UNREADABLE) from None
         except DeadlineExceeded:

@@ -38,6 +38,7 @@ class Checkpoint(msgspec.Struct):
     read_through: int | None = None  # by the engine's clock; at first, when the backfill began
     is_backfilled: bool = False
     swept_to: str | None = None  # the cursor of an unfinished pass over every run
+    sweeps: int = 0  # how many such passes have ended
     done: int = 0
     total: int | None = None
     mapping: str = ""  # `PollingFollower.mapping`
@@ -135,6 +136,7 @@ class PollingFollower(Follower[Settings, Checkpoint], Generic[Settings, Listed])
             runs, after = await self.list_runs(saved.swept_to)
             copied = sum([len(await self.sweep(page)) for page in self._pages(runs)])
             saved.swept_to = after
+            saved.sweeps += after is None
             saved.done += 0 if saved.is_backfilled else copied
             if saved.swept_to is None or time.monotonic() >= stop_at:
                 return saved.swept_to is not None

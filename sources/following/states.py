@@ -14,6 +14,7 @@ import msgspec
 
 from ...core import instants
 from ...core.attributes import Write
+from ...core.identity import hash_of_workflow
 from ...core.limits import MAX_INT64
 from ...core.model import OPEN_STATUSES, OPEN_STEP_STATUSES, StepStatus
 from ...core.records import Fields, Snapshot, StepSnapshot, class_name, storable
@@ -29,6 +30,8 @@ Row = TypeVar("Row")
 
 # An engine forgets a run's parent when it deletes the parent.
 _OF_PARENT = ("parent_workflow_id", "parent_execution_id")
+# A step can be changed or deleted with no sign in its run, so old runs take turns to have theirs read again.
+_TURNS = 24
 _FROM_STEPS = ("current_node", "error_type")
 
 
@@ -85,7 +88,7 @@ class StateFollower(PollingFollower[Settings, Row]):
         return shortened | await self.copy(await self.find_runs(whole) if whole else [])
 
     async def _copy(self, rows: Sequence[Row], settled_before: int | None) -> set[Identity]:
-        """Skips the steps of an unchanged run that closed before `settled_before`."""
+        """Skips the steps of an unchanged run that closed before `settled_before`, unless it has its turn."""
         runs = await self.describe(rows) if rows else []
         stored = await self.store.get_runs(run.identity for run in runs)
         snapshots = await self._snapshots(runs, stored)
@@ -95,7 +98,7 @@ class StateFollower(PollingFollower[Settings, Row]):
         for row, snapshot, old in zip(rows, snapshots, stored, strict=True):
             is_final = not _is_open(snapshot) and old is not None and _is_unchanged(snapshot, old)
             is_recent = settled_before is None or snapshot.fields.get("closed_at", 0) >= settled_before
-            if is_recent or not is_final:
+            if is_recent or not is_final or self._has_turn(snapshot):
                 wanted.append(Wanted(row, {step.node_id: step for step in snapshot.steps}))
                 outdated.append((snapshot, is_final))
         read = await self.read_steps(wanted) if wanted else []
@@ -108,6 +111,9 @@ class StateFollower(PollingFollower[Settings, Row]):
             ]
         )
         return {run.identity for run in runs}
+
+    def _has_turn(self, run: Snapshot) -> bool:
+        return hash_of_workflow(run.workflow_id) % _TURNS == self.checkpoint.sweeps % _TURNS
 
     async def _snapshots(
         self, runs: Sequence[Run], stored: Sequence[ExecutionState | None]

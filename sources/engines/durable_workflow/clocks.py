@@ -6,24 +6,34 @@ A run's id holds the true time of its start, which tells them apart.
 """
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, cast
+from zoneinfo import ZoneInfo, available_timezones
 
 import sqlalchemy as sa
 
 from ....backends.connections.transaction import Row
 from ....backends.dialects.mysql.server_zone import InServerZone
+from ....core.instants import EARLIEST, LATEST, to_datetime
+from ...following import SourceFailure
 from ...following.database import instant_of
 from . import ulids
 
 _QUARTER_HOUR = 900_000_000  # every zone's offset is a multiple of this
-_LARGEST_OFFSET = 14 * 3_600_000_000
+_HOUR, _DAY = 4 * _QUARTER_HOUR, 96 * _QUARTER_HOUR
+_LARGEST_OFFSET = 14 * _HOUR
 _TOLERANCE = 10_000_000  # the engine makes the id and the start time in one transaction
+_AMBIGUOUS = (
+    "The engine writes local times, and the clocks may have changed between two times of one run. "
+    "Set time_zone to the application's zone."
+)
 
 
 class Clock(NamedTuple):
     """How one run's times are read. With no zone, they are right as the database stores them."""
 
     zone: tzinfo | None
+    started_at: int = 0
 
     @property
     def is_guessed(self) -> bool:
@@ -37,9 +47,30 @@ class Clock(NamedTuple):
         written = getattr(row, f"{name}_as_written")
         try:
             moment = datetime.fromisoformat(written) if isinstance(written, str) else written
-            return instant_of(moment.replace(tzinfo=moment.tzinfo or self.zone))
+            instant = instant_of(moment.replace(tzinfo=moment.tzinfo or self.zone))
         except (AttributeError, ValueError, OverflowError):  # null, or text in SQLite that is not a time
             return None
+        if instant is not None and self.is_guessed and not moment.tzinfo and self._may_have_changed(instant):
+            raise SourceFailure(_AMBIGUOUS)
+        return instant
+
+    def _may_have_changed(self, instant: int) -> bool:
+        """Whether any zone that had this offset at the start has another by then."""
+        offset, start = cast(timezone, self.zone).utcoffset(None), self.started_at // _QUARTER_HOUR
+        # Just after the clocks go back, a time reads as being before the change.
+        quarters = {instant // _QUARTER_HOUR, (instant + _HOUR) // _QUARTER_HOUR}
+        return any(not _zones_with(offset, start) <= _zones_with(offset, each) for each in quarters)
+
+
+@lru_cache(maxsize=1_024)
+def _zones_with(offset: timedelta, quarter_hour: int) -> frozenset[ZoneInfo]:
+    moment = to_datetime(min(max(quarter_hour * _QUARTER_HOUR, EARLIEST + _DAY), LATEST - _DAY))
+    return frozenset(zone for zone in _all_zones() if moment.astimezone(zone).utcoffset() == offset)
+
+
+@cache
+def _all_zones() -> list[ZoneInfo]:
+    return list(map(ZoneInfo, available_timezones()))
 
 
 def as_written(column: sa.ColumnClause[Any]) -> sa.ColumnElement[Any]:
@@ -55,7 +86,7 @@ def clock_of(run: Row, usual: Clock) -> Clock:
     # These come before a fixed offset, as they stay right when the run outlasts a change of daylight saving.
     clocks = [usual, Clock(None), Clock(UTC)]
     if abs(offset) <= _LARGEST_OFFSET:
-        clocks.append(Clock(timezone(timedelta(microseconds=offset))))
+        clocks.append(Clock(timezone(timedelta(microseconds=offset)), made_at))
     for clock in clocks:
         started_at = clock.read(run, "started_at")
         if started_at is not None and abs(started_at - made_at) <= _TOLERANCE:

@@ -34,8 +34,8 @@ _NO_STEPS = (
     "workflow_failures. Grant their documented columns, and restart the follower."
 )
 _NO_ZONE = (
-    "The engine writes local times. Set time_zone to the application's zone, or a run that outlasts a "
-    "change of the clocks will be an hour out."
+    "The engine writes local times. Set time_zone to the application's zone, or following will stop at a "
+    "run that outlasts a change of the clocks."
 )
 _DAY = 86_400_000_000
 _run = runs.c

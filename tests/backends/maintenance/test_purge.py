@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from runglass.backends.maintenance import batches, purging
 from runglass.backends.maintenance.purging import Purge, expire
 from runglass.backends.tables import attribute_keys
+from testkit import monitors
 from testkit.deployments import ORDERS, deployment_on
 from testkit.gateways import event, wait_until
 
@@ -77,6 +78,27 @@ def test_purging_a_workflow_removes_its_open_runs_too_and_every_trace_but_tombst
     assert "2 executions (1 open) and 3 events" in said
     assert deployment.rows("main") | deployment.rows("east") == {"tombstones": 2}
     assert "1 stored" in deployment.load([event("w", execution_id="third")])
+
+
+def test_resolved_alerts_go_with_the_workflow_that_they_name_or_by_their_age(deployment, monkeypatch):
+    def keys_of(state):
+        return sorted(each["keys"][0]["text"] for each in monitors.alerts(tenant, state))
+
+    deployment.load([event(name, status="running") for name in ("erased", "other", "stuck")])
+    with deployment.serving() as tenant:
+        monitors.save(tenant, name="open", query="Status = running", groupBy=["WorkflowId"], condition="> 0")
+        monitors.in_state(tenant, "open", "FIRING")
+        tenant.ingest(*(event(name, 2, status="completed", at=days_ago(9)) for name in ("erased", "other")))
+        tenant.ingest(closed("recent", 1))
+        wait_until(lambda: keys_of("RESOLVED") == ["erased", "other"])
+
+        deployment.succeed("purge", ORDERS, "--workflow", "erased", "--yes")
+        deployment.succeed("purge", ORDERS, "--older-than", "7d", "--yes")
+        assert keys_of("RESOLVED") == ["other"]
+
+        monkeypatch.setattr(purging, "cutoff_of", lambda _: days_ago(-1) * 1_000)
+        deployment.succeed("purge", ORDERS, "--older-than", "7d", "--yes")
+        assert (keys_of("RESOLVED"), keys_of("FIRING")) == ([], ["stuck"])
 
 
 def test_a_long_history_goes_in_several_batches_and_an_interrupted_purge_resumes(

@@ -107,6 +107,26 @@ def test_a_selection_by_steps_gives_what_the_same_selection_by_status_does(tenan
     assert queries(by_steps) == ["Size >= 60", 'Region = "us"']
 
 
+def test_runs_with_a_step_are_compared_as_the_same_runs_of_one_type_are(tenant):
+    """The replica counts such a comparison in one statement, with its lists and ids."""
+    tenant.register(Tags="keyword_list", Customer="keyword", Order="keyword", Size="int")
+
+    def run(number):
+        status = "failed" if number % 30 == 0 or number % 47 == 1 else "completed"
+        tags = ["bulk", "rush"] if number % 30 == 0 else [["bulk"], ["gift", "bulk"], []][number % 3]
+        attributes = {"Tags": tags, "Customer": f"c{number % 47}", "Order": f"o{number}", "Size": number % 30}
+        name = "bill" if number % 4 else "ship"
+        step = {"node_name": name, "node_status": status}
+        return event(f"w{number}", status=status, workflow_type=name, attributes=attributes, **step)
+
+    tenant.ingest(*map(run, range(900)))
+
+    by_steps = compare(tenant, "HAS STEP (Name = bill AND Status = failed)", query="HAS STEP (Name = bill)")
+
+    assert by_steps == compare(tenant, query="WorkflowType = bill")
+    assert {'Customer = "c1"', 'Tags = "rush"', "Size = 0"} <= {*queries(by_steps)}
+
+
 def test_an_outlier_hides_no_range_and_an_integer_may_be_an_id(tenant):
     tenant.register(Amount="double", Account="int")
 

@@ -115,6 +115,39 @@ def test_an_answer_has_every_acknowledged_write_and_is_of_one_position(deploymen
         assert all(reader.result() for reader in readers)
 
 
+def test_after_a_scan_the_next_write_is_applied_with_no_other_read(deployment, monkeypatch):
+    async def never(*_):
+        return False
+
+    with deployment.serving() as tenant:
+        from_replica(tenant, WITH_STEPS)
+        monkeypatch.setattr(Upkeep, "step", never)
+        applied, apply = [], ShardFile.apply
+        monkeypatch.setattr(ShardFile, "apply", lambda *given: applied.append(apply(*given)))
+
+        tenant.ingest(*runs(20, 21))
+
+        wait_until(lambda: applied)
+        assert (counts(from_replica(tenant, WITH_STEPS)), len(applied)) == ([21, 21], 1)
+
+
+def test_a_batch_that_is_sorted_on_its_way_in_can_be_changed_later(deployment):
+    """No run has a duration yet, and the types are not in order of position."""
+    started = [step_event(f"run-{n}", n, "started", workflow_type=f"type-{n % 7}") for n in range(2_100)]
+    deployment.load(started)
+    by_status = """{ aggregateSteps(groupBy: {field: STATUS}, measures: {op: COUNT}) {
+        nodes { values { number } }
+    } }"""
+
+    with deployment.serving() as tenant:
+        from_replica(tenant, WITH_STEPS)
+        tenant.ingest(step_event("run-9", 5_000, "failed"))
+
+        assert counts(from_replica(tenant, WITH_STEPS)) == [2_120, 2_120]
+        failed, running = from_replica(tenant, by_status)["aggregateSteps"]["nodes"]
+        assert (failed["values"], running["values"]) == ([{"number": 1}], [{"number": 2_119}])
+
+
 def test_a_restart_reuses_the_file_and_a_damaged_one_is_replaced(deployment):
     with deployment.serving() as tenant:
         from_replica(tenant, WITH_STEPS)

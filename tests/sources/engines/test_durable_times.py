@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from runglass.core.errors import Misconfigured
+from runglass.sources.following import SourceFailure
 from testkit.durable_fixtures import attributes_of, engine, follow, sqlite_engine, tables
 from testkit.durable_tables import Run
 
@@ -39,7 +40,7 @@ def assert_true_times(following, *written):
 def test_times_are_true_whichever_zone_the_engine_wrote_in(engine, follow):
     """The servers of these tests are not in UTC."""
     php, native = written_in(engine, "php", UTC), written_in(engine, "native", UTC, "'+00:00'")
-    local = written_in(engine, "local", ZoneInfo("America/Caracas"))
+    local = written_in(engine, "local", ZoneInfo("Asia/Kolkata"))
     following = follow(engine.reader_url)
     following.poll()
     assert_true_times(following, php, native, local)
@@ -53,9 +54,20 @@ def test_local_times_with_no_zone_set_are_reported(sqlite_engine, follow):
     written_in(sqlite_engine, "utc", UTC)
     assert follow(sqlite_engine.reader_url).step().warning is None
 
-    written_in(sqlite_engine, "berlin", BERLIN)
+    written_in(sqlite_engine, "local", ZoneInfo("Asia/Kolkata"))
     assert "Set time_zone" in follow(sqlite_engine.reader_url).step().warning
-    assert follow(sqlite_engine.reader_url, time_zone="Europe/Berlin").step().warning is None
+    assert follow(sqlite_engine.reader_url, time_zone="Asia/Kolkata").step().warning is None
+
+
+def test_a_run_that_outlasts_a_change_of_the_clocks_waits_for_the_zone(sqlite_engine, follow):
+    berlin, following = written_in(sqlite_engine, "berlin", BERLIN), follow(sqlite_engine.reader_url)
+
+    with pytest.raises(SourceFailure, match="Set time_zone"):
+        following.poll()
+
+    assert following.runs("startedAt") == {}
+    follow(sqlite_engine.reader_url, time_zone="Europe/Berlin").poll()
+    assert_true_times(following, berlin)
 
 
 def test_a_mysql_server_may_be_in_a_zone_with_daylight_saving(server, engine, follow):

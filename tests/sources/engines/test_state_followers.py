@@ -119,6 +119,19 @@ def test_a_reconciliation_reads_the_steps_only_of_runs_that_may_have_changed(sql
     assert engine.steps_read == ["tagged", "recent", "open"]
 
 
+def test_a_step_that_changes_in_a_run_that_closed_long_ago_is_read_again_in_its_turn(sqlite_tenant):
+    long_ago = instants.now() - 86_400 * SECOND
+    engine = InMemory(sqlite_tenant, Row("old", steps=[step("a", SECOND)], updated_at=long_ago))
+    engine.poll()
+    engine.rows["old"].steps = [step("a", SECOND, StepStatus.FAILED)]
+    engine.steps_read.clear()
+
+    for _ in range(24):
+        engine.reconcile()
+
+    assert (engine.steps("old", "status"), engine.steps_read) == ([("FAILED",)], ["old"])
+
+
 def test_a_change_that_a_short_overlap_misses_is_found_by_the_whole_one(sqlite_tenant):
     engine = InMemory(sqlite_tenant)
     engine.poll()
