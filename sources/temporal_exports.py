@@ -10,6 +10,7 @@ from ..backends.store import Store
 from ..core.access import Scope
 from ..core.errors import InvalidRecord
 from ..core.records import Record
+from ..core.slices import in_slices
 from .files.entries import UnreadableFile
 
 if TYPE_CHECKING:
@@ -122,8 +123,8 @@ class ExportedRuns:
             for (place, _), (events, snapshot) in zip(runs, records, strict=True):
                 placed += [((place[0], 0), event) for event in events]
                 placed.append((None if events else place, snapshot))
-            for start in range(0, len(placed), size):
-                yield self._scope, placed[start : start + size]
+            for some in in_slices(placed, size):
+                yield self._scope, list(some)
 
     async def _load(self, place: Place) -> "Exports":
         if self._scope is None:

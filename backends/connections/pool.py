@@ -26,10 +26,12 @@ class Pool:
     def idle(self) -> int:
         return len(self._idle)
 
-    async def take(self) -> AsyncConnection:
+    async def take(self, is_writer: bool = False) -> AsyncConnection:
+        """Writers and readers use opposite ends, as SQLite empties
+        its cache when another connection writes."""
         await self._capacity.acquire()
         try:
-            connection = self._idle.pop() if self._idle else await self._connect()
+            connection = self._idle.pop(0 if is_writer else -1) if self._idle else await self._connect()
         except BaseException:
             self._capacity.release()
             raise
@@ -37,8 +39,8 @@ class Pool:
         self._least_idle = min(self._least_idle, len(self._idle))
         return connection
 
-    def give_back(self, connection: AsyncConnection) -> None:
-        self._idle.append(connection)
+    def give_back(self, connection: AsyncConnection, is_writer: bool = False) -> None:
+        self._idle.insert(0 if is_writer else len(self._idle), connection)
         self._release()
 
     def trim_later(self) -> None:

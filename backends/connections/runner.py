@@ -105,7 +105,7 @@ class Runner:
     async def _begin(self, transaction: Transaction, retry: bool = True) -> AsyncConnection:
         transaction.is_cleaning_up = False
         try:
-            connection = transaction.connection = await self.pool.take()
+            connection = transaction.connection = await self.pool.take(transaction.mode is Mode.WRITE)
         except Exception as error:  # the drivers raise classes of their own here
             raise _unavailable(error) from None
         try:
@@ -140,7 +140,7 @@ class Runner:
         finally:
             if is_reusable and not transaction.caller_left:
                 transaction.connection = None
-                self.pool.give_back(connection)
+                self.pool.give_back(connection, transaction.mode is Mode.WRITE)
                 if self.dialect.is_pooled(connection):
                     self.pool.trim_later()
             else:

@@ -113,18 +113,23 @@ async def _count_together(
     frequent: dict[Field | Key, CountsByKey] = {
         each: {} for each in await counter.without_repeats(ids, fewest)
     }
-    many, batches = [subject for subject in many if subject not in frequent], in_batches(sizes)
+    many = [subject for subject in many if subject not in frequent][: counter.many_valued_at_once]
+    batches = in_batches(sizes)
     groupings = [
         Grouping([Dimension(each, edges=cuts[each].edges if each in cuts else ()) for each in batch])
         for batch in batches
     ]
+    found: list[CountsByKey] = []
     with suppress(TooManyValues):
         found = await counter.counts(*groupings, *(Grouping([Dimension(each)], fewest) for each in many))
-        frequent |= zip(many, found[len(batches) :], strict=True)
-        for batch, counts in zip(batches, found, strict=False):
-            # A value that is stale or unparseable keeps its execution out of the others' groups too.
-            if len(batch) == 1 or sum(map(sum, counts.values())) >= sum(totals):
-                whole |= zip(batch, by_dimension(counts, len(batch)), strict=True)
+    if many and not found:
+        with suppress(TooManyValues):
+            found = await counter.counts(*groupings)
+    frequent |= zip(many, found[len(batches) :], strict=False)
+    for batch, counts in zip(batches, found, strict=False):
+        # A value that is stale or unparseable keeps its execution out of the others' groups too.
+        if len(batch) == 1 or sum(map(sum, counts.values())) >= sum(totals):
+            whole |= zip(batch, by_dimension(counts, len(batch)), strict=True)
     return whole, frequent
 
 

@@ -22,6 +22,8 @@ from .reader import Reader
 
 _COUNT = Measure(MeasureOp.COUNT)
 _MEASURES_AT_ONCE = 64
+_RANGED_AT_ONCE = 16  # a store joins a table for each attribute outside the pool
+_MANY_VALUED_AT_ONCE = 8
 
 
 class TooManyValues(Exception):
@@ -48,13 +50,18 @@ class SelectionCounter:
         self._counts = (Measure(MeasureOp.COUNT, where=selection), _COUNT)
         self._selected = replace(base, where=_both(base.where, selection))
         self._now = now
+        # Their groups are all held at once. Only a lone shard can leave out the rare ones.
+        self.many_valued_at_once = _MANY_VALUED_AT_ONCE if reader.shard_count == 1 else 0
         self.freshness = Freshness()  # of the first aggregate that was incomplete, or else of the last
 
     async def survey(self, types: Mapping[Field | Key, AttributeType]) -> Survey:
         ranged = {subject: type for subject, type in types.items() if type in RANGED_TYPES}
         others = [subject for subject in types if subject not in ranged]
         holders = [Measure(MeasureOp.COUNT, where=Compare(subject, Operator.EXISTS)) for subject in others]
-        selected, rows, *values = await self._measured(self._base, [*self._counts, *holders, *_ends(ranged)])
+        first, *later = [*in_slices([*ranged], _RANGED_AT_ONCE)] or [()]
+        selected, rows, *values = await self._measured(self._base, [*self._counts, *holders, *_ends(first)])
+        for some in later:
+            values += await self._measured(self._base, _ends(some))
         cuts = _cuts(ranged, values[len(others) :])
         return Survey(Counts(selected, rows - selected), cuts, list(compress(others, values)))
 
@@ -80,11 +87,13 @@ class SelectionCounter:
 
         Ids seldom repeat, and grouping a million of them takes ten times as long as any other field.
         """
-        groupings = [Grouping([Dimension(subject)], fewest) for subject in subjects]
-        with suppress(TooManyValues):
-            found = await self._groups(self._selected, groupings, [_COUNT], first=0)
-            return [subject for subject, groups in zip(subjects, found, strict=True) if not groups.size]
-        return []
+        without: list[Field | Key] = []
+        for some in in_slices(subjects, self.many_valued_at_once or 1):
+            groupings = [Grouping([Dimension(subject)], fewest) for subject in some]
+            with suppress(TooManyValues):
+                found = await self._groups(self._selected, groupings, [_COUNT], first=0)
+                without += (subject for subject, groups in zip(some, found, strict=True) if not groups.size)
+        return without
 
     async def values_held_by(self, subject: Field | Key, fewest: int) -> int:
         """How many values have that many executions. If the budget cannot tell, it counts them all."""

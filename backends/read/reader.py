@@ -175,6 +175,10 @@ class Reader:
         return self._as_queried((await self._read(get_stored)).results[0]).registry
 
     @property
+    def shard_count(self) -> int:
+        return sum(len(self._cluster.shards(name)) for name in self._names)
+
+    @property
     def is_merged(self) -> bool:
         return len(self._names) > 1
 
@@ -190,8 +194,7 @@ class Reader:
 
         With `first`, it may leave out groups that cannot be on the first page.
         """
-        meter = self._budget.meter
-        shards = sum(len(self._cluster.shards(name)) for name in self._names)
+        meter, shards = self._budget.meter, self.shard_count
         spread = 0 if shards == 1 else _FIRST_SPREAD
 
         async def work(transaction: Transaction, shard: StoredShard) -> list[tuple[_Asked, PartialGroups]]:

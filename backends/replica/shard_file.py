@@ -1,8 +1,7 @@
 """One DuckDB file, which holds one shard as of one position. Every call here blocks.
 
-Batches are appended in order of their executions' positions,
-    which the steps carry too. So DuckDB's minimum and
-maximum of each block find a changed run's old rows, with no index.
+Batches are appended in order of their executions' positions, which the steps carry too. So DuckDB's minimum
+and maximum of each block find a changed run's old rows, with no index.
 """
 
 import secrets
@@ -110,9 +109,11 @@ class ShardFile:
         added = {str(each.name): each for each in changes.executions if each.name not in executions.c}
         for name in added.keys() - self.progress.added:
             self._writer.execute(f"ALTER TABLE executions ADD COLUMN IF NOT EXISTS {declared(added[name])}")
+        if deletes := list(self._deletes(changes)):
+            self._end_loading()  # DuckDB writes every row again if a transaction deletes any of its own
         removes_purged = changes.replaced is None and any(changes.purged.values())
         self._commit(
-            [*self._deletes(changes), *self._insert(executions, changes.executions), *self._steps(changes)],
+            [*deletes, *self._insert(executions, changes.executions), *self._steps(changes)],
             position=changes.through,
             commit=shard.commit,
             registry_token=shard.registry_token,
@@ -131,8 +132,7 @@ class ShardFile:
         self._writer.begin()
         self._is_loading = True
         yield
-        self._is_loading = False
-        self._writer.commit()
+        self._end_loading()
         self.checkpoint()
 
     def checkpoint(self) -> None:
@@ -158,6 +158,11 @@ class ShardFile:
         self._writer.close()
         with self.engine.cursor() as cursor:
             cursor.execute(f"DETACH {self._name}")
+
+    def _end_loading(self) -> None:
+        if self._is_loading:
+            self._is_loading = False
+            self._writer.commit()
 
     def _commit(self, statements: Sequence[str], **reached: object) -> None:
         """They go in one call, because after each call this thread may have to wait for the GIL."""

@@ -73,10 +73,10 @@ def purge(
             f"{which} in {namespace}: {extent.executions:,} executions ({extent.open_executions:,} open) "
             f"and {extent.events:,} events."
         )
-        if not extent.executions:
-            return
         if not yes:
-            raise click.ClickException("Nothing was removed. Add --yes to remove them for good.")
+            if extent.executions:
+                raise click.ClickException("Nothing was removed. Add --yes to remove them for good.")
+            return
         removed = 0
         with progress(f"Purging {namespace}", total=extent.executions) as update:
             async for count in job.batches():

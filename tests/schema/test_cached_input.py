@@ -8,6 +8,7 @@ import tracemalloc
 import pytest
 
 from runglass.schema import documents, operations
+from testkit.gateways import event
 from testkit.subscribers import raw_socket
 
 PADDING = 60_000
@@ -32,12 +33,21 @@ def padded_headers(tenant, number):
         ).is_success
 
 
+def long_attribute_key(tenant, number):
+    tenant.ingest(event("run"))
+    tenant.query(
+        "query ($key: String!) { executions { nodes { attribute(key: $key) { raw } } } }", key="k" * number
+    )
+
+
 def heavy_document(tenant, number):
     fields = " ".join(f"a{each}: __typename" for each in range(30))
     tenant.query(f"query Q{number} {{ {fields} }}")
 
 
-@pytest.mark.parametrize("send", [padded_token, undeclared_variable, padded_headers, heavy_document])
+@pytest.mark.parametrize(
+    "send", [padded_token, undeclared_variable, padded_headers, long_attribute_key, heavy_document]
+)
 def test_memory_stays_flat(sqlite_tenant, send, monkeypatch):
     monkeypatch.setattr(operations, "_cached_document", documents.document_cache(400))
     send(sqlite_tenant, PADDING)

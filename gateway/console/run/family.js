@@ -83,11 +83,14 @@ async function loadTree(run, signal) {
     if (!parent.children.nodes.map(keyOf).includes(keyOf(line[0]))) parent.children.nodes.push(line[0]);
     line.unshift(parent);
   }
+  const isCutAbove = line.length > MOST_LEVELS && Boolean(line[0].parentWorkflowId);
+  const below = () => level.flatMap(({ children }) => children.nodes);
   for (let depth = 0; depth < MOST_LEVELS; depth++) {
-    const next = level.flatMap(({ children }) => children.nodes).slice(0, Math.max(MOST_OPENED - opened.size, 0));
+    const next = below().slice(0, Math.max(MOST_OPENED - opened.size, 0));
     if (!next.length) break;
     level = await open({ or: next.map(filterOf) }, next.length);
   }
+  const isCut = opened.size >= MOST_OPENED || below().some((each) => !opened.has(keyOf(each)));
 
   /** @type {{run: Run, depth: number, hasMore: boolean}[]} */
   const rows = [];
@@ -100,7 +103,7 @@ async function loadTree(run, signal) {
   }
   if (line.length) visit(line[0], 0);
   isAway ||= answers.some(({ freshness }) => !freshness.complete);
-  return { rows, answers, lostParent, isAway, isCut: opened.size >= MOST_OPENED };
+  return { rows, answers, lostParent, isAway, isCut, isCutAbove };
 }
 
 /** @param {Run} run */
@@ -116,7 +119,7 @@ const childrenLink = ({ namespace, workflowId, executionId }) =>
 export function Family({ run }) {
   const answer = useAnswer(keyOf(run), (signal) => loadTree(run, signal));
   /** @param {Awaited<ReturnType<typeof loadTree>>} tree */
-  const show = ({ rows, answers, lostParent, isAway, isCut }) => html`
+  const show = ({ rows, answers, lostParent, isAway, isCut, isCutAbove }) => html`
     <${Incomplete} of=${answers} />
     ${
       lostParent &&
@@ -138,6 +141,7 @@ export function Family({ run }) {
         <//>`
         : !lostParent && html`<p class="empty">It has no parent and no children.</p>`
     }
+    ${isCutAbove && html`<footer class="muted">Open the first run to see the levels above it.</footer>`}
     ${isCut && html`<footer class="muted">Open a child to see the levels below it.</footer>`}`;
   return html`<${Card} title="Family"><${Answer} answer=${answer}>${show}<//><//>`;
 }

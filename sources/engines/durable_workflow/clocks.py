@@ -33,12 +33,7 @@ class Clock(NamedTuple):
     """How one run's times are read. With no zone, they are right as the database stores them."""
 
     zone: tzinfo | None
-    started_at: int = 0
-
-    @property
-    def is_guessed(self) -> bool:
-        """Only its offset at the run's start is known, and not its daylight saving rules."""
-        return isinstance(self.zone, timezone) and self.zone != UTC
+    guessed_at: int | None = None  # set if only its offset then is known, and not its daylight saving rules
 
     def read(self, row: Row, name: str) -> int | None:
         """The row must hold both the column and its `as_written` form."""
@@ -50,13 +45,15 @@ class Clock(NamedTuple):
             instant = instant_of(moment.replace(tzinfo=moment.tzinfo or self.zone))
         except (AttributeError, ValueError, OverflowError):  # null, or text in SQLite that is not a time
             return None
-        if instant is not None and self.is_guessed and not moment.tzinfo and self._may_have_changed(instant):
+        if instant is not None and not moment.tzinfo and self._may_have_changed(instant):
             raise SourceFailure(_AMBIGUOUS)
         return instant
 
     def _may_have_changed(self, instant: int) -> bool:
         """Whether any zone that had this offset at the start has another by then."""
-        offset, start = cast(timezone, self.zone).utcoffset(None), self.started_at // _QUARTER_HOUR
+        if self.guessed_at is None:
+            return False
+        offset, start = cast(timezone, self.zone).utcoffset(None), self.guessed_at // _QUARTER_HOUR
         # Just after the clocks go back, a time reads as being before the change.
         quarters = {instant // _QUARTER_HOUR, (instant + _HOUR) // _QUARTER_HOUR}
         return any(not _zones_with(offset, start) <= _zones_with(offset, each) for each in quarters)
@@ -86,7 +83,9 @@ def clock_of(run: Row, usual: Clock) -> Clock:
     # These come before a fixed offset, as they stay right when the run outlasts a change of daylight saving.
     clocks = [usual, Clock(None), Clock(UTC)]
     if abs(offset) <= _LARGEST_OFFSET:
-        clocks.append(Clock(timezone(timedelta(microseconds=offset)), made_at))
+        # With `time_zone` set, this is for a start in the hour that comes twice, just after the change.
+        guessed_at = None if isinstance(usual.zone, ZoneInfo) else made_at
+        clocks.append(Clock(timezone(timedelta(microseconds=offset)), guessed_at))
     for clock in clocks:
         started_at = clock.read(run, "started_at")
         if started_at is not None and abs(started_at - made_at) <= _TOLERANCE:

@@ -139,7 +139,7 @@ class DurableFollower(HistoryFollower[DurableSettings]):
             partial(read_runs, ids=ids, namespaces=names, usual=clock, with_steps=self._with_steps)
         )
         self._last_read = {run.row.id: run for run in found}
-        if self._may_ask_for_zone and not self._warning and any(run.clock.is_guessed for run in found):
+        if self._may_ask_for_zone and not self._warning and any(run.clock.guessed_at for run in found):
             self._warning, self._may_ask_for_zone = _NO_ZONE, False
         if not self._engine.has_definitions:
             await self._define_as_stored(found)

@@ -89,7 +89,6 @@ def test_resolved_alerts_go_with_the_workflow_that_they_name_or_by_their_age(dep
         monitors.save(tenant, name="open", query="Status = running", groupBy=["WorkflowId"], condition="> 0")
         monitors.in_state(tenant, "open", "FIRING")
         tenant.ingest(*(event(name, 2, status="completed", at=days_ago(9)) for name in ("erased", "other")))
-        tenant.ingest(closed("recent", 1))
         wait_until(lambda: keys_of("RESOLVED") == ["erased", "other"])
 
         deployment.succeed("purge", ORDERS, "--workflow", "erased", "--yes")

@@ -11,11 +11,12 @@ import pytest
 
 from runglass.backends.maintenance import batches
 from runglass.backends.maintenance.purging import Purge
-from runglass.backends.replica import replica, shard_copy
+from runglass.backends.replica import fill, replica, shard_copy
 from runglass.backends.replica.replica import Replica
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
 from runglass.backends.replica.upkeep import Upkeep
+from runglass.backends.sharding.backend import Backend
 from runglass.backends.write.derived import past
 from testkit.deployments import ORDERS, deployment_on
 from testkit.gateways import event, wait_until
@@ -146,6 +147,33 @@ def test_a_batch_that_is_sorted_on_its_way_in_can_be_changed_later(deployment):
         assert counts(from_replica(tenant, WITH_STEPS)) == [2_120, 2_120]
         failed, running = from_replica(tenant, by_status)["aggregateSteps"]["nodes"]
         assert (failed["values"], running["values"]) == ([{"number": 1}], [{"number": 2_119}])
+
+
+def test_a_run_that_changes_after_a_fill_has_copied_it_is_held_once(deployment, monkeypatch):
+    async def fill_here(job):
+        reports = []
+        monkeypatch.setattr(fill, "_report", lambda **members: reports.append(fill.Report(**members)))
+        backend = Backend("", job.url)
+        await fill._fill(job, backend)
+        await backend.runner.close()
+        yield reports[-1]
+
+    def apply_and_change(file, changes, shard):
+        apply(file, changes, shard)
+        if changes.through == 8:
+            deployment.load([step_event("planted-run-001", 50, "failed")])
+
+    apply = ShardFile.apply
+    monkeypatch.setattr(ShardFile, "apply", apply_and_change)
+    monkeypatch.setattr(fill, "run", fill_here)
+    monkeypatch.setattr(fill, "_RUNS_AT_ONCE", 4)
+
+    with deployment.serving() as tenant:
+        assert counts(from_replica(tenant, WITH_STEPS)) == [20, 20]
+        failed = """{ aggregateSteps(measures: {op: COUNT, query: "Status = failed"}) {
+            nodes { values { number } }
+        } }"""
+        assert counts(from_replica(tenant, failed)) == [1]
 
 
 def test_a_restart_reuses_the_file_and_a_damaged_one_is_replaced(deployment):

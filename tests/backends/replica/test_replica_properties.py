@@ -1,5 +1,7 @@
 """It answers as the store does through late events, retyping, purges, moves, restores and restarts."""
 
+import shutil
+import time
 from contextlib import ExitStack
 from random import Random
 
@@ -32,9 +34,9 @@ TYPES = ("int", "keyword", "keyword_list", "double", "text")
 class World:
     """Two gateways share the stores, and one of them has a replica."""
 
-    def __init__(self, deployment, server, running):
+    def __init__(self, deployment, server, running, seed):
         self.deployment, self.server, self.running = deployment.place("main"), server, running
-        self.chance, self.gateways = Random(5), running.enter_context(ExitStack())
+        self.chance, self.gateways = Random(seed), running.enter_context(ExitStack())
         records = strategies.with_steps(self.chance, strategies.records(self.chance, 60))
         self.unsent, self.sent = self.chance.sample(records, len(records)), []
         self.restart()
@@ -81,6 +83,19 @@ class World:
         self.deployment.place("east", "main")
         self.restart()
 
+    def refill(self):
+        """Runs change, and one is purged, while a new file is being filled."""
+        self.gateways.close()
+        shutil.rmtree(self.deployment.settings.replica.folder)
+        self.restart()
+        give_up_at = time.monotonic() + 60
+        self.purge()
+        while not answered(self.copied, SCANS, key=KEYS[0])[1]:
+            assert time.monotonic() < give_up_at
+            self.plain.ingest(
+                self.chance.choice(self.sent) | {"sequence": self.chance.randrange(1_000, 10**6)}
+            )
+
     def compare(self):
         """The first answer may come from either. It must not wait for the replica to be right."""
         for key in KEYS:
@@ -92,9 +107,11 @@ class World:
 def test_the_replica_answers_as_the_store_does_whatever_happens(tmp_path, server, server_of, monkeypatch):
     keep_up_quickly(monkeypatch)
     with deployment_on(tmp_path, main=server, east=server_of("sqlite")) as deployment, ExitStack() as running:
-        world = World(deployment, server, running)
+        world = World(deployment, server, running, f"{server.kind} replica")
         usual = [world.ingest, world.ingest, world.retype, world.retype, world.purge, world.restart]
-        before, after = (world.chance.sample(each, len(each)) for each in ([*usual, world.restore], usual))
+        before, after = (
+            world.chance.sample(each, len(each)) for each in ([*usual, world.restore, world.refill], usual)
+        )
 
         for change in (world.ingest, *before, world.move, *after):
             change()

@@ -68,6 +68,16 @@ def test_a_step_that_ends_after_the_thousandth_event_has_its_true_end(page, sqli
     expect(card(page, "Events").locator(".hint")).to_have_text("The first 1,000 of 1,002")
 
 
+def test_a_family_that_is_too_deep_to_show_says_so(page, sqlite_tenant):
+    sqlite_tenant.ingest(
+        event("level-0"), *(event(f"level-{n + 1}", parent_workflow_id=f"level-{n}") for n in range(11))
+    )
+
+    for level, notice in ((0, "levels below it"), (11, "levels above it")):
+        visit(page, sqlite_tenant, "execution", workflow=f"level-{level}", id=f"level-{level}")
+        expect(card(page, "Family").locator("footer")).to_contain_text([notice])
+
+
 def test_a_run_shows_its_family_its_retries_and_its_writes(page, sqlite_tenant):
     retry = {"execution_id": "again", "run_attempt": 2, "first_execution_id": "order"}
     sqlite_tenant.ingest(

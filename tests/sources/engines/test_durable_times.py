@@ -70,6 +70,16 @@ def test_a_run_that_outlasts_a_change_of_the_clocks_waits_for_the_zone(sqlite_en
     assert_true_times(following, berlin)
 
 
+def test_a_run_that_starts_in_the_hour_that_comes_twice_is_read_in_the_given_zone(sqlite_engine, follow):
+    second_time = datetime(2026, 11, 1, 6, 30, tzinfo=UTC)
+    Run(sqlite_engine, "late", datetime.now(UTC) - second_time, started_at=datetime(2026, 11, 1, 1, 30))
+    following = follow(sqlite_engine.reader_url, time_zone="America/New_York")
+
+    following.poll()
+
+    assert [*following.runs("startedAt").values()] == [{"startedAt": "2026-11-01T06:30:00.000000Z"}]
+
+
 def test_a_mysql_server_may_be_in_a_zone_with_daylight_saving(server, engine, follow):
     if server.kind not in ("mysql", "mariadb"):
         pytest.skip("only MySQL shifts times by the server's zone")
