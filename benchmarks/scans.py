@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from statistics import geometric_mean
@@ -11,6 +13,7 @@ import duckdb
 import orjson
 
 from runglass.backends.replica.folder import Status
+from runglass.core.slices import in_slices
 from testkit.drivers import connect
 from testkit.figures import Figure, Measured, Spread, check_equal, milliseconds, percentile, race
 from testkit.gateways import wait_until
@@ -25,7 +28,7 @@ from .questions import FURTHER, ORDINARY, Question, rows_of
 from .surfaces import surfaces
 
 _FOLDER, _DUCKDB = "replica", "bare DuckDB"
-_EVENTS_A_SECOND, _POSTS_A_SECOND = 1_000, 10
+_EVENTS_A_SECOND, _POSTS_A_SECOND, _PRODUCERS = 1_000, 10, 4
 _IN_2020 = 1_580_000_000_000  # the runs that are ingested meanwhile are purged by their age
 
 
@@ -163,22 +166,26 @@ def _ingesting(url: str, port: int) -> Iterator[list[float]]:
     end = _IN_2020 + int(time.time()) % 10**9  # this seeds new ids, as the last ones have tombstones
     runs = (run for run in realistic.runs(2_000, end, days=26 / 86_400) if run.closed_at)
     lines = realistic.in_order_of_time(runs)
-    size, is_over, sent = _EVENTS_A_SECOND // _POSTS_A_SECOND, threading.Event(), list[int]()
+    size, is_over, began = _EVENTS_A_SECOND // _POSTS_A_SECOND, threading.Event(), time.monotonic()
+    waiting, stored = deque(enumerate(in_slices(lines, size))), list[int]()
     rate: list[float] = []
 
     def send() -> None:
-        while not is_over.wait(began + len(sent) / _POSTS_A_SECOND - time.monotonic()):
-            batch = lines[len(sent) * size :][:size]
-            sent.append(sender.post(f"/ingest/{NAMESPACE}", b"".join(batch))["stored"])
+        """Several take turns, so that one slow write does not hold back the rate."""
+        with closing(Client(port, token_for(NAMESPACE))) as sender:
+            while not is_over.is_set():
+                turn, batch = waiting.popleft()
+                time.sleep(max(0, began + turn / _POSTS_A_SECOND - time.monotonic()))
+                stored.append(sender.post(f"/ingest/{NAMESPACE}", b"".join(batch))["stored"])
 
-    with closing(Client(port, token_for(NAMESPACE))) as sender:
-        thread, began = threading.Thread(target=send), time.monotonic()
-        thread.start()
+    with ThreadPoolExecutor(_PRODUCERS) as producers, closing(Client(port, token_for(NAMESPACE))) as client:
+        sending = [producers.submit(send) for _ in range(_PRODUCERS)]
         try:
             yield rate
         finally:
             is_over.set()
-            thread.join()
-            rate.append(sum(sent) / (time.monotonic() - began))
-            sender.post(f"/ingest/{NAMESPACE}", b"".join(lines[len(sent) * size :]))
+            for each in sending:
+                each.result()
+            rate.append(sum(stored) / (time.monotonic() - began))
+            client.post(f"/ingest/{NAMESPACE}", b"".join(line for _, batch in waiting for line in batch))
             Release().run(url, ["purge", NAMESPACE, "--older-than", "2000d", "--yes"])
