@@ -22,19 +22,19 @@ _POLL_SECONDS = 0.02
 _SHARE_OF_MEMORY = 0.6
 
 
-def connect(folder: Path, memory_mb: int, threads: int | None = None, spill: str = "spill") -> Connection:
+def connect(folder: Path, memory_mb: int, spill: str = "spill", **other_settings: Any) -> Connection:
     """It can download nothing, and can read no file outside the folder."""
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
         "allocator_background_threads": True,  # gives freed memory back
-        "checkpoint_threshold": "128MiB",  # each checkpoint compresses the newest rows again
+        "checkpoint_threshold": "1TiB",  # reads must know of each checkpoint, so DuckDB starts none
         "memory_limit": f"{int(memory_mb * _SHARE_OF_MEMORY)}MiB",
         "max_temp_directory_size": f"{room_in(folder) // 2}B",
         "temp_directory": str(folder / spill),
     }
-    connection = duckdb.connect(config=settings | ({"threads": threads} if threads else {}))
+    connection = duckdb.connect(config=settings | other_settings)
     connection.execute("SET allowed_directories = ?", [[str(folder)]])
     connection.execute(f"SET GLOBAL late_materialization_max_rows = {MAX_PAGE_SIZE + 1}")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")

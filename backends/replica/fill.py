@@ -85,7 +85,7 @@ def _report(**members: object) -> None:
 async def _fill(job: Job, backend: Backend) -> None:
     folder = Path(job.folder)
     engine, draft = (
-        connect(folder, job.memory_mb // 2, threads=1, spill="fill"),
+        connect(folder, job.memory_mb // 2, spill="fill", threads=1, checkpoint_threshold="128MiB"),
         new_draft(folder, job.prefix),
     )
     first = await backend.read(job.namespace, get_stored, RequestBudget(backend.own_budget))

@@ -79,14 +79,18 @@ class Replica:
             if with_steps:
                 await copy.require_no_purge_under_way(transaction, shard)
             progress = copy.file.progress.position / max(shard.last_position, 1)
-            snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
-            progress = 1
-            upkeep.expect_reads()
-            try:
-                result = await upkeep.guarded(copy, read(snapshot), is_query=True)
-            except CannotAnswer:
-                meter.rows_scanned = counted  # the store will count them again
-                raise
+            while True:
+                snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
+                progress = 1
+                upkeep.expect_reads()
+                try:
+                    result = await upkeep.guarded(copy, read(snapshot), is_query=True)
+                except CannotAnswer:
+                    meter.rows_scanned = counted  # the store will count them again
+                    raise
+                if not copy.was_saved_since(snapshot):
+                    break
+                meter.rows_scanned = counted
             copy.give_back(snapshot)
         except CannotAnswer:
             self._scans["store"] += 1

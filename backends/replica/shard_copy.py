@@ -61,7 +61,8 @@ class _Current(NamedTuple):
 class ShardCopy:
     def __init__(self, file: ShardFile, sql: DuckDB) -> None:
         self.file = file
-        self.is_saved = True
+        self.saved = file.progress
+        self._checkpoints = 0
         self._sql = sql
         self._reader = ChangeReader()
         self._lock = asyncio.Lock()
@@ -87,7 +88,7 @@ class ShardCopy:
             if progress.registry_token != shard.registry_token or progress.position < shard.last_position:
                 raise CannotAnswer
             connection, self._idle = self._idle or await in_thread(self.file.snapshot), None
-            snapshot = CopySnapshot(self._sql, transaction, connection, progress)
+            snapshot = CopySnapshot(self._sql, transaction, connection, progress, self._checkpoints)
             snapshot.degraded = self._current.degraded if self._current else frozenset()
         return snapshot
 
@@ -99,6 +100,11 @@ class ShardCopy:
                 raise CannotAnswer
             self._purges_finished = shard.purged_count
 
+    def was_saved_since(self, snapshot: "CopySnapshot") -> bool:
+        """A checkpoint renumbers rows, and DuckDB reads a page in
+        two scans that it joins by those numbers."""
+        return snapshot.checkpoints != self._checkpoints
+
     def give_back(self, snapshot: "CopySnapshot") -> None:
         """For one whose read went well. Any other is simply dropped, which closes it."""
         if snapshot.progress is self.file.progress and not (self._lock.locked() or self._is_closed):
@@ -107,10 +113,10 @@ class ShardCopy:
     async def save(self) -> None:
         async with self._lock:
             if not self._is_closed:
-                self._idle = None
+                self._idle, self._checkpoints = None, self._checkpoints + 1
                 with suppress(duckdb.TransactionException):  # a read still needs the rows that it would drop
                     await in_thread(self.file.checkpoint)
-                    self.is_saved = True
+                    self.saved = self.file.progress
 
     async def close(self) -> None:
         async with self._lock:
@@ -153,7 +159,7 @@ class ShardCopy:
         try:
             self._idle = await in_thread(apply)
         finally:
-            self._changed_at, self.is_saved = time.monotonic(), False
+            self._changed_at = time.monotonic()
         self._current = current
         return is_behind
 
@@ -162,10 +168,16 @@ class CopySnapshot(Snapshot):
     """It has the deadline and the budget of the store's transaction that it stands in for."""
 
     def __init__(
-        self, sql: DuckDB, transaction: Transaction, connection: Connection, progress: Progress
+        self,
+        sql: DuckDB,
+        transaction: Transaction,
+        connection: Connection,
+        progress: Progress,
+        checkpoints: int,
     ) -> None:
         super().__init__(sql, transaction.request_budget, Mode.READ)
         self.progress = progress
+        self.checkpoints = checkpoints
         self._transaction = transaction
         self.connection = connection
 

@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 RETRY_SECONDS = 60.0  # it doubles with each failure in a row
 SAVE_SECONDS = 60.0
 REWRITE_SECONDS = 600.0  # purged rows leave the files within about this time
+_MOST_UNSAVED = 1_000_000  # records, whose rows are held uncompressed until they are saved
 _MOST_DOUBLINGS = 6
 _FAILURES = (duckdb.Error, OSError, OtherLayout, msgspec.DecodeError)
 _FATAL = (duckdb.FatalException, duckdb.InternalException)  # the whole instance is then unusable
@@ -67,7 +68,8 @@ class Upkeep:
                 is_behind = await self._catch_up(copy)
             progress = copy.file.progress
             status.behind, status.has_steps = max(0, records - progress.position), progress.has_steps
-            if not copy.is_saved and now >= self._save_at:
+            is_due = now >= self._save_at or progress.position - copy.saved.position >= _MOST_UNSAVED
+            if is_due and progress is not copy.saved:
                 self._save_at = now + SAVE_SECONDS
                 await self.guarded(copy, copy.save())
         if may_build and (copy is None or (store_has_steps and not status.has_steps)):

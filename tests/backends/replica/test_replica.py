@@ -422,6 +422,30 @@ def overtaken(tenant, document, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_read_that_a_checkpoint_overlaps_is_run_again(deployment, monkeypatch):
+    """DuckDB loses rows only if the checkpoint falls within a statement, so the loss is made here."""
+    copies, take_snapshot, look_up = [], shard_copy.ShardCopy.snapshot, CopySnapshot.look_up
+
+    def noting_the_copy(copy, transaction, shard):
+        copies.append(copy)
+        return take_snapshot(copy, transaction, shard)
+
+    async def losing_rows_once(snapshot, statement, values):
+        columns = await look_up(snapshot, statement, values)
+        if len(copies) > 1:
+            return columns
+        await copies[0].save()
+        return [column[:3] for column in columns]
+
+    page = '{ executions(query: "ORDER BY EventCount") { nodes { executionId } } }'
+    with caught_up_only_by_reads(deployment, monkeypatch) as tenant:
+        monkeypatch.setattr(shard_copy.ShardCopy, "snapshot", noting_the_copy)
+        monkeypatch.setattr(CopySnapshot, "look_up", losing_rows_once)
+        data, was_copied = answered(tenant, page)
+
+    assert (len(data["executions"]["nodes"]), was_copied) == (20, True)
+
+
 def test_a_read_does_not_use_a_file_that_a_later_one_has_partly_caught_up(deployment, monkeypatch):
     async def one_batch_only(copy, transaction, shard):
         assert await copy.catch_up(transaction, shard)
