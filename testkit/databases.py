@@ -7,6 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from testkit import servers
+from testkit.database_clients import named_url
+from testkit.database_copies import keeping_schema
+from testkit.gateways import migrate, settings_for
 
 BACKENDS = pytest.StashKey[list[str]]()
 VERSIONS = pytest.StashKey[dict[str, str]]()
@@ -80,6 +83,8 @@ def server_of(pytestconfig):
                 pytest.skip(f"{kind} is left out")
             server = running.enter_context(servers.start(kind))
             pytestconfig.stash[VERSIONS][kind] = server.version
+            if not named_url(kind):  # it may be Citus, whose databases cannot be copied
+                running.enter_context(keeping_schema(server, lambda url: migrate(settings_for(url))))
             return server
 
         yield server_of

@@ -17,6 +17,7 @@ from runglass.gateway.app import create_app
 from runglass.gateway.auth import mint_token
 from runglass.gateway.settings import AuthSettings, BackendSettings, NamespaceSettings, Settings
 from runglass.gateway.settings.deployment import cluster_of
+from testkit.database_copies import copy_schema
 
 SECRET = "a secret for the tests, long enough to be accepted"
 
@@ -40,6 +41,8 @@ def migrate(settings):
         finally:
             await cluster.close()
 
+    for backend in settings.backends.values():
+        copy_schema(backend.url)
     asyncio.run(run())
 
 
