@@ -31,6 +31,7 @@ class Snapshot(ABC):
         self.sql = sql
         self.request_budget = request_budget
         self.mode = mode
+        self._rows = 0
 
     @abstractmethod
     async def look_up(self, statement: Compiled, values: Sequence[Any]) -> list[Sequence[Any]]:
@@ -46,8 +47,16 @@ class Snapshot(ABC):
         """Runs a compiled scan, and gives its result by columns."""
         columns = await self.look_up(statement, values)
         self.count_scan(unfiltered)
-        self.request_budget.meter.add_rows(len(columns[0]))
+        self.count_rows(len(columns[0]))
         return columns
+
+    def count_rows(self, rows: int) -> None:
+        self._rows += rows
+        self.request_budget.meter.add_rows(rows)
+
+    def uncount_rows(self) -> None:
+        """For a read that will be made again."""
+        self.count_rows(-self._rows)
 
     def count_scan(self, unfiltered: bool) -> None:
         # No database tells how many rows a filter passed over.

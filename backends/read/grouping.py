@@ -79,7 +79,7 @@ class _Grouping:
         self._state_bytes += sum(map(state_bytes, columns))
         self._check_state()
         self._meter.note_groups(len(rows))
-        self._meter.add_rows(sum(columns[width]))
+        self._snapshot.count_rows(sum(columns[width]))
         return PartialGroups(columns[:width], columns[width], [*columns[width + 1 :]])
 
     async def _plain_measures(self, plan: AggregatePlan) -> dict[int, Sequence[Any]]:
@@ -96,7 +96,7 @@ class _Grouping:
                 self._state_bytes = 0
                 return await self._plain_measures(structs.replace(plan, first=None))
         self._meter.note_groups(groups)
-        self._meter.add_rows(rows)
+        self._snapshot.count_rows(rows)
         self._groups = PartialGroups(keys, counts, [])
         measures = self._query.measures
         parts = ((at, _parts_from(measures[at].measure.op, results[at], weights[at])) for at in weights)

@@ -39,7 +39,7 @@ async def read_pages(
         note_validation(shard, validation[0])
     columns, sizes = _unpacked(plan, columns)
     count = len(columns[0])
-    snapshot.request_budget.meter.add_rows(count)
+    snapshot.count_rows(count)
     if plan.owners is None:
         columns = [column[: paging.first] for column in columns]
     elif max(sizes.values(), default=0) > paging.first:

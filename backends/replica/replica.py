@@ -72,25 +72,26 @@ class Replica:
         upkeep, meter = self._shards.get((transaction.dialect, shard.name)), transaction.request_budget.meter
         if upkeep is None:
             raise CannotAnswer
-        copy, progress, counted = upkeep.copy, upkeep.status.filled or 0, meter.rows_scanned
+        copy, progress = upkeep.copy, upkeep.status.filled or 0
         try:
             if copy is None or (with_steps and not (copy.file.progress.has_steps and shard.has_all_steps)):
                 raise CannotAnswer
             if with_steps:
                 await copy.require_no_purge_under_way(transaction, shard)
             progress = copy.file.progress.position / max(shard.last_position, 1)
-            while True:
-                snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
-                progress = 1
-                upkeep.expect_reads()
-                try:
-                    result = await upkeep.guarded(copy, read(snapshot), is_query=True)
-                except CannotAnswer:
-                    meter.rows_scanned = counted  # the store will count them again
-                    raise
-                if not copy.was_saved_since(snapshot):
-                    break
-                meter.rows_scanned = counted
+            with upkeep.reading():
+                while True:
+                    snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
+                    progress = 1
+                    upkeep.expect_reads()
+                    try:
+                        result = await upkeep.guarded(copy, read(snapshot), is_query=True)
+                    except CannotAnswer:
+                        snapshot.uncount_rows()
+                        raise
+                    if not copy.was_saved_since(snapshot):
+                        break
+                    snapshot.uncount_rows()
             copy.give_back(snapshot)
         except CannotAnswer:
             self._scans["store"] += 1

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
@@ -33,6 +33,7 @@ RETRY_SECONDS = 60.0  # it doubles with each failure in a row
 SAVE_SECONDS = 60.0
 REWRITE_SECONDS = 600.0  # purged rows leave the files within about this time
 _MOST_UNSAVED = 1_000_000  # records, whose rows are held uncompressed until they are saved
+_LONG_READ_SECONDS = 1.0
 _MOST_DOUBLINGS = 6
 _FAILURES = (duckdb.Error, OSError, OtherLayout, msgspec.DecodeError)
 _FATAL = (duckdb.FatalException, duckdb.InternalException)  # the whole instance is then unusable
@@ -49,7 +50,8 @@ class Upkeep:
         self._backend = backend
         self._is_building = self._is_dropped = False
         self._catching_up: asyncio.Task[None] | None = None
-        self._failures = 0
+        self._failures = self._saved_through = 0
+        self._reads: list[float] = []  # when each of those under way began, oldest first
         self._retry_at = self._save_at = self._rewrite_at = 0.0
 
     @property
@@ -68,9 +70,8 @@ class Upkeep:
                 is_behind = await self._catch_up(copy)
             progress = copy.file.progress
             status.behind, status.has_steps = max(0, records - progress.position), progress.has_steps
-            is_due = now >= self._save_at or progress.position - copy.saved.position >= _MOST_UNSAVED
-            if is_due and progress is not copy.saved:
-                self._save_at = now + SAVE_SECONDS
+            if progress is not copy.saved and self._is_time_to_save(progress.position):
+                self._save_at, self._saved_through = now + SAVE_SECONDS, progress.position
                 await self.guarded(copy, copy.save())
         if may_build and (copy is None or (store_has_steps and not status.has_steps)):
             self._build(self._fill)
@@ -100,6 +101,14 @@ class Upkeep:
                 self._workspace.stop_engine(copy and copy.file.engine)
             raise CannotAnswer from None
 
+    @contextmanager
+    def reading(self) -> Generator[None]:
+        self._reads.append(began := time.monotonic())
+        try:
+            yield
+        finally:
+            self._reads.remove(began)
+
     def expect_reads(self) -> None:
         """Scans come in bursts, so this process's next write is applied before a scan has to wait for it."""
         self._backend.after_next_commit[self.status.namespace] = self._start_catching_up
@@ -116,6 +125,12 @@ class Upkeep:
             with suppress(duckdb.Error):
                 await self.copy.save()
             await self.copy.close()
+
+    def _is_time_to_save(self, position: int) -> bool:
+        """A save has the reads under way run again, so it waits for a long one if it can."""
+        now = time.monotonic()
+        has_long_read = bool(self._reads) and now - self._reads[0] > _LONG_READ_SECONDS
+        return position - self._saved_through >= _MOST_UNSAVED or (now >= self._save_at and not has_long_read)
 
     def _start_catching_up(self) -> None:
         async def catch_up(copy: ShardCopy) -> None:
@@ -185,6 +200,7 @@ class Upkeep:
     async def _use(self, path: Path) -> None:
         file = await in_thread(partial(ShardFile.open, self._workspace.engine, path))
         old, self.copy, self.status.failure = self.copy, ShardCopy(file, self._workspace.sql), None
+        self._saved_through = file.progress.position
         await self._discard(old)
         if self._is_dropped:
             await self._discard(self.copy)

@@ -24,8 +24,8 @@ _HOUR, _DAY = 4 * _QUARTER_HOUR, 96 * _QUARTER_HOUR
 _LARGEST_OFFSET = 14 * _HOUR
 _TOLERANCE = 10_000_000  # the engine makes the id and the start time in one transaction
 _AMBIGUOUS = (
-    "The engine writes local times, and the clocks may have changed between two times of one run. "
-    "Set time_zone to the application's zone."
+    "The engine writes local times, and the clocks may have changed between two times of one run, "
+    "or of its attributes. Set time_zone to the application's zone."
 )
 
 

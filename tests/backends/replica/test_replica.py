@@ -421,7 +421,6 @@ def overtaken(tenant, document, monkeypatch):
         may_go_on.set()
 
 
-@pytest.mark.slow
 def test_a_read_that_a_checkpoint_overlaps_is_run_again(deployment, monkeypatch):
     """DuckDB loses rows only if the checkpoint falls within a statement, so the loss is made here."""
     copies, take_snapshot, look_up = [], shard_copy.ShardCopy.snapshot, CopySnapshot.look_up
@@ -441,11 +440,14 @@ def test_a_read_that_a_checkpoint_overlaps_is_run_again(deployment, monkeypatch)
     with caught_up_only_by_reads(deployment, monkeypatch) as tenant:
         monkeypatch.setattr(shard_copy.ShardCopy, "snapshot", noting_the_copy)
         monkeypatch.setattr(CopySnapshot, "look_up", losing_rows_once)
-        data, was_copied = answered(tenant, page)
+        answer = tenant.graphql(page)
 
-    assert (len(data["executions"]["nodes"]), was_copied) == (20, True)
+    cost = answer["extensions"]["cost"]
+    assert len(answer["data"]["executions"]["nodes"]) == 20
+    assert (cost["answered_by"], cost["rows_scanned"]) == (["replica"], "20")
 
 
+@pytest.mark.slow
 def test_a_read_does_not_use_a_file_that_a_later_one_has_partly_caught_up(deployment, monkeypatch):
     async def one_batch_only(copy, transaction, shard):
         assert await copy.catch_up(transaction, shard)
