@@ -170,9 +170,8 @@ def values_in(packed: Sequence[str], keys: frozenset[str] | None) -> tuple[list[
             for each in every
         ]
         return list(chain.from_iterable(held)), list(map(len, held))
-    storable = frozenset(
-        key for key in keys if len(key) <= MAX_KEY_BYTES
-    )  # a long pattern is slow to compile
+    # A long pattern is slow to compile.
+    storable = frozenset(key for key in keys if len(key) <= MAX_KEY_BYTES)
     lines = list(map(_lines_of(storable).findall, packed))
     return unpack_writes("".join(chain.from_iterable(lines))), list(map(len, lines))
 

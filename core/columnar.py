@@ -66,11 +66,8 @@ def joined(lists: Sequence[Sequence[Row]]) -> Sequence[Row]:
     """All the parts of one `Columnar`, in order, give it back with no row built."""
     if set(map(type, lists)) == {Part}:
         parts = cast(Sequence[Part[Row]], lists)
-        whole, bounds = parts[0].whole, [0, *(each.end for each in parts)]
-        if all(each.whole is whole for each in parts) and bounds == [
-            *(each.start for each in parts),
-            len(whole),
-        ]:
+        whole, starts, ends = parts[0].whole, [each.start for each in parts], [each.end for each in parts]
+        if all(each.whole is whole for each in parts) and [0, *ends] == [*starts, len(whole)]:
             return whole
     return list(chain.from_iterable(lists))
 

@@ -27,8 +27,7 @@ class Pool:
         return len(self._idle)
 
     async def take(self, is_writer: bool = False) -> AsyncConnection:
-        """Writers and readers use opposite ends, as SQLite empties
-        its cache when another connection writes."""
+        """Writers and readers use opposite ends, as another connection's write empties SQLite's cache."""
         await self._capacity.acquire()
         try:
             connection = self._idle.pop(0 if is_writer else -1) if self._idle else await self._connect()

@@ -1,5 +1,4 @@
-"""Holds the statements that a writer does not wait for,
-so that it builds rows while the database stores some."""
+"""Holds the statements that a writer does not wait for, so that it builds more rows meanwhile."""
 
 import asyncio
 from collections import deque

@@ -101,8 +101,7 @@ class ShardCopy:
             self._purges_finished = shard.purged_count
 
     def was_saved_since(self, snapshot: "CopySnapshot") -> bool:
-        """A checkpoint renumbers rows, and DuckDB reads a page in
-        two scans that it joins by those numbers."""
+        """A checkpoint renumbers rows, and DuckDB joins the two scans of a page by those numbers."""
         return snapshot.checkpoints != self._checkpoints
 
     def give_back(self, snapshot: "CopySnapshot") -> None:
