@@ -59,8 +59,10 @@ class Folder:
         return max(self.path.glob(f"{prefix}-*.duckdb"), default=None)
 
     def remove_all_but(self, prefixes: Sequence[str], files: Sequence[Path]) -> None:
+        """During a checkpoint a file has a log beside it, whose name starts with its own."""
+        kept = (*prefixes, *(file.name for file in files))
         for path in self.path.glob("*-*.d*"):
-            if not (path.name.startswith(tuple(prefixes)) or path in files):
+            if not path.name.startswith(kept):
                 path.unlink(missing_ok=True)
 
     def remove_unused_folders(self) -> None:

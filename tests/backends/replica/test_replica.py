@@ -47,7 +47,8 @@ def deployment(tmp_path, server_of, monkeypatch):
 
 
 def files(deployment):
-    return sorted((deployment.folder / "replica").glob("*/*.d*"))
+    """Leaves out the marker that DuckDB keeps beside a file during a checkpoint."""
+    return sorted(file for file in (deployment.folder / "replica").glob("*/*.d*") if file.suffix != ".wal")
 
 
 def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(deployment):
