@@ -6,13 +6,18 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
+SECOND = 10**6
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 EARLIEST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 
-# Ten minutes. The rest of an instant then fits Python's 30-bit digit, and is a quarter quicker to write.
-_SPAN = 600_000_000
+# The rest of an instant then fits Python's 30-bit digit, and is a quarter quicker to write.
+_SPAN = 10 * MINUTE
 _SECOND_TEXTS = [f"{second // 60}:{second % 60:02}." for second in range(600)]
 _THREE_DIGITS = [f"{number:03}" for number in range(1_000)]
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -38,18 +43,18 @@ _USUAL_SPELLING = re.compile(r"20\d\d-\d\d-\d\dT\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?Z
 _YEAR_LAST = re.compile(r"(?P<one>\d\d?)[-/.](?P<other>\d\d?)[-/.](?P<year>\d{4})" + _TIME, re.ASCII)
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
 
-_YEAR, _MONTH, _DAY = (
+_YYYY, _MM, _DD = (
     "(?:(?:19|20)[0-9]{2}|210[0-9]|[29]999)",
     "(?:0[1-9]|1[0-2])",
     "(?:0[1-9]|[12][0-9]|3[01])",
 )
-_HOUR, _SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
+_HH, _SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
 _COMPACT_DATE = re.compile(
-    f"(?:{_YEAR}{_MONTH}{_DAY}|(?:{_DAY}{_MONTH}|{_MONTH}{_DAY}){_YEAR})(?:{_HOUR}(?:{_SIXTY}){{0,2}})?"
-    f"|2[0-9]{_MONTH}{_DAY}(?:{_HOUR}(?:{_SIXTY}{_SIXTY})?)?"
-    f"|{_YEAR}{_MONTH}(?:{_DAY}{_HOUR}{_SIXTY}{_SIXTY}[0-9]{{3}})?"
+    f"(?:{_YYYY}{_MM}{_DD}|(?:{_DD}{_MM}|{_MM}{_DD}){_YYYY})(?:{_HH}(?:{_SIXTY}){{0,2}})?"
+    f"|2[0-9]{_MM}{_DD}(?:{_HH}(?:{_SIXTY}{_SIXTY})?)?"
+    f"|{_YYYY}{_MM}(?:{_DD}{_HH}{_SIXTY}{_SIXTY}[0-9]{{3}})?"
 )
-_YEAR_OR_ORDINAL_DATE = re.compile(f"{_YEAR}(?:[0-3][0-9][0-9])?")
+_YEAR_OR_ORDINAL_DATE = re.compile(f"{_YYYY}(?:[0-3][0-9][0-9])?")
 # The counts start in 1990. As milliseconds, they are in early 1970 or past the year 9999.
 _OTHER_UNITS = {
     "a year": (2_011, 2_050),

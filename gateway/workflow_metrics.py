@@ -20,6 +20,7 @@ from ..core.aggregates.tree import AggregateQuery, Dimension, Group, Measure, Me
 from ..core.entities import EXECUTIONS, STEPS, Entity
 from ..core.errors import InvalidQuery, RunglassError
 from ..core.fields import BuiltIn, Field, StepField
+from ..core.instants import MINUTE
 from ..core.limits import MAX_NAMESPACES
 from ..core.model import OPEN_STATUSES, TERMINAL_STATUSES, Status
 from ..core.monitors.model import Unit
@@ -32,7 +33,7 @@ from .services import Services, services_of
 MAX_LABEL_VALUES = 50  # workflow types or task queues, for each namespace
 _LONGEST_LABEL = 200
 _OTHER = "(other)"
-_WINDOW = 300 * 10**6
+_WINDOW = 5 * MINUTE
 _PERCENTILES = (50, 95, 99)
 _IN_SECONDS = {Unit.MILLISECONDS: 1e3, Unit.TIME: 1e6}
 # Each gauge's meaning, and its labels after `namespace`.

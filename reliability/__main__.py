@@ -64,7 +64,7 @@ def _arguments() -> argparse.Namespace:
         type=float,
         default=1.0,
         help="1, the default, is 1,000 kills on SQLite and on PostgreSQL, 200 on the others, "
-        "250,000 queries on each, and a soak of 20 minutes",
+        "1,000,000 queries in all, and a soak of 20 minutes",
     )
     add("--seconds", type=float, default=math.inf, help="ends kills and queries early, after about this long")
     add("--add", action="store_true", help="adds kills and queries to those counted so far; give a new seed")

@@ -40,10 +40,12 @@ from .context import Context, measured
 from .ledger import Record
 from .shapes import of_one_shape
 
-_QUERIES = 250_000  # on each of the four databases
-_QUERIES_IN_A_NAMESPACE = 1_500
-_OF_ONE_SHAPE = 12
+_QUERIES = {"sqlite": 700_000, "postgresql": 200_000, "mariadb": 50_000, "mysql": 50_000}
+_QUERIES_IN_A_NAMESPACE = 8_000
+_OF_ONE_SHAPE = 50
 _EXECUTIONS = 40
+_DEPTHS = (0, 0, 1, 1, 2, 3)  # of a filter
+_MEASURED = (1, 1, 1, 1, 2, 3)  # besides the count
 _PAGE = {"first": "Int", "last": "Int"}
 _GROUPS = {"having": "[Having!]", "orderBy": "[GroupOrder!]"}
 _CELLS = "nodes { keys { type text } values { type text } }"
@@ -76,16 +78,28 @@ def _page(rng: Random, where: Record, order_by: list[Record]) -> Record:
 
 def _page_of(nodes: list[Record], query: Record) -> Record:
     shown = nodes[: query["first"]] if "first" in query else nodes[-query["last"] :]
-    return {"totalCount": str(len(nodes)), "nodes": shown}
+    return {"nodes": shown}
+
+
+def _count(rows: Sequence[object]) -> Record:
+    return {"totalCount": str(len(rows))}
 
 
 def _ids(execution: Any) -> Record:
     return dict(zip(("workflowId", "executionId"), execution.identity, strict=True))
 
 
-def _draw_executions(rng: Random) -> Record:
-    where = rng.choice((strategies.filters, model_step_queries.execution_filters))(rng)
-    return _page(rng, where, strategies.orders(rng))
+def _execution_filter(rng: Random) -> Record:
+    is_plain = rng.random() < 0.7
+    return (
+        strategies.filters(rng, rng.choice(_DEPTHS))
+        if is_plain
+        else model_step_queries.execution_filters(rng)
+    )
+
+
+def _step_filter(rng: Random) -> Record:
+    return model_step_queries.filters(rng, min(rng.choice(_DEPTHS), 2))
 
 
 def _executions(held: Executions, query: Record) -> Record:
@@ -107,22 +121,38 @@ _KINDS = {
     "Pages of executions": _Kind(
         "executions",
         {"where": "Filter", "orderBy": "[Order!]", **_PAGE},
-        "totalCount nodes { workflowId executionId }",
-        _draw_executions,
+        "nodes { workflowId executionId }",
+        lambda rng: _page(rng, _execution_filter(rng), strategies.orders(rng)),
         _executions,
     ),
     "Pages of steps": _Kind(
         "steps",
         {"where": "StepFilter", "orderBy": "[StepOrder!]", **_PAGE},
-        "totalCount nodes { stepId execution { workflowId executionId } }",
-        lambda rng: _page(rng, model_step_queries.filters(rng), model_step_queries.orders(rng)),
+        "nodes { stepId execution { workflowId executionId } }",
+        lambda rng: _page(rng, _step_filter(rng), model_step_queries.orders(rng)),
         _steps,
+    ),
+    "Counts of executions": _Kind(
+        "executions",
+        {"where": "Filter"},
+        "totalCount",
+        lambda rng: {"where": _execution_filter(rng)},
+        lambda held, query: _count(held.select(query["where"])),
+    ),
+    "Counts of steps": _Kind(
+        "steps",
+        {"where": "StepFilter"},
+        "totalCount",
+        lambda rng: {"where": _step_filter(rng)},
+        lambda held, query: _count(Steps(held).select(query["where"])),
     ),
     "Aggregates of executions": _Kind(
         "aggregate",
         {"where": "Filter", "groupBy": "[Dimension!]", "measures": "[Measure!]!", **_GROUPS},
         _CELLS,
-        lambda rng: random_query(rng, rng.choices(GROUPABLE, k=rng.choice((0, 1, 1, 2)))),
+        lambda rng: random_query(
+            rng, rng.choices(GROUPABLE, k=rng.choice((0, 1, 1, 2))), rng.choice(_MEASURED)
+        ),
         _groups,
         rows,
     ),
@@ -130,7 +160,7 @@ _KINDS = {
         "aggregateSteps",
         {"where": "StepFilter", "groupBy": "[StepDimension!]", "measures": "[StepMeasure!]!", **_GROUPS},
         _CELLS,
-        lambda rng: random_step_query(rng, rng.choice(STEP_DIMENSIONS)),
+        lambda rng: random_step_query(rng, rng.choice(STEP_DIMENSIONS), rng.choice(_MEASURED)),
         lambda held, query: _groups(Steps(held), query),
         rows,
     ),
@@ -148,14 +178,17 @@ def queries(context: Context) -> Measured:
         patch.setattr(workspace, "connect", partial(connect, threads=1))  # more only cost time, on 40 runs
         counts = uvloop.run(_Asking(context, deployment).run())
     result = measured(counts, {NAMES[context.kind]: server.version})
-    result.scale = counts[_ALL] / _QUERIES
+    result.scale = counts[_ALL] / _QUERIES[context.kind]
     return result
 
 
 class _Asking:
     def __init__(self, context: Context, deployment: Deployment) -> None:
         self._rng, self._deployment = context.rng, deployment
-        self._wanted, self._ends_at = context.scaled(_QUERIES), time.monotonic() + context.seconds
+        self._wanted, self._ends_at = (
+            context.scaled(_QUERIES[context.kind]),
+            time.monotonic() + context.seconds,
+        )
         self._counts = Counter[str]()
 
     async def run(self) -> Counter[str]:
@@ -163,7 +196,7 @@ class _Asking:
             namespace = f"queries-{self._counts[_ALL]}"
             self._deployment.namespaces.clear()
             self._deployment.place(
-                *self._rng.choice((["main"], ["main"], ["main", "east"])), namespace=namespace
+                *self._rng.choice((*[["main"]] * 5, ["main", "east"])), namespace=namespace
             )
             async with _store_and_replica(self._deployment) as both:
                 await self._in_namespace(both, namespace)

@@ -1,13 +1,12 @@
 """The root fields, and the schema that they make."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import strawberry
 from strawberry.schema.config import StrawberryConfig
 
 from ..backends.source_states import SourceReport
-from ..core import attributes, model
+from ..core import model
 from ..core.aggregates.tree import AggregateQuery, Group
 from ..core.entities import EXECUTIONS, STEPS, WORKFLOWS
 from ..core.errors import InvalidQuery, quoted
@@ -25,14 +24,12 @@ from .aggregates import (
     StepDimension,
     StepMeasure,
 )
-from .attributes import AttributeChange, AttributeDefinition, Registered, UnregisteredAttribute
 from .comparison import ComparisonQueries
 from .context import Info
 from .describe import (
     A_HUNDRED,
     FIFTY,
     After,
-    AttributeKey,
     Before,
     First,
     Last,
@@ -43,15 +40,15 @@ from .describe import (
     given,
     member,
 )
-from .enums import AttributeType, Direction
+from .enums import Direction
 from .executions import EventConnection, Execution, ExecutionConnection, Workflow, WorkflowConnection
 from .filters import EventsDirection, EventsWhere, OrderBy, StepOrder, StepsWhere, Where
 from .global_ids import Kind, decode, given_to_lookup
 from .monitors import MonitorMutations, MonitorQueries
 from .nodes import Found, Node, look_up
 from .paging import Listed
-from .preview import DEFAULT_LIMIT, AttributePreview, PreviewOperator, preview
 from .reads import query_of
+from .registry import AttributeMutations, AttributeQueries
 from .scalars import SCALARS
 from .sources import Source
 from .steps import StepConnection
@@ -65,7 +62,7 @@ class Namespace:
 
 
 @strawberry.type(description="Every read. Each needs the scope `read`.")
-class Query(ComparisonQueries, MonitorQueries, ViewQueries):
+class Query(AttributeQueries, ComparisonQueries, MonitorQueries, ViewQueries):
     @strawberry.field(
         description="The namespaces that the token grants and that are configured or written to."
     )
@@ -270,58 +267,6 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
         return Listed(await info.context.reader(namespace).page(query))
 
     @strawberry.field(
-        description="The registered attributes, in order of key.",
-        graphql_type=list[AttributeDefinition] | None,
-    )
-    async def attribute_definitions(self, info: Info, namespace: NamespaceName = None) -> list[Registered]:
-        reports, freshness = await info.context.catalogue(namespace).partial_definitions()
-        return [each for report in reports if (each := Registered.of(report, freshness))]
-
-    @strawberry.field(
-        description="Keys that are held but not registered, the most widely held first.",
-        graphql_type=list[UnregisteredAttribute] | None,
-    )
-    async def unregistered_attributes(
-        self, info: Info, namespace: NamespaceName = None, first: First = 100
-    ) -> Sequence[attributes.KeyReport]:
-        return await info.context.catalogue(namespace).unregistered(given(first, 100))
-
-    @strawberry.field(
-        description="Changes to the registry, newest first.", graphql_type=list[AttributeChange] | None
-    )
-    async def attribute_journal(
-        self,
-        info: Info,
-        namespace: NamespaceName = None,
-        key: Annotated[str | None, argument("Only the changes to this attribute.")] = None,
-        first: First = 100,
-    ) -> Sequence[attributes.RegistryChange]:
-        return await info.context.catalogue(namespace).journal(key, given(first, 100))
-
-    @strawberry.field(description="Tries one test on one key.")
-    async def preview_attribute(
-        self,
-        info: Info,
-        *,
-        namespace: NamespaceName = None,
-        key: AttributeKey,
-        op: Annotated[PreviewOperator, argument("An unregistered key allows only EQ and EXISTS.")],
-        value: Annotated[
-            str | None, argument("As text; a time in epoch milliseconds. None for EXISTS.")
-        ] = None,
-        first: Annotated[int | None, argument("The most matches to return: 1 to 1,000.")] = DEFAULT_LIMIT,
-        built_in: Annotated[
-            bool | None,
-            argument(
-                "Whether the keys `namespace`, `workflow`, `event_type` and `physical_ms` mean Hopskip's "
-                "built-in fields. By default each does, unless an attribute is registered under it."
-            ),
-        ] = None,
-    ) -> AttributePreview | None:
-        reader, catalogue = info.context.reader(namespace), info.context.catalogue(namespace)
-        return await preview(reader, catalogue, key, op, value, given(first, DEFAULT_LIMIT), built_in)
-
-    @strawberry.field(
         description="The engines that the namespace follows, and how far behind them the store is.",
         graphql_type=list[Source] | None,
     )
@@ -332,39 +277,8 @@ class Query(ComparisonQueries, MonitorQueries, ViewQueries):
 @strawberry.type(
     description="Changes. Views and monitors need the scope `edit`, and attributes need `admin`."
 )
-class Mutation(MonitorMutations, ViewMutations):
-    @strawberry.mutation(
-        description="Registers or retypes an attribute, and reads its stored values under that type. "
-        "In a large namespace that goes on after the answer, until `staleCount` is 0. "
-        "The same type again changes nothing.",
-        graphql_type=AttributeDefinition | None,
-    )
-    async def register_attribute(
-        self,
-        info: Info,
-        *,
-        namespace: NamespaceName = None,
-        key: AttributeKey,
-        type: Annotated[AttributeType, argument("How to read its values.")],
-    ) -> Registered | None:
-        catalogue = info.context.catalogue(namespace)
-        await catalogue.register(key, type)
-        return Registered.of(await catalogue.reproject(key))
-
-    @strawberry.mutation(
-        description="Carries on reading an attribute's stale values, at its present version.",
-        graphql_type=AttributeDefinition | None,
-    )
-    async def reproject_attribute(
-        self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
-    ) -> Registered | None:
-        return Registered.of(await info.context.catalogue(namespace).reproject(key))
-
-    @strawberry.mutation(description="Removes a definition and keeps the values. False if there was none.")
-    async def unregister_attribute(
-        self, info: Info, *, namespace: NamespaceName = None, key: AttributeKey
-    ) -> bool | None:
-        return await info.context.catalogue(namespace).unregister(key)
+class Mutation(AttributeMutations, MonitorMutations, ViewMutations):
+    pass
 
 
 schema = strawberry.Schema(Query, Mutation, Subscription, config=StrawberryConfig(scalar_map=SCALARS))

@@ -54,9 +54,9 @@ def random_measure(random):
     return measure
 
 
-def random_query(random, subjects):
+def random_query(random, subjects, measured=3):
     dimensions = [random_dimension(random, subject) for subject in subjects]
-    measures = [{"op": "COUNT"}, *(random_measure(random) for _ in range(3))]
+    measures = [{"op": "COUNT"}, *(random_measure(random) for _ in range(measured))]
     # The last digits of a sum of doubles that are far apart in size may differ, and must not decide an order.
     exact = [at for at, measure in enumerate(measures) if measure["op"] not in ("SUM", "AVG")]
     columns = [*({"measure": at} for at in exact), *({"dimension": at} for at in range(len(dimensions)))]
@@ -88,11 +88,11 @@ def random_step_measure(random):
     return measure
 
 
-def random_step_query(random, subject):
+def random_step_query(random, subject, measured=3):
     return {
         "where": model_step_queries.filters(random, 1) if random.random() < 0.3 else {},
         "groupBy": [subject, *random.sample(STEP_DIMENSIONS, random.randint(0, 1))],
-        "measures": [{"op": "COUNT"}, *(random_step_measure(random) for _ in range(3))],
+        "measures": [{"op": "COUNT"}, *(random_step_measure(random) for _ in range(measured))],
         "having": [],
         "orderBy": [],
     }

@@ -14,6 +14,7 @@ from ...core import instants
 from ...core.access import EVERY_NAMESPACE
 from ...core.errors import RunglassError
 from ...core.identity import hash_of_workflow
+from ...core.instants import DAY, HOUR
 from ...core.model import OPEN_STATUSES, TERMINAL_STATUSES
 from ...core.placement import Shard
 from ...core.values import AttributeType, Value
@@ -35,7 +36,7 @@ from .batches import DELETED_AT_ONCE, delete_some
 log = logging.getLogger(__name__)
 
 _EXECUTIONS_AT_ONCE = 200
-_MICROSECONDS = {"h": 3_600_000_000, "d": 86_400_000_000}
+_MICROSECONDS = {"h": HOUR, "d": DAY}
 
 
 def cutoff_of(window: str) -> int:

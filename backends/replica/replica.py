@@ -79,28 +79,16 @@ class Replica:
             if with_steps:
                 await copy.require_no_purge_under_way(transaction, shard)
             progress = copy.file.progress.position / max(shard.last_position, 1)
-            with upkeep.reading():
-                while True:
-                    snapshot = await upkeep.guarded(copy, copy.snapshot(transaction, shard))
-                    progress = 1
-                    upkeep.expect_reads()
-                    try:
-                        result = await upkeep.guarded(copy, read(snapshot), is_query=True)
-                    except CannotAnswer:
-                        snapshot.uncount_rows()
-                        raise
-                    if not copy.was_saved_since(snapshot):
-                        break
-                    snapshot.uncount_rows()
-            copy.give_back(snapshot)
+            result, reached = await upkeep.read(copy, transaction, shard, read)
+            progress = 1
         except CannotAnswer:
             self._scans["store"] += 1
             raise
         finally:
             least = 1 if meter.replica_progress is None else meter.replica_progress
             meter.replica_progress = round(min(progress, least), 3)
-        if snapshot.progress.position > shard.last_position:  # the answer has those later writes too
-            shard.last_position, shard.commit = snapshot.progress.position, snapshot.progress.commit
+        if reached.position > shard.last_position:  # the answer has those later writes too
+            shard.last_position, shard.commit = reached.position, reached.commit
         meter.answered_by.add("replica")
         self._scans["replica"] += 1
         return result

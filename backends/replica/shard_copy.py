@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import duckdb
 import sqlalchemy as sa
@@ -29,6 +30,8 @@ Result = TypeVar("Result")
 _RUNS_AT_ONCE = 1_000
 # Past this many records, a store's scan would be over before the copy had caught up.
 MOST_BEHIND = 50_000
+# Parsing takes a third of the time that DuckDB spends before it scans.
+_PARSED = WeakKeyDictionary[Compiled, duckdb.Statement]()
 
 
 class CannotAnswer(Exception):
@@ -181,10 +184,12 @@ class CopySnapshot(Snapshot):
         self.connection = connection
 
     async def look_up(self, statement: Compiled, values: Sequence[Any]) -> list[Sequence[Any]]:
-        sql, parameters = statement.sql, statement.parameters(values)
-        return statement.columns(
-            await self._call(lambda: self.connection.execute(sql, parameters).fetchall())
-        )
+        def fetch() -> Rows:
+            if statement not in _PARSED:
+                [_PARSED[statement]] = self.connection.extract_statements(statement.sql)
+            return self.connection.execute(_PARSED[statement], statement.parameters(values)).fetchall()
+
+        return statement.columns(await self._call(fetch))
 
     async def stream(self, statement: sa.Select[*tuple[Any, ...]], take: Callable[[Rows], None]) -> None:
         self.count_scan(unfiltered=False)

@@ -13,8 +13,10 @@ from typing import TypeVar
 import duckdb
 import msgspec
 
+from ...core.back_off import doubled
 from ...core.errors import RunglassError
 from ..connections.request_budget import RequestBudget
+from ..connections.snapshot import Snapshot
 from ..connections.transaction import Transaction
 from ..sharding.backend import Backend
 from ..sharding.stored_shard import StoredShard
@@ -22,7 +24,7 @@ from . import fill
 from .engine import in_thread
 from .folder import Status, finished, new_draft, require_room
 from .shard_copy import CannotAnswer, Diverged, ShardCopy
-from .shard_file import OtherLayout, ShardFile
+from .shard_file import OtherLayout, Progress, ShardFile
 from .workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ SAVE_SECONDS = 60.0
 REWRITE_SECONDS = 600.0  # purged rows leave the files within about this time
 _MOST_UNSAVED = 1_000_000  # records, whose rows are held uncompressed until they are saved
 _LONG_READ_SECONDS = 1.0
-_MOST_DOUBLINGS = 6
+_LONGEST_RETRY_SECONDS = 3_600
 _FAILURES = (duckdb.Error, OSError, OtherLayout, msgspec.DecodeError)
 _FATAL = (duckdb.FatalException, duckdb.InternalException)  # the whole instance is then unusable
 # These are the fault of one query. Any other error, such as a bad checksum, is taken to be the file's.
@@ -64,7 +66,7 @@ class Upkeep:
         now, status = time.monotonic(), self.status
         status.records, may_build, is_behind = records, now >= self._retry_at, False
         if self.copy is None and may_build and not self._is_building:
-            await self.guarded(None, self._reopen())
+            await self._guarded(None, self._reopen())
         if copy := self.copy:
             if copy.file.progress.position != records:
                 is_behind = await self._catch_up(copy)
@@ -72,14 +74,50 @@ class Upkeep:
             status.behind, status.has_steps = max(0, records - progress.position), progress.has_steps
             if progress is not copy.saved and self._is_time_to_save(progress.position):
                 self._save_at, self._saved_through = now + SAVE_SECONDS, progress.position
-                await self.guarded(copy, copy.save())
+                await self._guarded(copy, copy.save())
         if may_build and (copy is None or (store_has_steps and not status.has_steps)):
             self._build(self._fill)
         elif may_build and copy and copy.file.progress.has_purged_rows and now >= self._rewrite_at:
             self._build(partial(self._rewrite, copy))
         return is_behind
 
-    async def guarded(
+    async def read(
+        self,
+        copy: ShardCopy,
+        transaction: Transaction,
+        shard: StoredShard,
+        read: Callable[[Snapshot], Awaitable[Result]],
+    ) -> tuple[Result, Progress]:
+        """Returns the result, and how far the file had come. A read that a checkpoint overlaps runs again."""
+        with self._reading():
+            while True:
+                snapshot = await self._guarded(copy, copy.snapshot(transaction, shard))
+                # Scans come in bursts, so the next write is applied before a scan has to wait for it.
+                self._backend.after_next_commit[self.status.namespace] = self._start_catching_up
+                try:
+                    result = await self._guarded(copy, read(snapshot), is_query=True)
+                except CannotAnswer:
+                    snapshot.uncount_rows()
+                    raise
+                if not copy.was_saved_since(snapshot):
+                    copy.give_back(snapshot)
+                    return result, snapshot.progress
+                snapshot.uncount_rows()
+
+    async def drop(self) -> None:
+        self._is_dropped = True
+        await self._stop_catching_up()
+        await self._discard(self.copy)
+
+    async def close(self) -> None:
+        """Leaves the file for the next start."""
+        await self._stop_catching_up()
+        if self.copy:
+            with suppress(duckdb.Error):
+                await self.copy.save()
+            await self.copy.close()
+
+    async def _guarded(
         self, copy: ShardCopy | None, work: Awaitable[Result], is_query: bool = False
     ) -> Result:
         """Turns any failure of DuckDB or its files into `CannotAnswer`."""
@@ -102,29 +140,12 @@ class Upkeep:
             raise CannotAnswer from None
 
     @contextmanager
-    def reading(self) -> Generator[None]:
+    def _reading(self) -> Generator[None]:
         self._reads.append(began := time.monotonic())
         try:
             yield
         finally:
             self._reads.remove(began)
-
-    def expect_reads(self) -> None:
-        """Scans come in bursts, so this process's next write is applied before a scan has to wait for it."""
-        self._backend.after_next_commit[self.status.namespace] = self._start_catching_up
-
-    async def drop(self) -> None:
-        self._is_dropped = True
-        await self._stop_catching_up()
-        await self._discard(self.copy)
-
-    async def close(self) -> None:
-        """Leaves the file for the next start."""
-        await self._stop_catching_up()
-        if self.copy:
-            with suppress(duckdb.Error):
-                await self.copy.save()
-            await self.copy.close()
 
     def _is_time_to_save(self, position: int) -> bool:
         """A save has the reads under way run again, so it waits for a long one if it can."""
@@ -149,7 +170,7 @@ class Upkeep:
     async def _catch_up(self, copy: ShardCopy) -> bool:
         async def work(transaction: Transaction, shard: StoredShard) -> bool:
             with suppress(CannotAnswer):
-                return await self.guarded(copy, copy.catch_up(transaction, shard))
+                return await self._guarded(copy, copy.catch_up(transaction, shard))
             return False
 
         return await self._backend.read(self.status.namespace, work, RequestBudget(self._backend.own_budget))
@@ -158,7 +179,7 @@ class Upkeep:
         async def build() -> None:
             try:
                 with suppress(CannotAnswer):
-                    await self.guarded(None, work())
+                    await self._guarded(None, work())
             finally:
                 self._is_building, self.status.filled = False, None
 
@@ -216,8 +237,8 @@ class Upkeep:
 
     def _note_failure(self, failure: str) -> None:
         """DuckDB's messages may quote a tenant's values, so only the class is told."""
-        self._retry_at = time.monotonic() + RETRY_SECONDS * 2 ** min(self._failures, _MOST_DOUBLINGS)
         self.status.failure, self._failures = failure, self._failures + 1
+        self._retry_at = time.monotonic() + doubled(RETRY_SECONDS, self._failures, _LONGEST_RETRY_SECONDS)
         log.warning(
             "The replica of %s failed (%s). The store answers meanwhile.", self.status.namespace, failure
         )

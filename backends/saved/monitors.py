@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ...core import instants
 from ...core.access import Permission
 from ...core.errors import InvalidQuery, did_you_mean, quoted
+from ...core.instants import SECOND
 from ...core.monitors.definition import MAX_MONITORS, MonitorDefinition
 from ...core.monitors.model import Alert, AlertState, Monitor, Status
 from ...core.monitors.rule import Rule
@@ -24,7 +25,6 @@ from .alerts import page_of_alerts, unsettled_alerts, write_alerts
 from .first_shard import FirstShard, contents, encoded, named, require_room
 from .notices import NoticeQueue, Undelivered, enqueue, undelivered
 
-_SECOND = 10**6
 _RETRY_SECONDS = 30  # after a problem, however seldom the monitor runs
 
 
@@ -167,8 +167,8 @@ def _due_at(monitor: Monitor) -> int:
     if status.evaluated_at is None:
         return 0
     seconds = min(definition.every_seconds, _RETRY_SECONDS) if status.problem else definition.every_seconds
-    times = [status.evaluated_at + seconds * _SECOND]
-    times += [since + definition.for_seconds * _SECOND for _, since in status.pending if not status.problem]
+    times = [status.evaluated_at + seconds * SECOND]
+    times += [since + definition.for_seconds * SECOND for _, since in status.pending if not status.problem]
     if monitor.muted_until is not None and monitor.is_muted(status.evaluated_at):
         times.append(monitor.muted_until)
-    return max(min(times), status.evaluated_at + _SECOND)
+    return max(min(times), status.evaluated_at + SECOND)

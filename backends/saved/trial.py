@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ...core import instants
 from ...core.errors import InvalidQuery
+from ...core.instants import DAY, SECOND
 from ...core.monitors.definition import MonitorDefinition
 from ...core.monitors.model import Alert, Monitor, MonitorGroup, Unit
 from ...core.monitors.past import as_it_stood, groups_as_they_stood
@@ -18,8 +19,7 @@ from ..read.reader import Reader
 MAX_POINTS = 500
 MAX_TRIAL_ALERTS = 1_000
 _GROUPS_AT_A_POINT = 10
-_SECOND = 10**6
-_DEFAULT_SPAN = 86_400 * _SECOND
+_DEFAULT_SPAN = DAY
 _LONGEST_SPAN = 366 * _DEFAULT_SPAN
 
 
@@ -49,13 +49,13 @@ async def try_monitor(
         raise InvalidQuery(f"points is {points}; give 1 to {MAX_POINTS}.", field="points")
     registry = await reader.registry()
     last = Rule.of(definition, registry, end)
-    seconds = max(definition.every_seconds, -((start - end) // (max(points - 1, 1) * _SECOND)))
+    seconds = max(definition.every_seconds, -((start - end) // (max(points - 1, 1) * SECOND)))
 
     monitor = Monitor(replace(definition, channels=()), last.unit, "", end)
     shown: list[TrialPoint] = []
     resolved: list[Alert] = []
     firing: list[Alert] = []
-    for now in reversed(range(end, start - 1, -seconds * _SECOND)[:points]):
+    for now in reversed(range(end, start - 1, -seconds * SECOND)[:points]):
         rule = Rule.of(definition, registry, now)
         page = await reader.all_groups(as_it_stood(rule), now)
         page.freshness.require_complete()

@@ -4,6 +4,7 @@ import math
 from decimal import Decimal
 from typing import NamedTuple
 
+from ..instants import DAY, SECOND
 from ..query import Compare, Filter, Instant, Operator, Subject, all_of
 from ..values import AttributeType
 from .evidence import CountsByKey
@@ -13,10 +14,9 @@ RANGED_TYPES = (AttributeType.INT, AttributeType.DOUBLE, AttributeType.DATETIME)
 _EVEN_RANGES = 24
 _DECADES = 6
 _ROUND_NUMBERS = ("1", "1.5", "2", "3", "5", "7")
-_SECOND, _DAY = 10**6, 86_400 * 10**6
 _TIME_STEPS = [
-    *(seconds * _SECOND for seconds in (1, 5, 15, 60, 300, 900, 1_800, 3_600, 10_800, 21_600, 43_200)),
-    *(days * _DAY for days in (1, 2, 7, 28, 91, 364, 3_640, 182_000)),
+    *(seconds * SECOND for seconds in (1, 5, 15, 60, 300, 900, 1_800, 3_600, 10_800, 21_600, 43_200)),
+    *(days * DAY for days in (1, 2, 7, 28, 91, 364, 3_640, 182_000)),
 ]
 
 

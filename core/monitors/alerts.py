@@ -11,6 +11,7 @@ from ..aggregates.check import CheckedDimension
 from ..entities import STEPS
 from ..errors import InvalidQuery
 from ..fields import StepField
+from ..instants import MINUTE
 from ..language import literals
 from ..language.syntax import ORDERINGS, syntax_tree, tokens
 from ..language.writing import equality, literal, name_of
@@ -21,7 +22,6 @@ from .rule import Rule
 
 _MAY_HAVE_OR = re.compile(r"(?<![a-z])or\b", re.IGNORECASE)
 _MOST_MEMBERS = 20
-_MINUTE = 60 * 10**6
 
 
 def alerts_of(rule: Rule, fired: Sequence[MonitorGroup], every: Sequence[MonitorGroup]) -> list[Alert]:
@@ -89,7 +89,7 @@ def _test_of(rule: Rule, checked: CheckedDimension, key: Value | None, keys: Col
         )
     if key is None or checked.calendar is None:
         return equality(name, subject, key)
-    start, reach = cast(int, key.content), _MINUTE
+    start, reach = cast(int, key.content), MINUTE
     while len(starts := sorted(checked.calendar.starts_between(start, start + reach))) < 2:
         reach *= 2
     return f"{name} >= {literal(subject, key)} AND {name} < {literal(subject, Value(key.type, starts[1]))}"

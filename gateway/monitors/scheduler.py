@@ -14,7 +14,9 @@ from ...backends.sharding.backend import Backend
 from ...backends.store import Store
 from ...core import instants
 from ...core.access import Grant, Scope
+from ...core.back_off import doubled
 from ...core.errors import RunglassError
+from ...core.instants import SECOND
 from ...sources.following.lease import Lease, LeaseLost
 from ..quotas.admission import Quotas
 from ..settings import MonitorSettings
@@ -25,7 +27,6 @@ from .outages import Outages
 
 log = logging.getLogger(__name__)
 
-_SECOND = 10**6
 _POLL_SECONDS = 1.0
 _LEASE_SECONDS = 10  # after a crash, another gateway takes over within this time
 _RELEASE_SECONDS = 2
@@ -75,7 +76,7 @@ class _Scheduler:
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def poll(self, backend: Backend) -> None:
-        before_next_poll = instants.now() + int(_POLL_SECONDS * _SECOND)
+        before_next_poll = instants.now() + int(_POLL_SECONDS * SECOND)
         with self.outages.watching(backend.name):
             due = await jobs_due(backend, before_next_poll)
         for job, at in due.items():
@@ -90,7 +91,7 @@ class _Scheduler:
         """A job that fails is still due, so the next poll tries it again."""
         try:
             while (early := at - instants.now()) > 0:  # noqa: ASYNC110 (a timer may go off a little early)
-                await asyncio.sleep(early / _SECOND)
+                await asyncio.sleep(early / SECOND)
             scope = Grant.for_operator("monitors").scope(job.namespace)
             await (self._evaluate if job.kind is JobKind.EVALUATE else self._deliver)(job, scope)
         except* LeaseLost:
@@ -143,7 +144,7 @@ class _Scheduler:
                 message = message_of(waiting.notice, job.namespace, self._address)
                 if is_allowed and await self._channels.send(job.name, message):
                     await queue.remove(waiting)
-                elif instants.now() - waiting.notice.at > _GIVE_UP_SECONDS * _SECOND:
+                elif instants.now() - waiting.notice.at > _GIVE_UP_SECONDS * SECOND:
                     log.error(
                         "A day-old notice of %s is dropped: channel %s %s.", job.namespace, job.name, why
                     )
@@ -152,5 +153,5 @@ class _Scheduler:
                     log.warning(
                         "A notice of %s will be sent again: channel %s %s.", job.namespace, job.name, why
                     )
-                    seconds = min(2 ** min(waiting.attempts, 16), _LONGEST_RETRY_SECONDS)
-                    await queue.postpone(waiting, instants.now() + seconds * _SECOND)
+                    seconds = doubled(1, waiting.attempts + 1, _LONGEST_RETRY_SECONDS)
+                    await queue.postpone(waiting, instants.now() + round(seconds * SECOND))

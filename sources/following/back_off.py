@@ -2,12 +2,13 @@
 
 import random
 
+from ...core.back_off import doubled
+
 TRIES_FOR_ONCE = 3
 LONGEST_WAIT_SECONDS = 60
 _FIRST_WAIT_SECONDS = 0.5
 
 
 def wait_after(failures: int) -> float:
-    """Doubles with each failure in a row. The jitter keeps sources from all trying at once."""
-    doubled = _FIRST_WAIT_SECONDS * 2 ** min(failures - 1, 8)
-    return min(doubled, LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
+    """The jitter keeps sources from all trying at once."""
+    return doubled(_FIRST_WAIT_SECONDS, failures, LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)

@@ -12,6 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ....backends.connections.transaction import Row
+from ....core.instants import DAY
 from ....core.records import EventRecord
 from ....core.state import ExecutionState
 from ....core.values import AttributeType
@@ -37,7 +38,6 @@ _NO_ZONE = (
     "The engine writes local times. Set time_zone to the application's zone, or following will stop at a "
     "run that outlasts a change of the clocks."
 )
-_DAY = 86_400_000_000
 _run = runs.c
 # We filter by namespace in Python: with it in the WHERE clause, a planner may sort, and not use the key.
 _SUMMARIES = sa.select(
@@ -104,7 +104,7 @@ class DurableFollower(HistoryFollower[DurableSettings]):
         return [row.id for row in rows], last
 
     async def list_changed_runs(self, since: int, until: int | None) -> AsyncIterator[list[str]]:
-        first, last = ulids.prefix_at(since), ulids.prefix_at(until or await self.now() + _DAY)
+        first, last = ulids.prefix_at(since), ulids.prefix_at(until or await self.now() + DAY)
         # The native server writes ids in upper case and the PHP one in lower. They may sort far apart.
         for case in (str.upper, str.lower):
             after = None

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...following import Identity
+from ...following.back_off import wait_after
 
-_LONGEST_WAIT_SECONDS = 60
 # After this many tries a run no longer keeps its source from being caught up, but it is still retried.
 _TRIES_THAT_BLOCK_CATCH_UP = 4
 
@@ -28,9 +28,8 @@ class Retries:
         return any(retry.failures < _TRIES_THAT_BLOCK_CATCH_UP for retry in self._runs.values())
 
     def postpone(self, run: Identity) -> None:
-        failures = self._runs.pop(run, _Retry(0, 0)).failures
-        wait = min(0.5 * 2 ** min(failures, 8), _LONGEST_WAIT_SECONDS)
-        self._runs[run] = _Retry(failures + 1, time.monotonic() + wait)
+        failures = self._runs.pop(run, _Retry(0, 0)).failures + 1
+        self._runs[run] = _Retry(failures, time.monotonic() + wait_after(failures))
 
     def forget(self, run: Identity) -> None:
         self._runs.pop(run, None)

@@ -11,7 +11,7 @@ import pytest
 
 from runglass.backends.maintenance import batches
 from runglass.backends.maintenance.purging import Purge
-from runglass.backends.replica import fill, replica, shard_copy
+from runglass.backends.replica import fill, replica, shard_copy, upkeep
 from runglass.backends.replica.replica import Replica
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
@@ -446,6 +446,42 @@ def test_a_read_that_a_checkpoint_overlaps_is_run_again(deployment, monkeypatch)
     cost = answer["extensions"]["cost"]
     assert len(answer["data"]["executions"]["nodes"]) == 20
     assert (cost["answered_by"], cost["rows_scanned"]) == (["replica"], "20")
+
+
+def test_a_checkpoint_waits_for_a_long_read(deployment, monkeypatch):
+    has_begun, may_go_on, look_up = threading.Event(), threading.Event(), CopySnapshot.look_up
+    steps, saves, step, save = [], [], Upkeep.step, shard_copy.ShardCopy.save
+
+    async def held(*arguments):
+        has_begun.set()
+        await asyncio.to_thread(may_go_on.wait, 30)
+        return await look_up(*arguments)
+
+    async def counted(*arguments, **named):
+        is_behind = await step(*arguments, **named)
+        steps.append(is_behind)
+        return is_behind
+
+    def wait_for_steps(number):
+        steps.clear()
+        wait_until(lambda: len(steps) >= number)
+
+    with deployment.serving() as tenant, ThreadPoolExecutor(1) as thread:
+        from_replica(tenant, WITH_STEPS)
+        monkeypatch.setattr(upkeep, "_LONG_READ_SECONDS", 0)
+        monkeypatch.setattr(upkeep, "SAVE_SECONDS", 0)
+        monkeypatch.setattr(CopySnapshot, "look_up", held)
+        monkeypatch.setattr(Upkeep, "step", counted)
+        answer = thread.submit(tenant.query, COUNTS % "")
+        assert has_begun.wait(30)
+        monkeypatch.setattr(shard_copy.ShardCopy, "save", lambda copy: saves.append(copy) or save(copy))
+        tenant.ingest(*runs(20, 21))
+        wait_for_steps(8)
+        meanwhile = len(saves)
+        may_go_on.set()
+
+        assert (meanwhile, counts(answer.result())) == (0, [20])
+        assert wait_until(lambda: saves)
 
 
 @pytest.mark.slow

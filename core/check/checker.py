@@ -1,32 +1,25 @@
-"""The one type checker. What it passes means the same on every database.
+"""Checks a query against its entity, the registry and the limits."""
 
-A checked filter has its negations pushed down to the leaves, and operands of exactly the subject's type.
-"""
-
-import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from . import language, limits
-from .ages import AGES, age_test
-from .attributes import Definition, Registry, check_key
-from .entities import EVENTS, EXECUTIONS, STEPS, Entity, Relation
-from .errors import InvalidQuery, did_you_mean, quoted
-from .fields import BuiltIn, Field, StepField
-from .query import (
+from .. import language, limits
+from ..ages import AGES, age_test
+from ..attributes import Definition, Registry, check_key
+from ..entities import EVENTS, EXECUTIONS, STEPS, Entity, Relation
+from ..errors import InvalidQuery, did_you_mean
+from ..fields import BuiltIn, Field, StepField
+from ..query import (
     EVERYTHING,
     Age,
     And,
     Compare,
     Filter,
     Flag,
-    Instant,
     Key,
     ListQuery,
     Not,
-    Operand,
     Operator,
     Or,
     Order,
@@ -39,36 +32,9 @@ from .query import (
     leaves,
     reversed_orders,
 )
-from .values import AttributeType, text_fault
-from .words import words_of
-
-_EQUALITY = (Operator.IN, Operator.EXISTS)
-ORDERED_OPERATORS = (*_EQUALITY, Operator.LT, Operator.LTE, Operator.GT, Operator.GTE)
-_TEXTUAL = (*ORDERED_OPERATORS, Operator.CONTAINS, Operator.STARTS_WITH, Operator.ENDS_WITH)
-
-# For each type: the operators that it allows, and the class of their operands.
-TYPE_RULES: dict[AttributeType, tuple[tuple[Operator, ...], type[Operand]]] = {
-    AttributeType.KEYWORD: (_TEXTUAL, str),
-    AttributeType.TEXT: ((*_TEXTUAL, Operator.MATCHES), str),
-    AttributeType.INT: (ORDERED_OPERATORS, int),
-    AttributeType.DOUBLE: (ORDERED_OPERATORS, float),
-    AttributeType.BOOL: (ORDERED_OPERATORS, bool),
-    AttributeType.DATETIME: (ORDERED_OPERATORS, Instant),
-    AttributeType.KEYWORD_LIST: ((Operator.CONTAINS_ANY, Operator.EXISTS), str),
-}
-_OPERAND_NAMES: dict[type[Operand], str] = {
-    str: "text",
-    int: "an int",
-    float: "a double",
-    bool: "a bool",
-    Instant: "a datetime",
-}
-# Case folding can make a text three times as long.
-_MAX_OPERAND_BYTES = 3 * limits.MAX_VALUE_BYTES
-
-
-def describe(subject: Subject) -> str:
-    return f"The attribute {quoted(subject.label)}" if isinstance(base_of(subject), Key) else subject.label
+from ..values import AttributeType
+from .operands import EQUALITY, refusal, split_into_terms, typed_comparison
+from .simplify import flatten, with_missing_values
 
 
 class Checker:
@@ -100,7 +66,7 @@ class Checker:
         parsed = language.parse(text.text, text.dialect, self.registry, now, self._entity)
         # An absent filter must not count as a condition.
         given = [part for part in (where, parsed.where) if part != EVERYTHING]
-        return _with_missing_values(_flatten(And, list(map(self.filter, given)))), parsed.order
+        return with_missing_values(flatten(And, list(map(self.filter, given)))), parsed.order
 
     def filter(self, node: Filter, negated: bool = False, depth: int = 0) -> Filter:
         if depth > limits.MAX_FILTER_DEPTH:
@@ -113,7 +79,7 @@ class Checker:
                 if len(parts) == 1:
                     return self.filter(parts[0], negated, depth)
                 self._count_conditions(0 if parts else 1, node)
-                return _flatten(joiner, [self.filter(part, negated, depth + 1) for part in parts])
+                return flatten(joiner, [self.filter(part, negated, depth + 1) for part in parts])
             case Compare():
                 leaf = self._comparison(node)
                 if isinstance(age := self.at_now(leaf.subject), Age):
@@ -140,7 +106,7 @@ class Checker:
         distinct: dict[Subject, Order] = {}
         for order in orders:
             if self.registered_type(order, "sort by") is AttributeType.KEYWORD_LIST:
-                raise _refusal(order, "is a keyword_list, which has no order. Sort by a scalar.")
+                raise refusal(order, "is a keyword_list, which has no order. Sort by a scalar.")
             if order.subject in AGES:
                 order = replace(order, subject=self.at_now(order.subject))
             distinct.setdefault(order.subject, order)
@@ -174,11 +140,11 @@ class Checker:
         """None for an attribute that is not registered."""
         if isinstance(subject, Truncated):
             if (type := self.type_of(subject.time)) not in (AttributeType.DATETIME, None):
-                raise _refusal(subject, "is not a time, so it cannot be truncated.")
+                raise refusal(subject, "is not a time, so it cannot be truncated.")
             return type
         subject = base_of(subject)
         if not (self._entity is EXECUTIONS if isinstance(subject, Key) else subject in self._entity.fields):
-            raise _refusal(subject, f"is not a field of {self._entity}.")
+            raise refusal(subject, f"is not a field of {self._entity}.")
         if not isinstance(subject, Key):
             return subject.type
         definition = self.registry.find(check_key(subject.label))
@@ -190,7 +156,7 @@ class Checker:
     def registered_type(self, at: Order | Subject, purpose: str) -> AttributeType:
         subject = at.subject if isinstance(at, Order) else at
         if (type := self.type_of(subject)) is None:
-            raise _refusal(at, f"is not registered. Register it to {purpose} it.{self._hint(subject)}")
+            raise refusal(at, f"is not registered. Register it to {purpose} it.{self._hint(subject)}")
         return type
 
     def _related(self, node: Related, depth: int) -> Related:
@@ -208,28 +174,28 @@ class Checker:
 
     def _comparison(self, node: Compare) -> Compare:
         if len(node.operands) > limits.MAX_LIST_VALUES:
-            raise _refusal(node, f"is compared with more than {limits.MAX_LIST_VALUES:,} values.")
+            raise refusal(node, f"is compared with more than {limits.MAX_LIST_VALUES:,} values.")
         self._operands += len(node.operands)
         if self._operands > limits.MAX_FILTER_VALUES:
             raise _too_big(f"has more than {limits.MAX_FILTER_VALUES:,} values in all", node)
         if node.subject in (Field.STATUS, StepField.STATUS) and node.ignore_case:
-            raise _refusal(node, "is one of a fixed set of names, so case cannot be ignored.")
+            raise refusal(node, "is one of a fixed set of names, so case cannot be ignored.")
         attribute_type = self.type_of(node.subject)
         if attribute_type is None:
             self._check_raw_comparison(node)
         elif node.operator is Operator.MATCHES:
-            node = _split_into_terms(_typed_comparison(node, attribute_type))
+            node = split_into_terms(typed_comparison(node, attribute_type))
             self._count_conditions(len(node.operands), node)  # each term is a search of its own
             return node
         else:
             self._count_conditions(1, node)
-        return _typed_comparison(node, attribute_type or AttributeType.KEYWORD)
+        return typed_comparison(node, attribute_type or AttributeType.KEYWORD)
 
     def _check_raw_comparison(self, node: Compare) -> None:
         self._count_conditions(max(1, len(node.operands)), node)  # each value is a search of its own
         is_text = all(isinstance(operand, str) for operand in node.operands)
-        if node.operator not in _EQUALITY or node.ignore_case or not is_text:
-            raise _refusal(
+        if node.operator not in EQUALITY or node.ignore_case or not is_text:
+            raise refusal(
                 node,
                 "is not registered, so it can be tested only for existence and for equality with its "
                 f"raw text. Register it to do more.{self._hint(node.subject)}",
@@ -278,103 +244,8 @@ def check_list(
     )
 
 
-def _typed_comparison(node: Compare, subject_type: AttributeType) -> Compare:
-    operators, operand_class = TYPE_RULES[subject_type]
-    if node.operator not in operators:
-        allowed = ", ".join(operators)
-        raise _refusal(node, f"is of type {subject_type}, which allows {allowed}; not {node.operator}.")
-    operands: list[Operand] = []
-    for operand in node.operands:
-        if operand_class is float and type(operand) is int and abs(operand) <= 2**53:
-            operand = float(operand)
-        if not isinstance(operand, operand_class) or (type(operand) is bool and operand_class is int):
-            given = next(name for kind, name in reversed(_OPERAND_NAMES.items()) if isinstance(operand, kind))
-            wanted = _OPERAND_NAMES[operand_class]
-            raise _refusal(node, f"is of type {subject_type}: compare it with {wanted}, not with {given}.")
-        if fault := _operand_fault(operand):
-            raise _refusal(node, f"is compared with a value that {fault}.")
-        operands.append(operand.casefold() if node.ignore_case and isinstance(operand, str) else operand)
-    if node.ignore_case or operand_class is float:  # else nothing has changed, and copying is slow
-        return replace(node, operands=tuple(operands), ignore_case=node.ignore_case and operand_class is str)
-    return node
-
-
-def _split_into_terms(node: Compare) -> Compare:
-    """Each operand of the result is the words of one term, which must be consecutive."""
-    terms = (" ".join(words_of(term)) for operand in node.operands for term in str(operand).split())
-    if not (distinct := tuple(dict.fromkeys(filter(None, terms)))):
-        raise _refusal(node, "is searched for words, but the text has no letter or digit.")
-    return replace(node, operands=distinct, ignore_case=False)
-
-
-def _operand_fault(operand: Operand) -> str | None:
-    match operand:
-        case str():
-            return text_fault(operand, _MAX_OPERAND_BYTES)
-        case float() if not math.isfinite(operand):
-            return "is not finite"
-        case int() if not limits.MIN_INT64 <= operand <= limits.MAX_INT64:
-            return "does not fit in 64 bits"
-        case _:
-            return None
-
-
-def _flatten(joiner: type[And] | type[Or], parts: list[Filter]) -> Filter:
-    flat: list[Filter] = []
-    for part in parts:
-        flat.extend(part.parts if isinstance(part, joiner) else [part])
-    flat = _joined(flat, negated=joiner is And)
-    return flat[0] if len(flat) == 1 else joiner(tuple(flat))
-
-
-def _with_missing_values(node: Filter) -> Filter:
-    """This runs after the tests of one list are joined, so that they share one test for a missing value."""
-    match node:
-        case And(parts) | Or(parts):
-            return _flatten(type(node), list(map(_with_missing_values, parts)))
-        case Not(Compare(is_false_if_missing=True) as test):
-            return Or((Not(Compare(test.subject, Operator.EXISTS)), Not(_with_missing_values(test))))
-        case Compare(is_false_if_missing=True):
-            return replace(node, is_false_if_missing=False)
-        case Related(entity, where):
-            return Related(entity, _with_missing_values(where))
-        case Not(Related() as related):
-            return Not(_with_missing_values(related))
-        case _:
-            return node
-
-
-def _refusal(at: Compare | Order | Subject, complaint: str) -> InvalidQuery:
-    subject, position = (at.subject, at.position) if isinstance(at, Compare | Order) else (at, None)
-    return language.mistake(position, f"{describe(subject)} {complaint}", subject.label)
-
-
 def _too_big(complaint: str, excess: Filter) -> InvalidQuery:
     positions = (leaf.position for leaf, _ in leaves(excess) if isinstance(leaf, Compare))
     position = next((each for each in positions if each is not None), None)  # only text has positions
     advice = f"The filter {complaint}. Simplify it, or split the query."
     return language.mistake(position, advice, "where" if position is None else "query")
-
-
-def _joined(parts: Sequence[Filter], negated: bool) -> list[Filter]:
-    """Joins the tests of one list's members, because SQLite's time grows with the square of the subqueries.
-
-    "Has a, or has b" is "has any of a and b", and "lacks a, and lacks b" is its negation.
-    """
-    others: list[Filter] = []
-    members: defaultdict[tuple[Subject, bool, bool], list[Operand]] = defaultdict(list)
-    for part in parts:
-        test = part.part if isinstance(part, Not) else part
-        if (
-            isinstance(part, Not) == negated
-            and isinstance(test, Compare)
-            and test.operator is Operator.CONTAINS_ANY
-        ):
-            members[test.subject, test.ignore_case, test.is_false_if_missing] += test.operands
-        else:
-            others.append(part)
-    tests = [
-        Compare(key, Operator.CONTAINS_ANY, tuple(wanted), folded, is_false_if_missing=if_missing)
-        for (key, folded, if_missing), wanted in members.items()
-    ]
-    return [*others, *(map(Not, tests) if negated else tests)]
