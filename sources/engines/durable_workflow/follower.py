@@ -22,7 +22,7 @@ from ...following.histories import EventRange, FetchedRun, HistoryFollower
 from ...following.sanitize import sanitize_key
 from ...following.store import sequence_of
 from . import ulids
-from .clocks import Clock, as_written
+from .clocks import Clock, as_written, has_local_times, is_in_local_time
 from .installation import DEFAULT_NAMESPACE, find_installation, namespace_warning
 from .runs import Run, read_parents, read_runs, status_of
 from .steps import can_read_steps
@@ -77,6 +77,7 @@ class DurableFollower(HistoryFollower[DurableSettings]):
             zone = self.settings.time_zone
             self._usual_clock = Clock(ZoneInfo(zone) if zone else None if self._engine.is_native else UTC)
             self._may_ask_for_zone = zone is None
+            self._doubts_utc = zone is None and await has_local_times(self._database)
             yield
 
     async def poll(self) -> Progress:
@@ -134,10 +135,12 @@ class DurableFollower(HistoryFollower[DurableSettings]):
         return [row for row in rows if row.namespace in self._engine.stored_names], last
 
     async def read_runs(self, ids: Sequence[str]) -> list[FetchedRun]:
-        names, clock = self._engine.stored_names, self._usual_clock
-        found = await self._database.read(
-            partial(read_runs, ids=ids, namespaces=names, usual=clock, with_steps=self._with_steps)
-        )
+        found = await self._read_runs(ids)
+        if not (self._doubts_utc or self.settings.time_zone) and any(
+            is_in_local_time(run.row) for run in found
+        ):
+            self._doubts_utc = True
+            found = await self._read_runs(ids)
         self._last_read = {run.row.id: run for run in found}
         if self._may_ask_for_zone and not self._warning and any(run.clock.guessed_at for run in found):
             self._warning, self._may_ask_for_zone = _NO_ZONE, False
@@ -154,6 +157,12 @@ class DurableFollower(HistoryFollower[DurableSettings]):
             id: (row.parent_workflow_instance_id, row.parent_workflow_run_id) for id, row in links.items()
         }
         return {run: parents.get(run[1]) for run in runs}
+
+    async def _read_runs(self, ids: Sequence[str]) -> list[Run]:
+        names, clock, doubts_utc = self._engine.stored_names, self._usual_clock, self._doubts_utc
+        return await self._database.read(
+            lambda transaction: read_runs(transaction, ids, names, clock, doubts_utc, self._with_steps)
+        )
 
     async def _define_as_stored(self, found: Sequence[Run]) -> None:
         seen: defaultdict[str, set[AttributeType]] = defaultdict(set)

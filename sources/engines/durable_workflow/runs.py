@@ -107,6 +107,7 @@ async def read_runs(
     ids: Sequence[str],
     namespaces: Sequence[str | None],
     usual: Clock,
+    doubts_utc: bool,
     with_steps: bool,
 ) -> list[Run]:
     times = (as_written(runs.c.started_at), as_written(runs.c.closed_at))
@@ -121,7 +122,7 @@ async def read_runs(
         .where(runs.c.id.in_(ids))
     )
     rows = {row.id: row for row in found}
-    clocks = {id: clock_of(row, usual) for id, row in rows.items()}
+    clocks = {id: clock_of(row, usual, doubts_utc) for id, row in rows.items()}
     values, types = await _values(transaction, clocks)
     parents = await read_parents(transaction, ids, namespaces)
     steps, errors = await read_steps(transaction, clocks if with_steps else {})

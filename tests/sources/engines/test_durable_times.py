@@ -1,7 +1,7 @@
 """Durable Workflow writes times with no zone, and the follower works out which it meant."""
 
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -13,7 +13,7 @@ from testkit.durable_tables import Run
 
 __all__ = ["engine", "follow", "sqlite_engine", "tables"]  # fixtures
 
-BERLIN = ZoneInfo("Europe/Berlin")
+BERLIN, LONDON = ZoneInfo("Europe/Berlin"), ZoneInfo("Europe/London")
 SUMMER, WINTER = datetime(2026, 10, 24, 12, tzinfo=UTC), datetime(2026, 10, 26, 12, tzinfo=UTC)
 
 
@@ -68,6 +68,32 @@ def test_a_run_that_outlasts_a_change_of_the_clocks_waits_for_the_zone(sqlite_en
     assert following.runs("startedAt") == {}
     follow(sqlite_engine.reader_url, time_zone="Europe/Berlin").poll()
     assert_true_times(following, berlin)
+
+
+@pytest.mark.parametrize("is_already_following", [False, True])
+def test_a_british_winter_is_not_taken_for_utc(engine, follow, is_already_following):
+    def started(name, moment):
+        start = moment.astimezone(LONDON).replace(tzinfo=None)
+        return Run(engine, name, datetime.now(UTC) - moment, str.lower, started_at=start)
+
+    winter, following = started("winter", datetime(2026, 3, 28, 12, tzinfo=UTC)), follow(engine.reader_url)
+    if is_already_following:
+        following.poll()
+        # Only new runs are found between reconciliations, so this one's zone is always ahead of UTC.
+        ahead = datetime.now(UTC).replace(tzinfo=None) + timedelta(hours=1)
+        Run(engine, "summer", timedelta(0), str.lower, started_at=ahead)
+    else:
+        started("summer", datetime(2026, 6, 1, tzinfo=UTC))
+        started("next winter", datetime(2026, 11, 20, tzinfo=UTC))
+        following = follow(engine.reader_url, page_size=1)
+    end = datetime(2026, 3, 30, 13)
+    winter.record("Closed", at=end, status="completed", closed_at=end)
+
+    with pytest.raises(SourceFailure, match="Set time_zone"):
+        following.poll()
+
+    follow(engine.reader_url, time_zone="Europe/London").poll()
+    assert following.runs("closedAt")[winter.id] == {"closedAt": "2026-03-30T12:00:00.000000Z"}
 
 
 def test_a_run_that_starts_in_the_hour_that_comes_twice_is_read_in_the_given_zone(sqlite_engine, follow):
