@@ -69,7 +69,7 @@ class ShardCopy:
         self._sql = sql
         self._reader = ChangeReader()
         self._lock = asyncio.Lock()
-        self._changed_at = time.monotonic()
+        self._read_at = time.monotonic()  # the store's state that the file holds is no later than this
         self._is_closed = False
         self._current: _Current | None = None  # None while it has read only some of the changes
         self._purges_finished = 0
@@ -130,13 +130,13 @@ class ShardCopy:
     async def _advance(self, transaction: Transaction, shard: StoredShard) -> bool:
         if self._is_closed:
             raise CannotAnswer
-        progress = self.file.progress
+        progress, read_at = self.file.progress, time.monotonic()
         try:
             await require_same_history(transaction, shard, progress)
         except Diverged:
-            if self._changed_at < transaction.began_at:
+            if self._read_at < transaction.began_at:
                 raise
-            # A later transaction has taken it past what this one sees. A restore shows at the next read.
+            # A later transaction has taken it past what this one sees.
             if self._current is None or progress.commit.number <= shard.commit.number:
                 raise CannotAnswer from None
             return False
@@ -157,11 +157,8 @@ class ShardCopy:
             self.file.apply(changes, shard)
             return None if is_behind else self.file.snapshot()
 
-        self._idle = self._current = None
-        try:
-            self._idle = await in_thread(apply)
-        finally:
-            self._changed_at = time.monotonic()
+        self._idle, self._current, self._read_at = None, None, read_at
+        self._idle = await in_thread(apply)
         self._current = current
         return is_behind
 

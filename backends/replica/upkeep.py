@@ -77,7 +77,7 @@ class Upkeep:
                 await self._guarded(copy, copy.save())
         if may_build and (copy is None or (store_has_steps and not status.has_steps)):
             self._build(self._fill)
-        elif may_build and copy and copy.file.progress.has_purged_rows and now >= self._rewrite_at:
+        elif copy and copy.file.progress.has_purged_rows and now >= self._rewrite_at:
             self._build(partial(self._rewrite, copy))
         return is_behind
 

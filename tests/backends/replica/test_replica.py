@@ -1,17 +1,21 @@
 """The replica's files, its failures, and what it tells of itself."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from itertools import count
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import duckdb
 import pytest
 
 from runglass.backends.maintenance import batches
 from runglass.backends.maintenance.purging import Purge
-from runglass.backends.replica import fill, replica, shard_copy, upkeep
+from runglass.backends.replica import fill, folder, replica, shard_copy, upkeep
 from runglass.backends.replica.replica import Replica
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
@@ -51,6 +55,24 @@ def files(deployment):
     return sorted(file for file in (deployment.folder / "replica").glob("*/*.d*") if file.suffix != ".wal")
 
 
+def metrics_of(tenant):
+    return tenant.gateway.http.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"}).text
+
+
+async def fill_in_this_process(job, with_steps=True):
+    """So that it sees a test's patches. It publishes one file."""
+    reports, backend = [], Backend("", job.url)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fill, "_report", lambda **members: reports.append(fill.Report(**members)))
+        try:
+            await fill._fill(job, backend)
+        finally:
+            await backend.runner.close()
+    of_executions, whole = (report for report in reports if report.path)
+    Path((of_executions if with_steps else whole).path).unlink()
+    yield whole if with_steps else of_executions
+
+
 def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(deployment):
     deployment.load(runs(0, 19), "small")
     page = """query ($query: String, $after: String) {
@@ -84,8 +106,7 @@ def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(d
             with_budget(tenant, {"max_rows": 19}, WITH_STEPS)["errors"][0]["extensions"]["bound"]
             == "max_rows"
         )
-        metrics = tenant.gateway.http.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"})
-        assert 'runglass_replica_scans_total{answered_by="replica"}' in metrics.text
+        assert 'runglass_replica_scans_total{answered_by="replica"}' in metrics_of(tenant)
         wait_until(lambda: "It answers scans, and was 0 records behind" in deployment.run("check").stdout)
     assert [file.parent.stat().st_mode & 0o777 for file in files(deployment)] == [0o700]
 
@@ -151,14 +172,6 @@ def test_a_batch_that_is_sorted_on_its_way_in_can_be_changed_later(deployment):
 
 
 def test_a_run_that_changes_after_a_fill_has_copied_it_is_held_once(deployment, monkeypatch):
-    async def fill_here(job):
-        reports = []
-        monkeypatch.setattr(fill, "_report", lambda **members: reports.append(fill.Report(**members)))
-        backend = Backend("", job.url)
-        await fill._fill(job, backend)
-        await backend.runner.close()
-        yield reports[-1]
-
     def apply_and_change(file, changes, shard):
         apply(file, changes, shard)
         if changes.through == 8:
@@ -166,7 +179,7 @@ def test_a_run_that_changes_after_a_fill_has_copied_it_is_held_once(deployment, 
 
     apply = ShardFile.apply
     monkeypatch.setattr(ShardFile, "apply", apply_and_change)
-    monkeypatch.setattr(fill, "run", fill_here)
+    monkeypatch.setattr(fill, "run", fill_in_this_process)
     monkeypatch.setattr(fill, "_RUNS_AT_ONCE", 4)
 
     with deployment.serving() as tenant:
@@ -274,6 +287,50 @@ def test_a_write_that_fails_costs_only_speed_and_logs_no_value(deployment, monke
     assert "planted" not in caplog.text
 
 
+def test_a_nearly_full_disk_is_left_to_the_store_and_everything_says_so(deployment, monkeypatch):
+    monkeypatch.setattr(fill, "run", fill_in_this_process)
+    monkeypatch.setattr(folder, "room_in", lambda _: 0)
+
+    with deployment.serving() as tenant:
+        wait_until(lambda: 'runglass_replica_shards{state="failed"} 1.0' in metrics_of(tenant))
+        answer = tenant.graphql(WITH_STEPS)
+
+        cost = answer["extensions"]["cost"]
+        assert (counts(answer["data"]), cost["answered_by"], cost["replica_progress"]) == (
+            [20, 20],
+            ["store"],
+            0,
+        )
+        assert "runglass_replica_records_behind 20.0" in metrics_of(tenant)
+        wait_until(lambda: "DiskNearlyFull" in deployment.run("check").stdout)
+
+        monkeypatch.setattr(folder, "room_in", lambda _: 2**40)
+        from_replica(tenant, WITH_STEPS)
+        assert tenant.graphql(WITH_STEPS)["extensions"]["cost"]["replica_progress"] == 1
+        wait_until(lambda: "runglass_replica_records_behind 0.0" in metrics_of(tenant))
+
+
+def test_a_purged_run_leaves_a_file_whose_steps_cannot_be_filled(deployment, monkeypatch):
+    async def only_the_executions(job):
+        if not filled:
+            async for report in fill_in_this_process(job, with_steps=False):
+                filled.append(report)
+                yield report
+        yield fill.Report(failure="DiskNearlyFull")
+
+    filled = []
+    monkeypatch.setattr(fill, "run", only_the_executions)
+    monkeypatch.setattr(upkeep, "RETRY_SECONDS", 600)
+    with deployment.serving() as tenant:
+        from_replica(tenant, COUNTS % "")
+        [before] = [file for file in files(deployment) if file.suffix == ".duckdb"]
+
+        deployment.succeed("purge", ORDERS, "--workflow", "planted-run-007", "--yes")
+
+        wait_until(lambda: before not in files(deployment))
+        assert counts(from_replica(tenant, COUNTS % "")) == [19]
+
+
 def test_a_folder_that_cannot_be_made_costs_only_speed(deployment, caplog):
     (deployment.folder / "replica").touch()
 
@@ -283,23 +340,45 @@ def test_a_folder_that_cannot_be_made_costs_only_speed(deployment, caplog):
         assert counts(tenant.query(WITH_STEPS)) == [20, 20]
 
 
-def test_the_deadline_stops_a_query_in_the_replica(deployment, monkeypatch):
+@contextmanager
+def with_endless_executions(tenant):
     snapshot = ShardFile.snapshot
+    endless = "SELECT 1 AS namespace_id FROM range(1000000000000) WHERE hash(range) % 7 = 0"
+    from_replica(tenant, WITH_STEPS)
+    with pytest.MonkeyPatch.context() as patch:
+        view = f"CREATE TEMPORARY VIEW executions AS {endless}"
+        patch.setattr(ShardFile, "snapshot", lambda file: snapshot(file).execute(view))
+        tenant.ingest(*runs(20, 21))  # so that the read needs a new snapshot
+        yield
+    assert answered(tenant, WITH_STEPS)[1]
 
-    def with_endless_executions(file):
-        connection = snapshot(file)
-        endless = "SELECT 1 AS namespace_id FROM range(1000000000000) WHERE hash(range) % 7 = 0"
-        return connection.execute(f"CREATE TEMPORARY VIEW executions AS {endless}")
 
-    with deployment.serving() as tenant:
-        from_replica(tenant, WITH_STEPS)
-        with monkeypatch.context() as patch:
-            patch.setattr(ShardFile, "snapshot", with_endless_executions)
-            tenant.ingest(*runs(20, 21))  # so that the read needs a new snapshot
-            error = with_budget(tenant, {"max_time_ms": 300}, COUNTS % "")["errors"][0]
+def test_the_deadline_stops_a_query_in_the_replica(deployment):
+    with deployment.serving() as tenant, with_endless_executions(tenant):
+        error = with_budget(tenant, {"max_time_ms": 300}, COUNTS % "")["errors"][0]
 
         assert error["extensions"]["code"] == "DEADLINE_EXCEEDED"
-        assert answered(tenant, WITH_STEPS)[1]
+
+
+def test_a_client_that_hangs_up_stops_its_query_in_the_replica(deployment, monkeypatch):
+    async def watched(*arguments):
+        has_begun.set()
+        try:
+            return await look_up(*arguments)
+        finally:
+            has_ended.set()
+
+    has_begun, has_ended, look_up = threading.Event(), threading.Event(), CopySnapshot.look_up
+    deployment.variables["RUNGLASS_QUERY_TIMEOUT_MS"] = "600000"
+    body = json.dumps({"query": COUNTS % ""})
+    with deployment.serving() as tenant, with_endless_executions(tenant):
+        monkeypatch.setattr(CopySnapshot, "look_up", watched)
+        headers = {"Authorization": f"Bearer {tenant.token}", "Content-Type": "application/json"}
+        with closing(HTTPConnection(urlsplit(tenant.gateway.url).netloc)) as client:
+            client.request("POST", "/graphql", body, headers)
+            assert has_begun.wait(30)
+
+        assert has_ended.wait(20)
 
 
 def test_only_the_largest_shards_get_a_copy_and_workers_do_not_share_files(deployment, monkeypatch):
