@@ -177,6 +177,8 @@ def queries(context: Context) -> Measured:
         patch.setattr(instants, "now", lambda: instants.from_datetime(model_step_queries.NOW))
         patch.setattr(workspace, "connect", partial(connect, threads=1))  # more only cost time, on 40 runs
         counts = uvloop.run(_Asking(context, deployment).run())
+    if counts[_ALL] > _QUERIES_IN_A_NAMESPACE and counts[_BY_REPLICA] < 0.8 * counts[_ALL]:
+        raise WrongAnswer(f"The replica left too many queries to the store: {counts}")
     result = measured(counts, {NAMES[context.kind]: server.version})
     result.scale = counts[_ALL] / _QUERIES[context.kind]
     return result

@@ -29,7 +29,10 @@ _SENTENCES = {
     "{Processor seconds to change the schema} processor seconds. Working out its {Steps} steps, during which "
     "it can, took {Processor seconds to work out the steps}.",
     ("soak", TOGETHER): "**Soak.** In {Minutes} minutes of mixed load, the gateway's memory was "
-    "{Memory in quarter 2, MiB} MiB in the second quarter and {Memory in quarter 4, MiB} MiB in the last.",
+    "{Memory in quarter 2, MiB} MiB in the second quarter and {Memory in quarter 4, MiB} MiB in the last. "
+    "Under retention, the stores took {Stores in quarter 2, MiB} "
+    "and then {Stores in quarter 4, MiB} MiB, and "
+    "the replica's files {Replica in quarter 2, MiB} and then {Replica in quarter 4, MiB} MiB.",
 }
 _FAILED = "**failed**"
 

@@ -82,7 +82,7 @@ class Webhook:
 
 
 @contextmanager
-def webhook():
+def webhook(read=json.loads):
     hook = Webhook()
 
     class Handler(BaseHTTPRequestHandler):
@@ -91,7 +91,7 @@ def webhook():
             if is_down:
                 hook.refused += 1
             else:
-                hook.received.append(json.loads(body))
+                hook.received.append(read(body))
             self.send_response(503 if is_down else 200)
             self.end_headers()
 

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from hashlib import blake2b
 from itertools import count
 from pathlib import Path
 
@@ -78,6 +79,11 @@ class Folder:
 
     def release(self) -> None:
         self._lock.release()
+
+
+def prefix_of(backend: str, namespace: str) -> str:
+    """The names of one shard's files begin with this."""
+    return blake2b(f"{backend} {namespace}".encode(), digest_size=8).hexdigest()
 
 
 def new_draft(folder: Path, prefix: str) -> Path:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import aclosing, contextmanager, suppress
 from functools import partial
-from hashlib import blake2b
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +21,7 @@ from ..sharding.backend import Backend
 from ..sharding.stored_shard import StoredShard
 from . import fill
 from .engine import in_thread
-from .folder import Status, finished, new_draft, require_room
+from .folder import Status, finished, new_draft, prefix_of, require_room
 from .shard_copy import CannotAnswer, Diverged, ShardCopy
 from .shard_file import OtherLayout, Progress, ShardFile
 from .workspace import Workspace
@@ -47,7 +46,7 @@ class Upkeep:
     def __init__(self, workspace: Workspace, backend: Backend, namespace: str) -> None:
         self.copy: ShardCopy | None = None
         self.status = Status(backend.name, namespace)
-        self.prefix = blake2b(f"{backend.name} {namespace}".encode(), digest_size=8).hexdigest()
+        self.prefix = prefix_of(backend.name, namespace)
         self._workspace = workspace
         self._backend = backend
         self._is_building = self._is_dropped = False

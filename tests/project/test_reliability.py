@@ -8,12 +8,15 @@ from random import Random
 import pytest
 
 from reliability.answers import check, check_delivery, check_replica
-from reliability.context import added, measured
+from reliability.context import Context, added, measured
 from reliability.gateways import faults_in
 from reliability.jobs.alerts import NAMES, Sent, check_notices
 from reliability.ledger import Ledger
+from reliability.queries import queries
 from reliability.report import PAGE, RESULTS, table, with_figures
 from reliability.shapes import of_one_shape
+from reliability.soak.growth import by_quarter, require_flat
+from runglass.backends.dialects.duckdb import DuckDB
 from runglass.gateway.operations.logs import JsonLines
 from testkit import faults, strategies
 from testkit.figures import Measured, WrongAnswer, read_results
@@ -104,6 +107,23 @@ def test_a_notice_may_be_repeated_only_if_it_was_sent_last_and_had_not_left_the_
             check_notices(wrong, ["run"])
 
 
+def test_the_soak_catches_steady_growth_but_not_a_cache_that_fills():
+    def soak(size_at):
+        require_flat(by_quarter([{"Memory": 600, "Stores": size_at(at), "Replica": 5} for at in range(120)]))
+
+    soak(lambda at: min(at, 30))
+    with pytest.raises(WrongAnswer, match="^Stores grew"):
+        soak(lambda at: 300 + at)
+
+
+def test_the_random_queries_catch_a_wrong_answer(tmp_path, monkeypatch):
+    context = Context(("sqlite",), tmp_path, Random(1), 0.0005, (), 60)
+    monkeypatch.setattr(DuckDB, "sorted", lambda _, value, *__: value.asc())
+
+    with pytest.raises(WrongAnswer, match=r"^\['replica'\] answered"):
+        queries(context)
+
+
 def test_adding_a_run_sums_its_counts_and_hides_no_failure():
     run, failed = measured({"Kills": 3}, {}), Measured([])
 
@@ -125,7 +145,7 @@ def test_a_small_run_kills_queries_restores_and_soaks(tmp_path):
     assert run.returncode == 0, run.stderr
     results = read_results(file)
     assert "| Kills in all | 5 |" in table(results["kills"])
-    assert "| Queries in all | 25 |" in table(results["queries"])
+    assert "| Queries in all | 70 |" in table(results["queries"])
     assert "| Runs | 100 |" in table(results["upgrade"])
     assert "| Rollbacks | 1 |" in table(results["restore"])
     assert "| Answers of status 5xx | 0 |" in table(results["soak"])

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from testkit.figures import WrongAnswer, check_equal, percentile
 from testkit.gateways import Tenant, request_body
 
-from .answers import TOTAL
-from .context import Context
-from .soak_client import SLOW_QUERY
+from ..answers import TOTAL
+from ..context import Context
+from .client import SLOW_QUERY
 
 OVERLOADED = "overloaded"
 QUOTA = 4  # for each worker

@@ -1,4 +1,4 @@
-"""Measures the room that a deployment's stores and its replica take."""
+"""Measures the room that a namespace's stores and its replica take."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -6,13 +6,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from runglass.backends.replica.folder import prefix_of
 from testkit.deployments import Deployment
 
+STORES, REPLICA = "Stores", "Replica"
 
-def disk_use(deployment: Deployment, servers: Mapping[str, Any]) -> dict[str, float]:
-    stores = sum(_bytes_of(servers[name], url) for name, url in deployment.urls.items())
-    replica = _bytes_in((deployment.folder / "replica").rglob("*"))
-    return {"MiB of the stores": stores / 2**20, "MiB of the replica": replica / 2**20}
+
+def disk_use(deployment: Deployment, servers: Mapping[str, Any], namespace: str) -> dict[str, float]:
+    """Of a namespace that has its stores to itself. `servers` go by the names of those backends."""
+    stores = sum(_bytes_of(server, deployment.urls[name]) for name, server in servers.items())
+    patterns = (f"*/{prefix_of(name, namespace)}-*.duckdb" for name in servers)
+    files = (file for pattern in patterns for file in (deployment.folder / "replica").glob(pattern))
+    return {STORES: stores / 2**20, REPLICA: _bytes_in(files) / 2**20}
 
 
 def _bytes_of(server: Any, url: str) -> int:

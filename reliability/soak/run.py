@@ -1,7 +1,6 @@
 """Puts mixed load on two workers, with a tenant on each database and one sharded over them all."""
 
 import json
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,16 +21,18 @@ from testkit.gateways import wait_until
 from testkit.monitors import webhook
 from testkit.subscribers import subscribed
 
-from .answers import check, check_delivery, check_replica
-from .checking import WITH_REPLICA
-from .client_pool import Action, ClientPool
-from .context import Context, measured
+from ..answers import check, check_delivery, check_replica
+from ..checking import WITH_REPLICA
+from ..client_pool import Action, ClientPool
+from ..context import Context, measured
+from ..gateways import Served, served
+from ..ledger import PURGE_WINDOW, Ledger
+from .client import SoakClient
 from .disk_use import disk_use
-from .gateways import Served, served
-from .ledger import PURGE_WINDOW, Ledger
+from .expiring import EXPIRING, RETENTION, Expiring
+from .growth import MEMORY, by_quarter, require_flat
+from .neighbours import FOLLOWED, neighbours_of
 from .overload import OVERLOADED, QUOTA, overload
-from .soak_client import SoakClient
-from .soak_neighbours import FOLLOWED, neighbours_of
 
 _SECONDS = 20 * 60
 _WORKERS = 2
@@ -40,6 +41,7 @@ _RATES = (
     *[(SoakClient.read, 6)] * 2,
     (SoakClient.read_a_shim, 4),
     (SoakClient.read_further, 2),
+    (SoakClient.call_rpc, 0.5),
     (SoakClient.write, 3),
     (SoakClient.fire_an_alert, 0.5),
     (SoakClient.save_a_view, 0.5),
@@ -51,32 +53,33 @@ _RATES = (
 _MOST_SUBSCRIPTIONS = 12
 # A worker keeps about 700. At the soak's own pace, filling that would look like a leak for ten minutes.
 _WARMING_DOCUMENTS = 4_000
-_MOST_GROWTH = 1.05
 _SAMPLES = 120
 _PAUSE_SECONDS = 6
 _FILL_SECONDS = 600
-_EVENTS = "Events stored"
 
 
 def soak(context: Context) -> Measured:
     with ExitStack() as stack:
         running = {kind: stack.enter_context(servers.start_own(kind, durable=True)) for kind in context.kinds}
-        deployment = stack.enter_context(deployment_on(context.folder, **running))
-        hook = stack.enter_context(webhook())
+        apart = {f"{kind}_{EXPIRING}": server for kind, server in running.items()}
+        deployment = stack.enter_context(deployment_on(context.folder, **running, **apart))
+        hook, collector = stack.enter_context(webhook()), stack.enter_context(webhook(read=len))
         _configure(deployment, context, hook.url)
+        deployment.place(*apart, namespace=EXPIRING, retention=RETENTION)
+        deployment.variables["RUNGLASS_OTLP_ENDPOINT"] = collector.url.replace("json://", "http://")
         neighbours = stack.enter_context(neighbours_of(deployment))
         serving = stack.enter_context(served(deployment, _WORKERS))
         neighbours.register(serving.gateway)
         tenants = [
             SoakClient(serving.gateway.tenant(name), Ledger(context.rng), Random(context.rng.random()))
             for name in deployment.namespaces
-            if name != FOLLOWED
+            if name not in (FOLLOWED, EXPIRING)
         ]
         for each in tenants:
             each.set_up(max(50, context.scaled(500)))
-        wait_until(
-            lambda: serving.metric("runglass_pool_size") == _WORKERS * len(running) * deployment.pool_size
-        )
+        (expiring := Expiring(serving.gateway.tenant(EXPIRING))).write(runs=50)
+        connections = _WORKERS * len(deployment.urls) * deployment.pool_size
+        wait_until(lambda: serving.metric("runglass_pool_size") == connections)
         *active, overloaded = tenants
 
         with ThreadPoolExecutor(len(active)) as threads:
@@ -85,14 +88,26 @@ def soak(context: Context) -> Measured:
                     SoakClient.read_uncached, islice(cycle(active), context.scaled(_WARMING_DOCUMENTS))
                 )
             )
-        wait_until(lambda: _has_all_copies(deployment, len(active) + len(running)), _FILL_SECONDS)
-        others = (neighbours.run_a_workflow, 0.5), (partial(neighbours.sign_in, serving.gateway), 0.25)
-        figures = _mixed_load(serving, active, others, context, partial(disk_use, deployment, running))
-        neighbours.check_followed(serving.gateway)
-        figures["Notices delivered"] = len(hook.received)
-        figures["Scans that the replica answered"] = serving.metric(
-            "runglass_replica_scans_total", answered_by="replica"
+        wait_until(lambda: _has_all_copies(deployment, len(active) + len(deployment.urls)), _FILL_SECONDS)
+        sign_in = partial(neighbours.sign_in, serving.gateway)
+        others = (neighbours.run_a_workflow, 0.5), (sign_in, 0.25), (expiring.write, 1)
+        figures = _mixed_load(
+            serving, active, others, context, partial(disk_use, deployment, apart, EXPIRING)
         )
+        neighbours.check_followed(serving.gateway)
+        in_use = {
+            "Notices delivered": len(hook.received),
+            "Batches of traces": len(collector.received),
+            "Scans that the replica answered": serving.metric(
+                "runglass_replica_scans_total", answered_by="replica"
+            ),
+        }
+        check_equal(
+            "What was never used",
+            [name for name, count in in_use.items() if not count and context.scale >= 1],
+            [],
+        )
+        figures |= {**in_use, "Runs that had not yet expired": expiring.kept()}
         figures |= overload(overloaded.tenant, active[0].tenant, _WORKERS, context)
         _pause_the_workers(serving)
 
@@ -142,34 +157,23 @@ def _mixed_load(
         rng = Random(context.rng.random())
         return lambda: action(rng.choice(tenants))
 
-    processes, seconds, sizes = serving.processes(), _SECONDS * context.scale, list[float]()
-    disks: list[dict[str, float]] = []
+    processes, seconds, samples = serving.processes(), _SECONDS * context.scale, list[dict[str, float]]()
     began, cpu_before = time.monotonic(), _cpu_seconds(processes)
     pool, paced = ClientPool(), [(by_random_tenant(action), rate) for action, rate in _RATES]
     with _lasting_subscribers(tenants) as listen, pool.repeating((listen, 1), *paced, *others):
-        for sample in range(1, _SAMPLES + 1):
-            pool.watch(seconds / _SAMPLES)
-            sizes.append(sum(each.memory_info().rss for each in processes) / 2**20)
-            if sample % (_SAMPLES // 4) == 0:
-                disks.append(disk() | {_EVENTS: sum(len(each.ledger.acknowledged) for each in tenants)})
+        for _ in range(_SAMPLES):
+            pool.watch(began + seconds * (len(samples) + 1) / _SAMPLES - time.monotonic())
+            samples.append({MEMORY: sum(each.memory_info().rss for each in processes) / 2**20, **disk()})
     check_equal("The gateway's processes", serving.processes(), processes)
 
-    elapsed, quarter = time.monotonic() - began, _SAMPLES // 4
-    quarters = [statistics.median(sizes[at : at + quarter]) for at in range(0, _SAMPLES, quarter)]
-    # A shorter run ends before the caches have filled.
-    if context.scale >= 1 and quarters[-1] > _MOST_GROWTH * quarters[1]:
-        raise WrongAnswer(f"Memory grew. Its quarters, in MiB: {quarters}")
-    # The writes add data all the time, so it is the room for each event that must not grow.
-    for name in disks[0]:
-        second, last = (disks[at][name] / disks[at][_EVENTS] for at in (1, 3))
-        if context.scale >= 1 and last > _MOST_GROWTH * second:
-            raise WrongAnswer(f"The disk grew faster than the data. After each quarter: {disks}")
+    elapsed, sizes = time.monotonic() - began, by_quarter(samples)
+    if context.scale >= 1:  # a shorter run ends before the caches and the stores have filled
+        require_flat(sizes)
     return {
         "Minutes": elapsed / 60,
         **pool.outcome_counts(),
         "Cores that the gateway used": (_cpu_seconds(processes) - cpu_before) / elapsed,
-        **{f"Memory in quarter {at}, MiB": size for at, size in enumerate(quarters, start=1)},
-        **{f"{name} after quarter {at + 1}": disks[at][name] for name in disks[0] for at in (1, 3)},
+        **{f"{name} in quarter {at + 1}, MiB": size for name in sizes for at, size in enumerate(sizes[name])},
     }
 
 
@@ -212,7 +216,7 @@ def _stray_sockets(serving: Served, running: dict[str, Any]) -> int:
     def stray() -> int:
         peers = [each.raddr.port for p in serving.processes() for each in p.net_connections() if each.raddr]
         to_databases = sum(port in ports.values() for port in peers)
-        probes = _WORKERS * len(ports)  # a worker that has been scraped has one for each backend
+        probes = 2 * _WORKERS * len(ports)  # a scraped worker has one for each backend, two to a server
         return len(peers) - to_databases + max(0, to_databases - int(pooled) - probes)
 
     try:

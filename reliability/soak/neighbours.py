@@ -14,8 +14,8 @@ from testkit.gateways import Gateway, Tenant, wait_until
 from testkit.oidc_provider import CLIENT, OidcProvider, running_oidc_provider
 from testkit.source_databases import engine_database
 
-from .answers import TOTAL
-from .gateways import TIMEOUT_SECONDS
+from ..answers import TOTAL
+from ..gateways import TIMEOUT_SECONDS
 
 FOLLOWED = "followed"
 _CLOSED = '{ executions(query: "Status = completed") { totalCount } }'

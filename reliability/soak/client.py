@@ -17,7 +17,7 @@ from testkit.figures import check_equal
 from testkit.gateways import Tenant
 from testkit.subscribers import CHANGES, EVENTS, changes_cursor, events_in, stream_of, subscribed
 
-from .ledger import Ledger, Record
+from ..ledger import Ledger, Record
 
 _GROUPS = """aggregate(groupBy: [{field: WORKFLOW_TYPE}, {attribute: "Region"}], measures: [
   {op: COUNT}, {op: PERCENTILE, field: DURATION_MS, percentile: 95}
@@ -127,6 +127,12 @@ class SoakClient:
             response = self.tenant.request("GET", path, headers=headers, params={"namespace": name})
         check_equal(f"{response.url}: {response.text:.200}", response.status_code, 200)
         return "Shim reads"
+
+    def call_rpc(self) -> str:
+        path = "/hopskip.console.v1.ConsoleService/ListSearchAttributeTypes"
+        response = self.tenant.request("POST", path, json={"namespace": self.tenant.namespace})
+        check_equal("The attributes, over RPC", len(response.json()["declarations"]), len(self.ledger.types))
+        return "RPC calls"
 
     def follow(self) -> str:
         """Resumes where the last call stopped, over either transport, and leaves after a few events."""
