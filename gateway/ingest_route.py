@@ -1,21 +1,18 @@
 """Serves `POST /ingest/{namespace}`, which stores a file of records and reports on every line."""
 
-import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..core.access import Grant
-from ..core.errors import BadRequest, InvalidRecord, Unauthenticated
+from ..core.errors import BadRequest, InvalidRecord
 from ..sources.files.cells import DECIMAL_MARKS
 from ..sources.files.columns import TableOptions
 from ..sources.files.entries import MAX_RECORD_BYTES, Entry
 from ..sources.files.formats import Format, read_entries
 from ..sources.files.report import Problem, Report
 from ..sources.ingest import Ingest
-from .graphql.subscriptions import TOKEN_EXPIRED
 from .http.bodies import UnsupportedMediaType, body_chunks, json_response
 from .http.errors import error_response, public_error
 from .operations.metrics import count_ingest
@@ -57,7 +54,7 @@ async def ingest_endpoint(request: Request) -> Response:
         with services.quotas.admit_ingest(request.path_params["namespace"]) as permit:
             services.store.cluster.activity.note(permit.tenant)
             held = _HeldBytes(ingest, permit)
-            chunks = held.chunks(_until_expiry(grant, body_chunks(request, MAX_BODY_BYTES)))
+            chunks = held.chunks(_while_authorised(request, body_chunks(request, MAX_BODY_BYTES)))
             entries = read_entries(chunks, _format_of(request), _table_options(request), MAX_BODY_BYTES)
             await ingest.run(held.entries(entries))
         if not ingest.report.is_clean:
@@ -88,11 +85,11 @@ def _table_options(request: Request) -> TableOptions:
     return TableOptions(request.query_params.getlist("attribute"), decimal_mark)
 
 
-async def _until_expiry(grant: Grant, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """A body that is kept open must not outlast its token."""
+async def _while_authorised(request: Request, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A body that is kept open must not outlast its token, or that token's key."""
     async for chunk in chunks:
-        if chunk and grant.expires_at is not None and time.time() >= grant.expires_at:
-            raise Unauthenticated(TOKEN_EXPIRED)
+        if chunk:
+            await services_of(request).authenticate(request)
         yield chunk
 
 

@@ -86,12 +86,12 @@ def search(page, text):
     page.get_by_label("Query").press("Enter")
 
 
-def drag(page, chart, start, end):
-    """`start` and `end` are fractions of the chart's width."""
+def drag(page, chart, start, end, down=0):
+    """`start` and `end` are fractions of the chart's width, and `down` is one of its height."""
     area = chart.locator(".u-over")
     area.scroll_into_view_if_needed()
     box = area.bounding_box()
     page.mouse.move(box["x"] + start * box["width"], box["y"] + 20)
     page.mouse.down()
-    page.mouse.move(box["x"] + end * box["width"], box["y"] + 20)
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + 20 + down * box["height"])
     page.mouse.up()

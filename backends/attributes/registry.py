@@ -120,14 +120,25 @@ async def _has_work(transaction: Transaction, shard: StoredShard, key: str, slot
 
 
 async def note_stale_values(transaction: Transaction, shard: StoredShard, keys: Iterable[str]) -> None:
-    """Marks this shard's part of an answer as short, if it needs values that are not yet reprojected."""
+    """Marks this shard's part of an answer as short,
+        if it needs values that have not been read as their type.
+
+    In a query over several namespaces, a key may be registered only in the others.
+    """
     own = shard.registry.definitions
-    unfinished = [key for key in keys if key in own and own[key].reprojecting]
-    for report in await key_reports(transaction, shard, unfinished) if unfinished else ():
-        if report.stale_count:
+    unread = [key for key in keys if key not in own or own[key].reprojecting]
+    for report in await key_reports(transaction, shard, unread) if unread else ():
+        values = f"values of the attribute {quoted(report.key)}"
+        if report.key in own and report.stale_count:
             shard.problem = (
-                f"{report.stale_count:,} values of the attribute {quoted(report.key)} have not yet been read "
-                "under its new type. Try again when reprojection has finished."
+                f"{report.stale_count:,} {values} have not yet been read under its new type. "
+                "Try again when reprojection has finished."
+            )
+        elif report.key not in own and report.value_count:
+            shard.problem = (
+                f"{report.value_count:,} {values} cannot be used, "
+                f"as {quoted(shard.name)} has not registered it. "
+                "Register it there too."
             )
 
 

@@ -82,8 +82,10 @@ def _test_of(rule: Rule, checked: CheckedDimension, key: Value | None, keys: Col
     registered = rule.registry.definitions.get(subject.label) if isinstance(subject, Key) else None
     if key is None and registered and registered.type is AttributeType.KEYWORD_LIST:
         # The group has the empty lists too, and only ruling out each member finds those.
-        if not 0 < len(keys) <= _MOST_MEMBERS:
+        if not keys:
             return ""
+        if len(keys) > _MOST_MEMBERS:
+            return f"{name} IS NULL"
         return (
             f"{name} IS NULL OR {name} NOT IN ({', '.join(sorted(literal(subject, each) for each in keys))})"
         )

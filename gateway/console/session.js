@@ -179,6 +179,7 @@ function forget(reason = "") {
   announce();
 }
 
+/** Gives the address that ends the provider's own session, if it has one. */
 export async function signOut() {
   forgetToken();
   await renewing;
@@ -186,5 +187,5 @@ export async function signOut() {
   signInUrl = answer.signInUrl ?? signInUrl;
   otherTabs.postMessage("signed out");
   forget(answer.problem);
-  if (answer.signOutUrl) location.assign(answer.signOutUrl);
+  return answer.signOutUrl;
 }

@@ -87,7 +87,10 @@ element("token-form").addEventListener("submit", (/** @type {Event} */ event) =>
   element("token").value = "";
 });
 element("sign-in").addEventListener("click", () => session.signIn());
-element("sign-out").addEventListener("click", () => session.signOut());
+element("sign-out").addEventListener("click", async () => {
+  const atProvider = await session.signOut();
+  if (atProvider) location.assign(atProvider);
+});
 addEventListener("hashchange", render);
 
 readFragment();

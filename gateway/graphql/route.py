@@ -106,7 +106,9 @@ async def _answer(request: Request, accepted: list[str], schema: GraphQLSchema) 
     if operation.kind is OperationType.SUBSCRIPTION:
         if EVENT_STREAM not in accepted:
             raise InvalidQuery(f"Send a subscription over a WebSocket, or with 'Accept: {EVENT_STREAM}'.")
-        return await subscribe(services, grant, operation, parameters.budget())
+        return await subscribe(
+            services, request.headers.get("authorization"), grant, operation, parameters.budget()
+        )
     if request.method != "POST" and operation.kind is OperationType.MUTATION:
         raise MethodNotAllowed("Send a mutation with POST.")
     context = await admit(services, grant, operation, parameters.budget())

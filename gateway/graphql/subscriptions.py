@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ...backends.connections.request_budget import RequestBudget
@@ -35,6 +35,7 @@ class Subscription:
     """Counts against its tenant's `max_subscriptions` until `close` is called."""
 
     services: Services
+    authorization: str | None = field(repr=False)
     grant: Grant
     operation: Operation
     feed: Feed
@@ -48,6 +49,7 @@ class Subscription:
             async with expiry, aclosing(self.feed.changes()) as changes:
                 while True:
                     change = await anext(changes)
+                    await self.services.verifier.verify(self.authorization)  # its key may have been withdrawn
                     with self.new_budget() as request_budget:
                         context = Context(self.services.store, self.grant, request_budget, change.execution)
                         answer = await self.operation.run(context, change)
@@ -63,7 +65,11 @@ class Subscription:
 
 
 async def subscribe(
-    services: Services, grant: Grant, operation: Operation, wanted: BudgetChoice | None
+    services: Services,
+    authorization: str | None,
+    grant: Grant,
+    operation: Operation,
+    wanted: BudgetChoice | None,
 ) -> Subscription:
     (namespace,) = operation.authorise(grant)
     query = feed_query(*operation.arguments())
@@ -78,4 +84,4 @@ async def subscribe(
     except BaseException:
         close()
         raise
-    return Subscription(services, grant, operation, feed, new_budget, close)
+    return Subscription(services, authorization, grant, operation, feed, new_budget, close)

@@ -103,7 +103,7 @@ class _Connection:
             async with until_expiry(grant):
                 await self._send(type="connection_ack")
                 while True:
-                    await self._handle(await self._receive(), grant)
+                    await self._handle(await self._receive())
         except TimeoutError:
             if self._running:  # each subscription is sending its final cursor
                 await asyncio.wait(self._running.values(), timeout=CLOSE_SECONDS)
@@ -122,8 +122,12 @@ class _Connection:
             raise _Close(4401, "Unauthorized")
         given = {name.lower(): value for name, value in (message.payload or {}).items()}
         header = given.get("authorization", self._authorization)
+        self._authorization = header if isinstance(header, str) else None
+        return await self._verify()
+
+    async def _verify(self) -> Grant:
         try:
-            return await self._services.verifier.verify(header if isinstance(header, str) else None)
+            return await self._services.verifier.verify(self._authorization)
         except Unauthenticated as error:
             raise _Close(4403, error.message) from None
         except Unavailable as error:
@@ -146,7 +150,7 @@ class _Connection:
             elif not isinstance(message, _Pong):
                 return message
 
-    async def _handle(self, message: _Init | _Subscribe | _Complete, grant: Grant) -> None:
+    async def _handle(self, message: _Init | _Subscribe | _Complete) -> None:
         match message:
             case _Init():
                 raise _Close(4429, "Too many initialisation requests")
@@ -156,6 +160,7 @@ class _Connection:
             case _Subscribe(id) if id in self._running:
                 raise _Close(4409, f"Subscriber for {id} already exists")
             case _Subscribe(id, parameters):
+                grant = await self._verify()  # its key may have been withdrawn
                 try:
                     await self._begin(id, parameters, grant)
                 except Exception as error:
@@ -165,7 +170,9 @@ class _Connection:
         services = self._services
         operation = await parameters.operation(services, grant)
         if operation.kind is OperationType.SUBSCRIPTION:
-            subscription = await subscribe(services, grant, operation, parameters.budget())
+            subscription = await subscribe(
+                services, self._authorization, grant, operation, parameters.budget()
+            )
             self._start(id, self._stream(id, subscription), subscription.close)
         else:
             # The permit is held until the answer is sent, so that unread answers cannot pile up.

@@ -70,6 +70,14 @@ def _body(notice: Notice, namespace: str, address: str, groups: int, links: int,
     return "\n".join(map(_plain, lines))
 
 
+def loss_message(notice: Notice, namespace: str, address: str) -> Message:
+    """It has as little as it can of whatever made the channel refuse the notice."""
+    when = for_people(instants.format_instant(notice.at), Kind.DATETIME)
+    link = _link(address, page="monitors", ns=namespace, monitor=notice.monitor)
+    body = f"This channel has refused a notice since {when} UTC, so that one is dropped.\nMonitor: {link}"
+    return Message(f"Not delivered: a notice ({namespace})", [body], "warning")
+
+
 def outage_message(namespace: str, is_down: bool) -> Message:
     word, type = _STYLES[NoticeKind.PROBLEM if is_down else NoticeKind.RECOVERED]
     news = "does not answer, so no monitor can be evaluated" if is_down else "answers again"

@@ -10,19 +10,20 @@ from weakref import WeakValueDictionary
 from ...backends.maintenance.background import repeat
 from ...backends.saved.first_shard import FirstShard
 from ...backends.saved.jobs import Job, JobKind, LeaseRow, LeaseState, jobs_due
+from ...backends.saved.notices import Waiting
 from ...backends.sharding.backend import Backend
 from ...backends.store import Store
 from ...core import instants
 from ...core.access import Grant, Scope
 from ...core.back_off import doubled
 from ...core.errors import RunglassError
-from ...core.instants import SECOND
+from ...core.instants import DAY, SECOND
 from ...sources.following.lease import Lease, LeaseLost
 from ..quotas.admission import Quotas
 from ..settings import MonitorSettings
 from .channels import Channels
 from .evaluation import evaluate
-from .messages import message_of
+from .messages import loss_message, message_of
 from .outages import Outages
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,6 @@ _LEASE_SECONDS = 10  # after a crash, another gateway takes over within this tim
 _RELEASE_SECONDS = 2
 _EVALUATIONS_IN_A_NAMESPACE = 2
 _LONGEST_RETRY_SECONDS = 60
-_GIVE_UP_SECONDS = 86_400
 
 
 @asynccontextmanager
@@ -144,7 +144,7 @@ class _Scheduler:
                 message = message_of(waiting.notice, job.namespace, self._address)
                 if is_allowed and await self._channels.send(job.name, message):
                     await queue.remove(waiting)
-                elif instants.now() - waiting.notice.at > _GIVE_UP_SECONDS * SECOND:
+                elif _is_overdue(waiting) and (not is_allowed or await self._announce_loss(job, waiting)):
                     log.error(
                         "A day-old notice of %s is dropped: channel %s %s.", job.namespace, job.name, why
                     )
@@ -155,3 +155,12 @@ class _Scheduler:
                     )
                     seconds = doubled(1, waiting.attempts + 1, _LONGEST_RETRY_SECONDS)
                     await queue.postpone(waiting, instants.now() + round(seconds * SECOND))
+
+    async def _announce_loss(self, job: Job, waiting: Waiting) -> bool:
+        """A channel that takes this is up, so the notice is at fault,
+        and must not hold back the later ones."""
+        return await self._channels.send(job.name, loss_message(waiting.notice, job.namespace, self._address))
+
+
+def _is_overdue(waiting: Waiting) -> bool:
+    return instants.now() - waiting.notice.at > DAY

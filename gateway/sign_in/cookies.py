@@ -56,6 +56,7 @@ class Session(Cookie):
     refresh_token: str | None
     # What decided the access and was in the last full ID token alone, by the claims' paths.
     id_token_claims: dict[str, Any] = {}
+    id_token_expires_at: float = 0
     id_token_had_name: bool = False
     id: str = msgspec.field(default_factory=secrets.token_urlsafe)
 

@@ -129,9 +129,10 @@ class Sessions:
         self._cookies.set(session)
 
     def _renewed_access(self, session: Session, claims: Claims, has_id_token: bool) -> Access:
-        """A renewal may bring no ID token, or one with nothing about the user. The last full one then stands.
+        """A renewal may bring no ID token, or one with nothing about the user.
 
-        A full one that lacks the groups is believed, as providers drop the claim along with the last group.
+        The last full one then stands until it expires. A full one that lacks the groups is believed, as
+        providers drop the claim along with the last group.
         """
         if has_id_token and (_name_in(claims.of_id_token) or not session.id_token_had_name):
             self._note_id_token(session, claims)
@@ -139,11 +140,15 @@ class Sessions:
         fresh = deciding_claims(claims.merged, self._settings)
         earlier = {path: value for path, value in session.id_token_claims.items() if path not in fresh}
         session.id_token_claims = earlier  # a value that has been replaced must not come back later
+        is_granting = earlier.keys() - {self._settings.subject_claim, "email", "email_verified"}
+        if is_granting and time.time() >= session.id_token_expires_at:
+            raise Unauthenticated("Only an ID token that has expired tells what the user may do.")
         return self._access({"name": session.access.display_name} | earlier | claims.merged)
 
     def _note_id_token(self, session: Session, claims: Claims) -> None:
         own, others = (deciding_claims(each, self._settings) for each in claims)
         session.id_token_claims = {path: value for path, value in own.items() if path not in others}
+        session.id_token_expires_at = claims.of_id_token["exp"]
         session.id_token_had_name = _name_in(claims.of_id_token) is not None
 
     def _forget(self) -> None:

@@ -3,6 +3,6 @@
 from ...backends.source_states import Phase
 from .follower import Follower, Progress, SourceFailure, SourceSettings
 from .sanitize import attribute_write
-from .store import Identity
+from .snapshots import Identity
 
 __all__ = ["Follower", "Identity", "Phase", "Progress", "SourceFailure", "SourceSettings", "attribute_write"]

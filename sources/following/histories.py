@@ -9,10 +9,11 @@ import msgspec
 from ...core.limits import MIN_INT64
 from ...core.model import OPEN_STATUSES
 from ...core.records import EventRecord, Snapshot
+from ...core.slices import in_batches
 from ...core.state import ExecutionState
 from .polling import PollingFollower, Settings
 from .roots import set_roots
-from .store import Identity, identity, is_open, sequence_of
+from .snapshots import Identity, identity, is_open, sequence_of
 
 EVENTS_AT_ONCE = 1_000
 
@@ -132,13 +133,4 @@ def _range_to_read(fetched: FetchedRun, run: ExecutionState, look_back: int | No
 
 def _in_batches(ranges: Iterable[EventRange]) -> Iterator[list[EventRange]]:
     """A long history is read alone: paged with others, the rest of it would be sorted for every page."""
-    batch: list[EventRange] = []
-    expected = 0
-    for each in ranges:
-        if batch and expected + each.expected >= EVENTS_AT_ONCE:
-            yield batch
-            batch, expected = [], 0
-        batch.append(each)
-        expected += each.expected
-    if batch:
-        yield batch
+    return in_batches(ranges, lambda each: each.expected, EVENTS_AT_ONCE - 1)

@@ -19,7 +19,7 @@ from ...core.paging import fingerprint
 from ...core.slices import in_slices
 from ...core.state import ExecutionState
 from .follower import Follower, Progress, Seconds, SourceFailure, SourceSettings
-from .store import Identity
+from .snapshots import Identity
 
 STEP_SECONDS = 2
 _FIRST_WINDOW = 600_000_000  # after a stop, ten minutes of the engine's time are read in a step

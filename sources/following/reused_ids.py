@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ...core.state import ExecutionState
 from .sanitize import sanitize
-from .store import FollowerStore, Identity
+from .snapshots import Identity
+from .store import FollowerStore
 
 
 class Latest(NamedTuple):

@@ -5,7 +5,8 @@ from typing import Any
 
 from ...core.records import Fields, Snapshot
 from ...core.state import ExecutionState
-from .store import FollowerStore, Identity, identity
+from .snapshots import Identity, identity
+from .store import FollowerStore
 
 ReadParents = Callable[[Sequence[Identity]], Awaitable[Mapping[Identity, Identity | None]]]
 

@@ -23,7 +23,7 @@ from ...core.values import AttributeType
 from .polling import PollingFollower, Settings
 from .roots import relative, set_roots
 from .sanitize import may_be_truncated, sanitize_record
-from .store import Identity, if_changed, sequence_of, snapshot_steps
+from .snapshots import Identity, if_changed, sequence_of, snapshot_steps
 from .tags import typed_write
 
 Row = TypeVar("Row")

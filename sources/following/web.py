@@ -14,6 +14,7 @@ import msgspec
 
 from ...core import instants
 from ...core.records import web_url
+from .back_off import LONGEST_WAIT_SECONDS, wait_after
 from .follower import Seconds, SourceFailure
 from .polling import PollingSettings
 
@@ -22,7 +23,6 @@ _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 _TIMEOUT_SECONDS = 60
 _TRIES_WHEN_LIMITED = 8
-_LONGEST_WAIT_SECONDS = 60
 _REFUSED = (401, 403)
 
 
@@ -153,8 +153,8 @@ class EngineApi:
             if response.status_code != 429 or tries >= _TRIES_WHEN_LIMITED:
                 return response
             asked = response.headers.get("Retry-After", "")
-            wait = int(asked) if asked.isdecimal() else 2 ** (tries - 2)
-            self._next_request_at += min(wait, _LONGEST_WAIT_SECONDS)
+            wait = int(asked) if asked.isdecimal() else wait_after(tries)
+            self._next_request_at += min(wait, LONGEST_WAIT_SECONDS)
 
     def _unreachable(self, error: httpx2.HTTPError) -> SourceFailure:
         if isinstance(error, httpx2.ReadTimeout):

@@ -112,7 +112,7 @@ def test_the_soak_catches_steady_growth_but_not_a_cache_that_fills():
         require_flat(by_quarter([{"Memory": 600, "Stores": size_at(at), "Replica": 5} for at in range(120)]))
 
     soak(lambda at: min(at, 30))
-    with pytest.raises(WrongAnswer, match="^Stores grew"):
+    with pytest.raises(WrongAnswer, match=r"^Stores grew"):
         soak(lambda at: 300 + at)
 
 

@@ -92,7 +92,8 @@ export function figuresOf(entity, view) {
 export function numbersIn(figures, group) {
   const values = group ? numbersOf(group) : [];
   const numbers = Object.fromEntries(figures.map(({ name }, index) => [name, values[index] ?? null]));
-  return { ...numbers, count: numbers.count ?? 0, rate: shareOf(numbers.failures, numbers.rate) };
+  const [count, ended] = [numbers.count ?? 0, numbers.rate];
+  return { ...numbers, count, open: count - (ended ?? 0), rate: shareOf(numbers.failures, ended) };
 }
 
 /** Among those that have ended, this ranks groups by their failure rate. */

@@ -1,6 +1,7 @@
 // Where a figure leads.
+import { refined } from "../data/view.js";
 import { forMonitor } from "../query/clauses.js";
-import { RUNS } from "../query/entities.js";
+import { HAS_FAILED, RUNS } from "../query/entities.js";
 import { allOf, split } from "../query/language.js";
 import { rangeOf } from "../query/range.js";
 
@@ -15,6 +16,19 @@ export function listBehind({ entity, view }, condition, figure) {
   const filter = allOf(split(view.q).filter, condition, figure?.only);
   const q = figure?.field ? `${filter} ORDER BY ${figure.field} DESC`.trim() : filter;
   return { ...entity.list, ns: view.ns, q, ...rangeOf(view) };
+}
+
+/**
+ * Compares a group's failures with the rest of that group, or its own traits would pass for causes. If all of it has
+ * failed, there are only the other groups to compare it with.
+ * @param {View} view
+ * @param {string} condition
+ * @param {import("./figures.js").Numbers} numbers
+ * @returns {View}
+ */
+export function causeOf(view, condition, { count, failures }) {
+  if (failures === count || !condition) return { ...view, select: allOf(condition, HAS_FAILED) };
+  return refined(view, { ...rangeOf(view), q: allOf(split(view.q).filter, condition), select: HAS_FAILED });
 }
 
 /**

@@ -6,11 +6,9 @@ import { Pager } from "../parts/pager.js";
 import { Card, Dot, Explore, Key, NEXT, Select, SortingHead, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { MOST_LINES } from "../query/buckets.js";
-import { HAS_FAILED } from "../query/entities.js";
-import { allOf } from "../query/language.js";
 import { percentileIn } from "./figures.js";
 import { PAGE_SIZE, rankOf } from "./groups.js";
-import { listBehind } from "./links.js";
+import { causeOf, listBehind } from "./links.js";
 
 /** @param {{view: View, ranking: import("./groups.js").Ranking, isBusy: boolean}} props */
 export function RankingCard({ view, ranking: { question, rows, page, others, now, operation }, isBusy }) {
@@ -55,7 +53,7 @@ export function RankingCard({ view, ranking: { question, rows, page, others, now
             </td>`;
           })}
           <td class="next">
-            ${Boolean(numbers.failures) && html`<a href=${linkTo({ ...view, select: allOf(condition, HAS_FAILED) })}>Why?</a>`}
+            ${Boolean(numbers.failures) && html`<a href=${linkTo(causeOf(view, condition, numbers))}>Why?</a>`}
           </td>
         </tr>`,
       )}

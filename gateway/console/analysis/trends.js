@@ -1,7 +1,7 @@
 // The charts of a ranking's first groups. A click leads to the runs, and a drag asks what is different about them.
 import { go, linkTo } from "../data/view.js";
 import { Chart } from "../parts/chart.js";
-import { count } from "../parts/format.js";
+import { count, percent } from "../parts/format.js";
 import { Incomplete, Notice } from "../parts/notices.js";
 import { Card, Key, Legend } from "../parts/parts.js";
 import { isLogarithmic } from "../parts/plot.js";
@@ -15,6 +15,8 @@ import { listBehind, monitorOf } from "./links.js";
 
 /** @typedef {import("./groups.js").Trends} Trends */
 /** @typedef {import("./figures.js").Figure} Figure */
+
+const MOST_OPEN = 0.05;
 
 /**
  * There is a line for each group, or with no groups for each figure. Bars have one line for the period before.
@@ -48,13 +50,33 @@ function seriesOf({ question: { by }, lines }, figures, bars) {
 }
 
 /**
+ * The buckets whose outcomes are still to come. Runs that end quickly would otherwise speak for all of them.
+ * @param {Trends} trends
+ * @returns {Span[]}
+ */
+function unfinishedIn({ edges, lines }) {
+  const isUnfinished = (/** @type {import("./figures.js").Numbers} */ { open, count }) =>
+    Number(open) > MOST_OPEN * Number(count);
+  return edges
+    .slice(1)
+    .flatMap((to, index) =>
+      lines.some(({ points }) => isUnfinished(points[index])) ? { from: edges[index], to } : [],
+    );
+}
+
+/**
  * @param {{view: View, trends: Trends, title: string, hints?: string[], figures: Figure[], main: Figure,
  *   hasLegend?: boolean}} props
  */
 function Trend({ view, trends, title, hints = [], figures, main, hasLegend }) {
   const { question, span, edges } = trends;
   const bars = main.format === count;
-  const drawing = { series: seriesOf(trends, figures, bars), isDuration: Boolean(main.field) };
+  const bands = bars ? [] : unfinishedIn(trends);
+  const drawing = { series: seriesOf(trends, figures, bars), isDuration: Boolean(main.field), bands, shade: "--line" };
+  const notes = [
+    isLogarithmic(drawing) && "Log scale",
+    bands.length > 0 && `Shaded: incomplete, as over ${percent(MOST_OPEN)} are still open`,
+  ];
   /** @param {import("../parts/chart.js").Choice} choice */
   const onClick = (choice) =>
     go({ ...listBehind(question, choice.series?.condition, main), ...narrowed(span, choice) });
@@ -64,7 +86,7 @@ function Trend({ view, trends, title, hints = [], figures, main, hasLegend }) {
     go({ ...view, select: allOf(main.only, slow, during(question.entity.time.name, { from, to })) });
   }
   const legend = drawing.series.filter(({ isDashed }) => hasLegend && !isDashed);
-  return html`<${Card} title=${title} hint=${[...hints, isLogarithmic(drawing) && "Log scale"].filter(Boolean).join(". ")}
+  return html`<${Card} title=${title} hint=${[...hints, ...notes].filter(Boolean).join(". ")}
     tools=${html`${legend.map((each) => html`<${Legend} ...${each} />`)}
       <a class="button" href=${linkTo(monitorOf(question, main.monitored))}>Monitor this</a>`}>
     <${Chart} label=${title} edges=${edges} bars=${bars} format=${main.format} ...${drawing} onClick=${onClick} onDrag=${onDrag} />

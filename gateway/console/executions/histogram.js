@@ -11,6 +11,7 @@ import { RUNS } from "../query/entities.js";
 import { split } from "../query/language.js";
 import { narrowed, rangeOf, spanOf, Widen } from "../query/range.js";
 
+const OPEN = ["PENDING", "RUNNING", "WAITING"];
 const BY_STATUS = RUNS.statuses.map((status) => countOf({ status: { eq: status } }));
 
 /** @param {View} view */
@@ -33,10 +34,12 @@ export async function loadCounts({ view, scope }, signal) {
     );
   };
   const measures = [countOf(RUNS.within(span)), countOf()];
+  // With no query, only the open runs are worth a word: they matter however long ago they began.
+  const where = query.trim() ? {} : { isTerminal: false };
   const [totals, starts, everywhere] = await Promise.all([
     aggregate(RUNS, scope, { where: RUNS.within(span), query, measures: BY_STATUS }, signal),
     loadStarts(),
-    query.trim() && span.from !== undefined && !span.to ? aggregate(RUNS, scope, { query, measures }, signal) : null,
+    span.from !== undefined && !span.to ? aggregate(RUNS, scope, { where, query, measures }, signal) : null,
   ]);
   const [inside, all] = everywhere?.nodes[0] ? numbersOf(everywhere.nodes[0]) : [0, 0];
   return { span, totals, starts, outside: Number(all) - Number(inside) };
@@ -80,11 +83,18 @@ export function Histogram({ view, counts: { span, totals, starts, outside } }) {
         edges=${edgesOf(starts.axis, starts.nodes)} onClick=${zoom} onDrag=${zoom}
         series=${series.filter(({ status }) => !chosen.length || chosen.includes(status))} />`
     }
-    ${
-      outside > 0 &&
-      html`<footer>
-        <span class="muted">The query also matches ${counted(outside, "run")} outside this time range.</span>
-        <${Widen} view=${view} />
-      </footer>`
-    }`;
+    ${outside > 0 && html`<${Outside} view=${view} runs=${outside} />`}`;
+}
+
+/** @param {{view: View, runs: number}} props */
+function Outside({ view, runs }) {
+  if (split(view.q).filter.trim())
+    return html`<footer>
+      <span class="muted">The query also matches ${counted(runs, "run")} outside this time range.</span>
+      <${Widen} view=${view} />
+    </footer>`;
+  return html`<footer>
+    <span class="muted">${counted(runs, "open run")} began before this time range.</span>
+    <button onClick=${() => go(refined(view, { range: "all", status: OPEN.join() }))}>Show all open runs</button>
+  </footer>`;
 }

@@ -9,7 +9,7 @@ import { Answer, Notice } from "../parts/notices.js";
 import { html, render, useEffect } from "../preact.js";
 import * as session from "../session.js";
 import { Header } from "./header.js";
-import { InScope, MOST_NAMESPACES, namespacesIn } from "./namespaces.js";
+import { InScope, MOST_NAMESPACES, NoNamespace, namespacesIn } from "./namespaces.js";
 import { pageOf } from "./pages.js";
 import { useScrolling } from "./scrolling.js";
 import { SignIn } from "./sign-in.js";
@@ -59,7 +59,7 @@ function Console() {
           ? html`<${InScope} key="${namespaces} ${zone()}" view=${view} namespaces=${namespaces}>
             ${(scope) => html`<${Page} view=${view} scope=${scope} />`}
           <//>`
-          : html`<${Answer} answer=${listed}>${NothingStored}<//>`
+          : html`<${Answer} answer=${listed}>${granted.length ? () => html`<${NoNamespace} view=${view} />` : NothingStored}<//>`
       }
     </main>`;
 }

@@ -42,9 +42,10 @@ function ZonePicker({ view }) {
   </span>`;
 }
 
-function signOut() {
+async function signOut() {
+  const atProvider = await session.signOut();
   replace({ tz: "" });
-  session.signOut();
+  if (atProvider) location.assign(atProvider);
 }
 
 /** @param {{view: View, granted: string[], namespaces: string[]}} props */

@@ -110,3 +110,8 @@ export const OneNamespace = ({ view, scope, what, children }) =>
     : html`<div class="card"><${Empty} title="${what} belongs to one namespace">
       <div class="tools">${scope.namespaces.map((ns) => html`<a class="button" href=${linkTo({ ...view, ns })}>${ns}</a>`)}</div>
     <//></div>`;
+
+/** @param {{view: View}} props */
+export const NoNamespace = ({ view }) => html`<${Empty} title="None of your namespaces matches ${view.ns}">
+  <a class="button" href=${linkTo({ ...view, ns: "*" })}>Show them all</a>
+<//>`;

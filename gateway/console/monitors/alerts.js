@@ -6,7 +6,7 @@ import { counted, decimal, duration, NONE, percent, time } from "../parts/format
 import { Answer, Failure, Notice } from "../parts/notices.js";
 import { Card, Key, Legend, NEXT, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
-import { againstTheRest, withoutTimes } from "../query/clauses.js";
+import { againstTheRest, until, withoutTimes } from "../query/clauses.js";
 import { entityNamed, STEPS } from "../query/entities.js";
 import { allOf } from "../query/language.js";
 
@@ -34,7 +34,8 @@ export const Keys = ({ keys }) =>
  * @param {Json} alert
  * @returns {View}
  */
-function causeOf({ subject, query, selection, measure, condition, unit }) {
+function causeOf({ subject, selection, measure, condition, unit, ...alert }) {
+  const query = until(alert.query, alert.resolvedAt);
   const page = entityNamed(subject) === STEPS ? "steps" : "insights";
   const isHigh = condition.trim().startsWith(">");
   const field = unit === "MILLISECONDS" && /^(?:p[\d.]+|avg|min|max):(\w+)/i.exec(measure)?.[1];
@@ -56,7 +57,7 @@ export const AlertTable = ({ alerts, showsNamespace, isOfOne }) => html`
       const rows = linkTo({
         ...entityNamed(alert.subject).list,
         ns,
-        q: allOf(alert.query, alert.selection),
+        q: allOf(until(alert.query, firedAt), alert.selection),
         range: "all",
       });
       const state = resolvedAt

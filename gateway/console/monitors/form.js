@@ -13,6 +13,7 @@ const CHOICES = `query ($namespace: String) { channels(namespace: $namespace) mo
 const SAVE = `mutation ($namespace: String, $monitor: MonitorInput!) {
   saveMonitor(namespace: $namespace, monitor: $monitor) { name }
 }`;
+export const DELETE = `mutation ($namespace: String, $name: String!) { deleteMonitor(namespace: $namespace, name: $name) }`;
 
 /**
  * The address of a saved monitor's form.
@@ -73,6 +74,7 @@ export function MonitorForm({ view, scope }) {
   });
   const saving = useAction(draft);
   const monitor = inputOf(draft);
+  const isRenamed = Boolean(view.monitor) && monitor.name !== view.monitor;
   const isTaken =
     monitor.name !== view.monitor &&
     choices.data?.monitors.some((/** @type {Json} */ { name }) => name === monitor.name);
@@ -88,8 +90,12 @@ export function MonitorForm({ view, scope }) {
     const others = monitor.channels.filter((each) => each !== channel);
     replace({ ...draft, channels: (monitor.channels.includes(channel) ? others : [...others, channel]).join() });
   }
+  async function save() {
+    await ask({ query: SAVE, variables: { namespace, monitor } });
+    if (isRenamed) await ask({ query: DELETE, variables: { namespace, name: view.monitor } });
+  }
   const onSubmit = submitting(async () => {
-    if (!(await saving.run(() => ask({ query: SAVE, variables: { namespace, monitor } })))) return;
+    if (!(await saving.run(save))) return;
     go({ page: "monitors", ns: view.ns, monitor: monitor.name });
     reloadAll();
   });
@@ -122,6 +128,7 @@ export function MonitorForm({ view, scope }) {
         <div class="tools">
           <button class="primary" disabled=${saving.isBusy}>${isTaken ? "Replace the monitor of this name" : "Save monitor"}</button>
           <a class="button" href=${linkTo({ page: "monitors", ns: view.ns, monitor: view.monitor })}>Cancel</a>
+          ${isRenamed && html`<span class="muted">Under its new name it starts afresh, unmuted and with no alerts.</span>`}
           <${Failure} error=${saving.error ?? choices.error} />
         </div>
       </form>

@@ -8,7 +8,7 @@ import { Answer, Failure, Notice } from "../parts/notices.js";
 import { Card, Confirm, Empty, Facts, Legend, Select, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { Alerts, CHECKED_MS } from "./alerts.js";
-import { formOf, MonitorForm } from "./form.js";
+import { DELETE, formOf, MonitorForm } from "./form.js";
 import { Trial } from "./trial.js";
 
 const MONITOR = `name description subject query groupBy measure condition minCount everySeconds forSeconds channels
@@ -16,7 +16,6 @@ const MONITOR = `name description subject query groupBy measure condition minCou
 const MUTE = `mutation ($namespace: String, $name: String!, $until: DateTime) {
   muteMonitor(namespace: $namespace, name: $name, until: $until) { name }
 }`;
-const DELETE = "mutation ($namespace: String, $name: String!) { deleteMonitor(namespace: $namespace, name: $name) }";
 /** @type {Record<string, {label: string, colour: string}>} */
 const STATES = {
   FIRING: { label: "Firing", colour: "--failed" },

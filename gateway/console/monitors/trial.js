@@ -15,7 +15,7 @@ const TRY = `query ($namespace: String, $monitor: MonitorInput!, $from: DateTime
   tryMonitor(namespace: $namespace, monitor: $monitor, from: $from, to: $to, points: $points) {
     unit stepSeconds hasMoreAlerts
     threshold { text number }
-    points { at groups { value { text number } } }
+    points { at groups { count value { text number } } }
     alerts { ${ALERT} }
   }
 }`;
@@ -26,11 +26,12 @@ function Outcome({ trial, namespace, monitor }) {
   /** @type {{points: Json[], alerts: Json[]}} */
   const { points, alerts } = trial;
   const starts = points.map(({ at }) => Date.parse(at));
+  const isLargeEnough = (/** @type {Json} */ { count }) => Number(count) >= monitor.minCount;
   const series = [
     {
       label: monitor.groupBy.length ? "Worst group" : "Value",
       colour: "--series-0",
-      values: points.map(({ groups }) => numberOf(groups[0]?.value ?? null, unit)),
+      values: points.map(({ groups }) => numberOf(groups.find(isLargeEnough)?.value ?? null, unit)),
     },
     { label: "Limit", colour: "--failed", values: points.map(() => numberOf(threshold, unit)), isDashed: true },
   ];

@@ -74,9 +74,21 @@ export const NEXT = html`<th class="next"><span class="unseen">Next step</span><
 export const SortingHead = ({ label, order, isNumber, onSort }) =>
   html`<th aria-sort=${order} class=${isNumber ? "number" : ""}><button onClick=${onSort}>${label}</button></th>`;
 
+/**
+ * In a closed list, a key would choose the next option at once, and so act on it.
+ * @param {Json} event
+ */
+function openInstead(event) {
+  const chooses =
+    /^(Arrow\w+|Home|End|Page\w+|\S)$/.test(event.key) && !(event.altKey || event.ctrlKey || event.metaKey);
+  if (!chooses || !event.target.showPicker) return;
+  event.preventDefault();
+  event.target.showPicker();
+}
+
 /** @param {{label: string, value: string, options: string[][], onChoose: (value: string) => void}} props */
 export const Select = ({ label, value, options, onChoose }) =>
-  html`<select aria-label=${label} value=${value} onChange=${(event) => onChoose(event.target.value)}>
+  html`<select aria-label=${label} value=${value} onKeyDown=${openInstead} onChange=${(event) => onChoose(event.target.value)}>
     ${options.map(([value, text]) => html`<option value=${value}>${text ?? value}</option>`)}
   </select>`;
 

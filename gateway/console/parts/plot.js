@@ -9,6 +9,7 @@ import { DAY, day, HOUR, MINUTE, SECOND, time, zone } from "./format.js";
  * @property {boolean} [bars]
  * @property {boolean} [isDuration]
  * @property {Span[]} [bands] Spans of time to shade.
+ * @property {string} [shade] Their colour.
  */
 
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
@@ -85,11 +86,11 @@ function lookOf({ colour: name, isDashed }, bars) {
  * @param {import("uplot")} plot
  * @param {Drawing} drawing
  */
-function shade(plot, { bands = [], edges }) {
+function drawBands(plot, { bands = [], shade = "--band", edges }) {
   const [first, last] = [edges[0], edges[edges.length - 1]];
   /** @param {number} ms */
   const place = (ms) => plot.valToPos(Math.min(Math.max(ms, first), last), "x", true);
-  plot.ctx.fillStyle = colourOf("--band")();
+  plot.ctx.fillStyle = colourOf(shade)();
   for (const { from = first, to = last } of bands)
     plot.ctx.fillRect(place(from), plot.bbox.top, place(to) - place(from), plot.bbox.height);
 }
@@ -132,7 +133,7 @@ export function optionsOf(latest, onCursor) {
     series: [{}, ...inDrawingOrder(latest.current, series).map((each) => lookOf(each, bars))],
     hooks: {
       setCursor: [(plot) => onCursor(plot.cursor.idx ?? null)],
-      drawClear: [(plot) => shade(plot, latest.current)],
+      drawClear: [(plot) => drawBands(plot, latest.current)],
     },
   };
 }

@@ -1,9 +1,12 @@
 // Filters taken apart, to carry what still applies from one question to another.
 import { allOf, tokensOf } from "./language.js";
 
-const OF_TIME = /^(StartedAt|ClosedAt)\b/;
+const OF_TIME = /^(StartedAt|StartTime|ClosedAt|CloseTime)\b/;
 const FIXED_TIME = /\d{4}-\d\d-\d\d/;
-const NEEDS_NO_WINDOW = /\b(now|IsOpen|Age|AgeMs|running|pending|waiting|scheduled)\b|\bNOT IsTerminal\b/i;
+const SINCE = /^(\S+?)\s*>=?\s*["']?\d{4}-\d\d-\d\d/;
+const AGAINST_NOW = /([<>]=?|\bBETWEEN)\s*["']?now\b|^Age(Ms)?\b/i;
+const STILL_OPEN =
+  /^(IsOpen|NOT IsTerminal|(Execution)?Status\s*(=|IN\b)(\W+(running|pending|waiting|scheduled)\b)+\W*)$/i;
 /** @type {Record<string, number>} */
 const SECONDS = { s: 1, m: 60, h: 3600, d: 86400, w: 604800 };
 
@@ -48,7 +51,20 @@ export const againstTheRest = (filter, selection) => ({
  */
 export function forMonitor(filter, measure, window) {
   const moving = allOf(...clausesOf(filter).filter((clause) => !(OF_TIME.test(clause) && FIXED_TIME.test(clause))));
-  return NEEDS_NO_WINDOW.test(`${moving} ${measure}`) ? moving : allOf(moving, window);
+  const [figure, counted = ""] = measure.split(/ where (.*)/s);
+  const clauses = [...clausesOf(moving), ...clausesOf(counted)];
+  const isOfNow = /:Age/.test(figure) || clauses.some((clause) => AGAINST_NOW.test(clause) || STILL_OPEN.test(clause));
+  return isOfNow ? moving : allOf(moving, window);
+}
+
+/**
+ * Ends each of a filter's spans of time, so that what happened afterwards stays out.
+ * @param {string} filter
+ * @param {string | null} end
+ */
+export function until(filter, end) {
+  const names = end ? clausesOf(filter).flatMap((clause) => SINCE.exec(clause)?.[1] ?? []) : [];
+  return allOf(filter, ...names.map((name) => `${name} <= "${end}"`));
 }
 
 /**

@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from ....core.slices import in_batches
 from ...following import SourceFailure
 from ...following.web import EngineApi, NotFound
 
@@ -183,13 +184,4 @@ def _prefixes(ids: Iterable[str]) -> str | None:
 
 
 def _in_batches(workflow_ids: Iterable[str]) -> Iterator[list[str]]:
-    batch, size = list[str](), 0
-    for id in workflow_ids:
-        length = len(quote(f"{id}|", safe=""))
-        if batch and size + length > _MOST_PATTERN_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(id)
-        size += length
-    if batch:
-        yield batch
+    return in_batches(workflow_ids, lambda id: len(quote(f"{id}|", safe="")), _MOST_PATTERN_BYTES)

@@ -7,8 +7,8 @@ from ....core import instants
 from ....core.model import OPEN_STATUSES, OPEN_STEP_STATUSES, Status, StepStatus
 from ....core.records import Fields, StepSnapshot
 from ....core.state import ExecutionState
+from ...following.snapshots import VANISHED, snapshot_steps
 from ...following.states import instant
-from ...following.store import VANISHED, snapshot_steps
 from .api import DagRun, Task
 
 _STATUSES = {

@@ -20,7 +20,7 @@ from ...following import Identity, Progress
 from ...following.database import DatabaseSettings, SourceDatabase, within
 from ...following.histories import EventRange, FetchedRun, HistoryFollower
 from ...following.sanitize import sanitize_key
-from ...following.store import sequence_of
+from ...following.snapshots import sequence_of
 from . import ulids
 from .clocks import Clock, as_written, has_local_times, is_in_local_time
 from .installation import DEFAULT_NAMESPACE, find_installation, namespace_warning

@@ -17,7 +17,7 @@ from ....core.records import EventRecord, Snapshot, StepSnapshot
 from ....core.state import ExecutionState
 from ...following import attribute_write
 from ...following.histories import FetchedRun
-from ...following.store import VANISHED, sequence_of, snapshot_steps
+from ...following.snapshots import VANISHED, sequence_of, snapshot_steps
 from .clocks import Clock, as_written, clock_of
 from .steps import read_steps
 from .tables import attributes, history, instances, links, runs

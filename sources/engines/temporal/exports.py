@@ -22,15 +22,15 @@ from ....core.state import ExecutionState
 from ....core.values import AttributeType
 from ...following import Identity
 from ...following.sanitize import sanitize_record
-from ...following.store import (
+from ...following.snapshots import (
     VANISHED,
-    FollowerStore,
     has_closed,
     if_changed,
     sequence_of,
     snapshot_steps,
     stored_snapshot,
 )
+from ...following.store import FollowerStore
 from .attributes import Attributes, may_be_rounded
 from .export_messages import read_message
 from .history import History

@@ -14,6 +14,7 @@ import msgspec
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 
 from ....core import instants
+from ....core.slices import in_slices
 from ...following import Follower, Identity, Phase, Progress
 from ...following.store import FollowerStore
 from .attributes import NEVER_STORED, Attributes
@@ -175,10 +176,9 @@ class TemporalFollower(Follower[TemporalSettings, Checkpoint]):
         while True:
             async for rows, has_more in self._service.pages(_closed_between(None, saved.sweep_reached)):
                 changed = await self._runs.take_rows(rows)
-                for start in range(0, len(changed), _HISTORIES_IN_A_SWEEP_STEP):
-                    if start:
+                for number, some in enumerate(in_slices(changed, _HISTORIES_IN_A_SWEEP_STEP)):
+                    if number:
                         yield True
-                    some = changed[start : start + _HISTORIES_IN_A_SWEEP_STEP]
                     await self._runs.describe(some, with_history=True)
                 times = (row.close_time.ToMicroseconds() for row in rows)
                 saved.sweep_reached = min(times, default=saved.sweep_reached) if has_more else None

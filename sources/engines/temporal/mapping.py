@@ -11,7 +11,7 @@ from ....core.model import Status
 from ....core.records import EventRecord, Fields, Snapshot
 from ....core.state import ExecutionState
 from ...following import Identity, attribute_write
-from ...following.store import sequence_of, snapshot_steps, stored_snapshot
+from ...following.snapshots import sequence_of, snapshot_steps, stored_snapshot
 from .history import root_fields
 
 STATUSES = {

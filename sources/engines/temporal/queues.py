@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from ....core.state import ExecutionState
 from ...following import Identity
-from ...following.store import VANISHED
+from ...following.snapshots import VANISHED
 from .runs import AT_ONCE, Runs
 
 _MOST_IN_A_WRITE = 128

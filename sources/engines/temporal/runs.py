@@ -18,8 +18,7 @@ from ....core.records import EventRecord, Record, Snapshot, StepSnapshot
 from ....core.state import ExecutionState
 from ...following import Identity
 from ...following.sanitize import may_be_truncated
-from ...following.store import (
-    FollowerStore,
+from ...following.snapshots import (
     has_closed,
     is_open,
     same_attributes,
@@ -27,6 +26,7 @@ from ...following.store import (
     snapshot_steps,
     stored_snapshot,
 )
+from ...following.store import FollowerStore
 from .attributes import Attributes, may_be_rounded
 from .history import History
 from .mapping import filled_in, identity_of, lacks_steps, snapshot_of, with_pending_activity

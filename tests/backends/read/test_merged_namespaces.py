@@ -63,14 +63,22 @@ def test_an_attribute_is_missing_where_it_is_not_registered(gateway, family):
     ]
 
 
-def test_raw_values_that_the_query_could_not_use_are_reported(gateway, family):
-    document = '{ executions(namespaces: ["*"], query: "Size > 5") { degraded { key staleCount } } }'
-    answer = reader(gateway, f"{family[0]}*").query(document)
-    assert answer["executions"]["degraded"] == [{"key": "Size", "staleCount": "1"}]
-    assert sorted(found(reader(gateway, f"{family[0]}*"), "*", query="Size IS NULL")) == [
-        "prod-us",
-        "staging",
-    ]
+def test_an_answer_that_could_not_use_a_namespaces_raw_values_is_incomplete(gateway, family):
+    prefix, tenants = family
+    everyone = reader(gateway, f"{prefix}*")
+    document = """{ executions(namespaces: ["*"], query: "Size > 5") {
+        degraded { key staleCount } freshness { complete } } }"""
+
+    assert everyone.query(document)["executions"] == {
+        "degraded": [{"key": "Size", "staleCount": "1"}],
+        "freshness": {"complete": False},
+    }
+    refusal = everyone.error(NAMES, names=["*"], query="Size IS NULL")
+    assert refusal["code"] == "UNAVAILABLE"
+    assert f'"{prefix}staging" has not registered it' in refusal["message"]
+
+    tenants[2].register(Size="int")
+    assert found(everyone, "*", query="Size IS NULL") == ["prod-us"]
 
 
 def test_conflicting_types_are_named_if_the_query_uses_them(gateway, family):

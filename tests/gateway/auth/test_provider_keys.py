@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import re
 import tomllib
 from datetime import datetime
@@ -11,12 +12,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 from joserfc import jwk
+from websockets import ConnectionClosed
 
 from runglass.core.errors import Misconfigured, Unauthenticated, Unavailable
 from runglass.gateway.auth import discovery, provider_keys
 from runglass.gateway.settings import AuthSettings
 from testkit import docs
+from testkit.gateways import Tenant, event, running_gateway, settings_for, wait_until
 from testkit.identity_provider import DISCOVERY_PATH, KEYS_PATH, bearer, claims
+from testkit.subscribers import subscribed
 from testkit.tokens import ANA, SECRET, encoded, minted, verify, verifying
 
 pytestmark = pytest.mark.anyio
@@ -295,3 +299,25 @@ async def test_each_skipped_key_is_logged_once_with_its_reason(provider, rsa_key
     assert len(provider.requests) == 2
     assert {reason: caplog.text.count(reason) for reason in reasons} == dict.fromkeys(reasons, 1)
     assert private["d"] not in caplog.text
+
+
+def test_a_withdrawn_key_ends_a_subscription_a_socket_and_an_ingest(provider, tmp_path):
+    def lines():
+        yield json.dumps(event("before")).encode() + b"\n"
+        assert socket.take()["node"]["workflowId"] == "before"
+        provider.published.pop(0)
+        wait_until(lambda: "errors" in withdrawn.graphql("{ __typename }"))
+        yield json.dumps(event("after")).encode() + b"\n"
+
+    auth = AuthSettings(oidc_issuer=provider.issuer, audience="runglass", jwks_refresh_seconds=MOMENT)
+    with running_gateway(settings_for(f"sqlite:///{tmp_path / 'db'}", auth=auth)) as gateway:
+        tokens = [provider.bearer(provider.publish(id), scope="read ingest", exp=2**32) for id in "ab"]
+        withdrawn, kept = (Tenant(gateway, "orders", token.removeprefix("Bearer ")) for token in tokens)
+        with subscribed(withdrawn) as socket:
+            assert withdrawn.request("POST", "/ingest/orders", content=lines()).status_code == 401
+
+            kept.ingest(event("secret"))
+            assert socket.error()["code"] == "UNAUTHENTICATED"
+            with pytest.raises(ConnectionClosed, match="4403"):
+                socket.subscribe("{ executions { totalCount } }", id="2")
+        assert sorted(kept.workflow_ids()) == ["before", "secret"]

@@ -82,6 +82,11 @@ def test_the_default_range_hides_nothing_that_a_query_asks_for(page, shop):
     button(page, "Search all time").click()
     expect(button(page, "All 55")).to_be_visible()
 
+    visit(page, shop)
+    expect(page.get_by_text("1 open run began before this time range")).to_be_visible()
+    button(page, "Show all open runs").click()
+    expect(listed(page)).to_have_text(["open"])
+
 
 def test_the_query_bar_completes_names_and_values_and_underlines_a_mistake(page, shop):
     visit(page, shop)
@@ -157,18 +162,39 @@ def test_dragging_the_histogram_narrows_the_view_whose_times_are_in_the_chosen_z
 
 
 def test_figures_follow_changes_until_they_are_paused_and_then_show_their_time(page, sqlite_tenant):
+    page.clock.install()
     visit(page, sqlite_tenant, ns=sqlite_tenant.namespace, q="NOT IsTerminal AND Age > 1m")
     expect(page.get_by_text("Nothing is stored yet")).to_be_visible()
     sqlite_tenant.ingest(event("first", at=at(1)))
     expect(listed(page)).to_have_text(["first"])
     expect(button(page, "Running 1")).to_be_visible()
 
+    with page.expect_request(lambda request: "attributes(keys" in (request.post_data or ""), timeout=10_000):
+        page.clock.fast_forward(60_000)  # ages move with no write
+
     button(page, "Live").click()
     expect(button(page, "Paused")).to_have_text(re.compile(r"Paused \d\d:\d\d:\d\d"))
     sqlite_tenant.ingest(event("first", 2, status="failed"), event("second", at=at(1), status="waiting"))
+    requests = []
+    page.on("request", lambda request: requests.append(request.post_data))
+    page.clock.run_for(60_000)
+    expect(listed(page)).to_have_text(["first"])
+    assert not any("attributes(keys" in body for body in filter(None, requests))
     button(page, "Paused").click()
     expect(listed(page)).to_have_text(["second"])
     expect(button(page, "Waiting 1")).to_be_visible()
+
+
+def test_the_counts_follow_changes_on_a_later_page(page, sqlite_tenant):
+    sqlite_tenant.ingest(*(event(f"w{n}", at=at(2)) for n in range(51)))
+    visit(page, sqlite_tenant)
+    button(page, "Next").click()
+    expect(listed(page)).to_have_count(1)
+
+    sqlite_tenant.ingest(event("older", at=at(3)))
+
+    expect(button(page, "All 52")).to_be_visible()
+    expect(listed(page)).to_have_count(2)
 
 
 def test_an_export_has_every_page_and_is_safe_in_a_spreadsheet(page, sqlite_tenant):
@@ -202,6 +228,11 @@ def test_namespaces_are_shown_alone_or_together(page, shop, sqlite_tenant):
     expect(row(page, "elsewhere")).to_contain_text([sqlite_tenant.namespace])
     link(page, sqlite_tenant.namespace).click()
     expect(listed(page)).to_have_text(["elsewhere"])
+
+    visit(page, shop, token=token, ns="prod-*")
+    expect(page.get_by_text("None of your namespaces matches prod-*")).to_be_visible()
+    link(page, "Show them all").click()
+    expect(button(page, "All 61")).to_be_visible()
 
 
 def test_a_token_is_asked_for_again_when_it_expires_and_signing_out_leaves_nothing(page, shop):

@@ -102,10 +102,24 @@ def test_what_is_different_is_found_by_a_button_a_drag_or_the_keyboard_and_filte
         page.keyboard.press(key)
     expect(link(different, "54 selected runs")).to_be_visible()
 
+    drag(page, card(page, "Duration"), 0.01, 0.99, down=0.3)
+    expect(different).to_contain_text("DurationMs >= ")
+    expect(link(different, "6 selected runs")).to_be_visible()
+    button(page, "Close").click()
+
     drag(page, chart, 0.01, 0.5)
     expect(link(different, "6 selected runs")).to_be_visible()
     different.get_by_role("link", name="apac").click()
     expect(row(page, "All runs")).to_contain_text(["6", "6", "100%"])
+
+
+def test_a_rate_is_marked_as_incomplete_while_its_runs_are_open(page, sqlite_tenant):
+    load(sqlite_tenant, run("quick", 1), [event("hanging", at=at(1))])
+    visit(page, sqlite_tenant, "insights")
+    expect(card(page, "Failure rate")).to_contain_text("Shaded: incomplete")
+
+    sqlite_tenant.ingest(event("hanging", 2, at=at(0), status="failed"))
+    expect(card(page, "Failure rate")).not_to_contain_text("Shaded")
 
 
 def test_odd_groups_are_told_apart_and_a_rare_failure_is_not_rounded_away(page, sqlite_tenant):
@@ -158,7 +172,9 @@ def test_runs_break_down_by_step_and_each_steps_figures_lead_to_its_runs(page, s
     page.get_by_label("Break down by").select_option("step")
     expect(row(page, "charge")).to_have_text(["charge", "2", "1", "50%", "1", "2s", "4s", "30s", "Why?"])
     link(page, "Why?").click()
-    expect(card(page, "What is different")).to_contain_text("1 selected run, against 2 others")
+    expect(card(page, "What is different")).to_contain_text("1 selected run, against 1 other")
+    assert view_of(page)["q"].endswith("Name = charge")
+    page.go_back()
     page.get_by_label("Break down by").select_option("ErrorType")
     link(page, "Declined").click()
     expect(row(page, "eu1")).to_contain_text(["charge", "Failed", "Declined", "3"])

@@ -37,6 +37,7 @@ def test_single_sign_on_returns_to_the_view_reaches_the_explorer_and_signs_out(o
         page.wait_for_url(f"{oidc_provider.issuer}/**")
         button(page, "Sign out").click()
         expect(button(page, "Sign in with single sign-on")).to_be_visible()
+        assert "ns" not in view_of(page)
 
 
 def test_a_temporal_runs_timeline_has_its_attempts_and_what_it_waits_on(temporal, sqlite_tenant):

@@ -93,6 +93,8 @@ def test_a_run_shows_its_family_its_retries_and_its_writes(page, sqlite_tenant):
     expect(card(page, "Family").locator("tbody a")).to_have_text(["order", "parcel", "label"])
     link(page.locator(".facts"), "parcel").click()  # the child names only its parent's workflow
     expect(page.get_by_role("heading", name="parcel")).to_be_visible()
+    sqlite_tenant.ingest(event("stamp", at=at(1), parent_workflow_id="parcel", root_workflow_id="order"))
+    expect(link(card(page, "Family"), "stamp")).to_be_visible()
 
     link(card(page, "Family"), "order").click()
     expect(card(page, "Retries and other runs").locator("tbody a")).to_have_text(

@@ -8,15 +8,18 @@ import httpx2
 import pytest
 from msgspec.structs import replace
 
+from runglass.backends.saved.notices import enqueue
+from runglass.core import instants
 from runglass.core.attributes import Registry
 from runglass.core.errors import Misconfigured
 from runglass.core.monitors.alerts import alerts_of
 from runglass.core.monitors.definition import MonitorDefinition
 from runglass.core.monitors.model import MonitorGroup, Notice, NoticeKind
 from runglass.core.monitors.rule import Rule
+from runglass.core.monitors.transitions import Owed
 from runglass.core.values import AttributeType, Value
 from runglass.gateway.app import create_app
-from runglass.gateway.monitors import Channels, outages
+from runglass.gateway.monitors import Channels, outages, scheduler
 from runglass.gateway.monitors.messages import message_of
 from runglass.gateway.settings import ChannelSettings, ServerSettings, load_settings
 from testkit import docs
@@ -38,6 +41,7 @@ from testkit.monitors import (
     save,
     webhook,
 )
+from testkit.servers import SQLiteServer
 
 RUNS = "query ($q: String) { executions(query: $q) { nodes { workflowId } } }"
 ANY_RUN = {"name": "any", "condition": "> 0", "channels": ["pager"]}
@@ -290,6 +294,37 @@ def test_a_server_links_to_its_own_address_and_never_logs_a_channels_url(environ
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seconds_past_a_day", [-600, 1])
+def test_a_refused_notice_is_dropped_only_after_a_day_and_once_the_channel_has_heard_of_that(
+    tmp_path, monkeypatch, seconds_past_a_day
+):
+    async def send(_channels, _name, message):
+        tried.append(message.title.partition(":")[0])
+        return is_up and tried[-1] != "Cannot be evaluated"
+
+    def queue(transaction, stored):
+        at = instants.now() - instants.DAY - seconds_past_a_day * instants.SECOND
+        kinds = (NoticeKind.PROBLEM, NoticeKind.RECOVERED)
+        return enqueue(transaction, stored, [Owed("pager", Notice(kind, "any", at)) for kind in kinds])
+
+    tried, is_up = [], False
+    monkeypatch.setattr(Channels, "send", send)
+    monkeypatch.setattr(scheduler, "_LONGEST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.05)
+    with deployment_on(tmp_path, main=SQLiteServer()) as deployment:
+        deployment.sections["channels.pager"] = {"url": "json://127.0.0.1:1", "namespaces": ["*"]}
+        deployment.place("main").load([closed("a", "order", "failed")])
+        deployment.write("main", queue)
+        with deployment.serving():
+            wait_until(lambda: tried.count("Cannot be evaluated") > 2)
+            assert "Evaluated again" not in tried
+            is_up, before = True, len(tried)
+            wait_until(lambda: "Evaluated again" in tried or len(tried) > before + 4)
+
+    is_dropped = seconds_past_a_day > 0
+    assert tried[-2:] == (["Not delivered", "Evaluated again"] if is_dropped else ["Cannot be evaluated"] * 2)
+
+
 def test_the_channels_hear_when_the_database_is_down_and_when_it_is_back(hook, tmp_path, monkeypatch):
     monkeypatch.setattr(outages, "OUTAGE_SECONDS", 0.5)
     settings = settings_for(

@@ -273,20 +273,20 @@ def test_a_session_ends_with_the_account_or_its_last_group(visit, oidc_provider,
 
 
 @pytest.mark.parametrize("renewed", ["none", "bare"])
-def test_groups_that_only_the_first_id_token_has_last_as_long_as_the_account(
-    visit, oidc_provider, later, renewed
+@pytest.mark.parametrize(("accounts", "end"), [({}, 590), (ACCOUNTS, 900)], ids=["account", "token"])
+def test_groups_that_only_the_first_id_token_has_end_with_it_or_with_the_account(
+    visit, oidc_provider, later, renewed, accounts, end
 ):
     oidc_provider.configure(PUBLIC, claimsInIdToken=True, renewedIdToken=renewed)
     browser = visit(session_hours=2)
     browser.sign_in("ana")
-    for seconds in (300, 600):
-        later(seconds)
-        session = browser.session()
-        scopes = jwt_claims(session["token"])["runglass_scopes"]
-        assert (session["name"], list(scopes)) == ("Ana", ["dev-*", "prod-*"])
+    later(300)
+    session = browser.session()
+    scopes = jwt_claims(session["token"])["runglass_scopes"]
+    assert (session["name"], list(scopes)) == ("Ana", ["dev-*", "prod-*"])
 
-    oidc_provider.change(accounts={})
-    later(900)
+    oidc_provider.change(accounts=accounts)
+    later(end)
     assert browser.session()["problem"] == "refused"
 
 
@@ -416,7 +416,7 @@ def test_a_group_that_a_renewal_took_away_does_not_come_back():
     grants = [{"groups": name, "namespaces": name, "scopes": "read"} for name in ("orders", "billing")]
     given = {"oidc_issuer": "http://127.0.0.1:1", "audience": "runglass", "grants": grants}
     sessions = Sessions(msgspec.convert(given, AuthSettings), None, None, None, "")
-    first = Claims({"sub": "user", "name": "A user", "groups": ["orders", "billing"]}, {})
+    first = Claims({"sub": "user", "name": "A user", "exp": 2**32, "groups": ["orders", "billing"]}, {})
     session = Session(0, "user", sessions._access(first.merged), 0, "refresh")
     sessions._note_id_token(session, first)
 
