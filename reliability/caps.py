@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from runglass.backends.saved.trial import MAX_POINTS
+from runglass.backends.saved.trial import MAX_POINTS, MAX_TRIAL_ALERTS
 from runglass.core import limits
+from runglass.core.instants import format_instant
 from runglass.core.monitors.definition import (
     MAX_ACTIVE_GROUPS,
     MAX_CHANNELS,
     MAX_MONITORS,
     MAX_SECONDS,
 )
-from runglass.core.records import MAX_ERROR_TYPE_CHARACTERS
+from runglass.core.records import MAX_ERROR_TYPE_CHARACTERS, MAX_URL_BYTES
 from runglass.core.saved import MAX_SAVED_NAME_BYTES
 from runglass.core.views import MAX_VIEW_TEXT_BYTES, MAX_VIEWS
 from runglass.schema.bounds import MAX_ARGUMENT_VALUES
 from runglass.schema.global_ids import GlobalId, Kind
+from runglass.sources.engines.temporal.exports import MAX_HISTORY_EVENTS
 from runglass.sources.files.entries import MAX_RECORD_BYTES
 from testkit import monitors, servers
 from testkit.deployments import deployment_on, post
@@ -150,6 +152,48 @@ def _points(tenant: Tenant, size: int) -> str | None:
     return _refusal(tenant, document, m=_SILENT | {"everySeconds": 1}, n=size)
 
 
+def _trial(tenant: Tenant, monitor: Record, seconds: int, points: int) -> Record:
+    document = """query ($m: MonitorInput!, $from: DateTime, $to: DateTime, $points: Int) {
+      tryMonitor(monitor: $m, from: $from, to: $to, points: $points) { hasMoreAlerts }
+    }"""
+    start, end = (format_instant((_AT + 1_000 * each) * 1_000) for each in (0, seconds))
+    return tenant.graphql(document, m=_SILENT | monitor, to=end, points=points, **{"from": start})
+
+
+def _trial_seconds(tenant: Tenant, size: int) -> str | None:
+    return next((error["message"] for error in _trial(tenant, {}, size, 1).get("errors", ())), None)
+
+
+def _trial_alerts(tenant: Tenant, size: int) -> str | None:
+    """Half of them fire at each of two points, as fewer may fire at once."""
+    tenant.ingest(*(event(str(number), at=_AT + 60_000 * (number % 2)) for number in range(size)))
+    monitor = {
+        "query": "StartedAt > now - 30s",
+        "groupBy": ["WorkflowId"],
+        "condition": "> 0",
+        "everySeconds": 60,
+    }
+    return "more" if _trial(tenant, monitor, 60, 2)["data"]["tryMonitor"]["hasMoreAlerts"] else None
+
+
+def _url(tenant: Tenant, size: int) -> str | None:
+    response = post(tenant, event(str(size), url="https://example.com/".ljust(size, "a")))
+    return ", ".join(response.json()["ignored_members"]) or (None if response.is_success else response.text)
+
+
+def _history(tenant: Tenant, size: int) -> str | None:
+    started = {"workflowId": str(size), "originalExecutionRunId": "run", "workflowType": {"name": "long"}}
+    first = {"eventType": "WorkflowExecutionStarted", "workflowExecutionStartedEventAttributes": started}
+    later = {"eventType": "WorkflowTaskScheduled", "workflowTaskScheduledEventAttributes": {"attempt": 1}}
+    return _ingest(
+        tenant,
+        (
+            {"eventId": number + 1, "eventTime": "2026-01-01T00:00:00Z", **(later if number else first)}
+            for number in range(size)
+        ),
+    )
+
+
 def _groups(tenant: Tenant, size: int) -> str | None:
     """Past this limit a monitor reports a problem, and goes on with the groups that it has."""
     tenant.ingest(*(event(str(number).ljust(limits.MAX_NAME_BYTES, "n"), at=_AT) for number in range(size)))
@@ -201,6 +245,10 @@ _CAPS = (
     _Cap("Its `forSeconds`", MAX_SECONDS, lambda t, n: _monitor(t, forSeconds=n), "forSeconds"),
     _Cap("Its groups that fire", MAX_ACTIVE_GROUPS, _groups, "More than"),
     _Cap("Points of a trial", MAX_POINTS, _points, "points"),
+    _Cap("Seconds of a trial", 366 * 86_400, _trial_seconds, "366 days"),
+    _Cap("Alerts of a trial", MAX_TRIAL_ALERTS, _trial_alerts, "more"),
+    _Cap("Bytes of a run's URL", MAX_URL_BYTES, _url, "url"),
+    _Cap("Events of an exported history", MAX_HISTORY_EVENTS, _history, "more than"),
 )
 
 

@@ -43,17 +43,17 @@ def large_upgrade(context: Context) -> Measured:
 
     deployment = Deployment(context.folder, {"main": url}, variables={"RUNGLASS_REPLICA": "false"})
     deployment.sections["server"] = {"query_timeout_ms": 600_000, "write_timeout_ms": 600_000}
-    model, began = Executions(records, TYPES), time.process_time()
+    model, began = Executions(records, TYPES), time.monotonic()
     migrate(deployment.settings)
-    schema_seconds = time.process_time() - began
+    schema_seconds = time.monotonic() - began
     print("The schema is changed.", flush=True)
     with serving(deployment) as tenant:
         counts = [int(each["totalCount"]) for each in tenant.query(_COUNTS).values()]
         rush = model.select({"attribute": {"key": "Tags", "containsAny": ["rush"]}})
         check_equal("Counts, before the steps are worked out", counts, [written * copies, len(rush) * copies])
-    began = time.process_time()
+    began = time.monotonic()
     deployment.succeed("migrate")
-    steps_seconds = time.process_time() - began
+    steps_seconds = time.monotonic() - began
 
     check_equal("The old columns of every row", digests_of(file, columns), before)
     with serving(deployment) as tenant:
@@ -66,7 +66,7 @@ def large_upgrade(context: Context) -> Measured:
         "Steps": steps.total(),
         "MiB before": size / 2**20,
         "MiB after": file.stat().st_size / 2**20,
-        "Processor seconds to change the schema": schema_seconds,
-        "Processor seconds to work out the steps": steps_seconds,
+        "Seconds to change the schema": schema_seconds,
+        "Seconds to work out the steps": steps_seconds,
     }
     return measured(figures, {NAMES["sqlite"]: SQLiteServer.version})

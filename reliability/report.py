@@ -26,8 +26,8 @@ _SUMMARY = {
 _SENTENCES = {
     ("upgrade", "sqlite"): "**Upgrade.** A SQLite store of 0.1.0 with {Runs} runs and {Events} events "
     "({MiB before} MiB) came through whole. Changing its schema, during which it cannot be served, took "
-    "{Processor seconds to change the schema} processor seconds. Working out its {Steps} steps, during which "
-    "it can, took {Processor seconds to work out the steps}.",
+    "{Seconds to change the schema} seconds. Working out its {Steps} steps, during which "
+    "it can, took {Seconds to work out the steps}.",
     ("soak", TOGETHER): "**Soak.** In {Minutes} minutes of mixed load, the gateway's memory was "
     "{Memory in quarter 2, MiB} MiB in the second quarter and {Memory in quarter 4, MiB} MiB in the last. "
     "Under retention, the stores took {Stores in quarter 2, MiB} "

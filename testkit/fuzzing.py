@@ -10,7 +10,7 @@ import os
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
 EXAMPLES = int(os.environ.get("RUNGLASS_TEST_EXAMPLES", 15))
 TYPES = {"size": "int", "price": "double", "due": "datetime", "tags": "keyword_list", "depot": "keyword"}
@@ -20,8 +20,12 @@ DEADLINE_MS = 10_000 if "RUNGLASS_TEST_EXAMPLES" in os.environ else None
 def fuzzed(*strategies, times=1):
     """The examples of one test share its fixtures."""
     waived = [HealthCheck.too_slow, HealthCheck.function_scoped_fixture]
+    # A failing input is shown as it was found. Shrinking it takes minutes on a database.
     return lambda test: settings(
-        max_examples=round(EXAMPLES * times), deadline=DEADLINE_MS, suppress_health_check=waived
+        phases=[Phase.generate],
+        max_examples=round(EXAMPLES * times),
+        deadline=DEADLINE_MS,
+        suppress_health_check=waived,
     )(given(*strategies)(test))
 
 

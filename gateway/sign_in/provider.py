@@ -115,7 +115,7 @@ class Provider:
         if not identity["sub"]:
             raise Unauthenticated("The provider gave no ID token.")
         user_info = await self._user_info(tokens.access_token)
-        if {subject or identity["sub"], user_info.get("sub", identity["sub"])} != {identity["sub"]}:
+        if not (subject or identity["sub"]) == user_info.get("sub", identity["sub"]) == identity["sub"]:
             raise Unauthenticated("The provider's answers are about different users.")
         access: dict[str, Any] = {}
         with suppress(Unauthenticated):  # it need not be a JWT

@@ -74,4 +74,5 @@ def sanitize_record(record: Record) -> Record:
 
 
 def _sanitize_step(step: StepSnapshot) -> StepSnapshot:
-    return msgspec.structs.replace(step, node_id=sanitize(step.node_id), name=sanitize(step.name))
+    kind = step.kind and sanitize(step.kind)
+    return msgspec.structs.replace(step, node_id=sanitize(step.node_id), name=sanitize(step.name), kind=kind)

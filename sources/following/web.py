@@ -6,6 +6,7 @@ import time
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -13,12 +14,16 @@ import httpx2
 import msgspec
 
 from ...core import instants
+from ...core.limits import MAX_ATTEMPT
 from ...core.records import web_url
 from .back_off import LONGEST_WAIT_SECONDS, wait_after
 from .follower import Seconds, SourceFailure
 from .polling import PollingSettings
 
 Answer = TypeVar("Answer")
+# An answer with anything else is not the engine's.
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+Attempts = Annotated[int, msgspec.Meta(ge=0, le=MAX_ATTEMPT)]
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 _TIMEOUT_SECONDS = 60

@@ -16,7 +16,7 @@ import msgspec
 
 from ....core.slices import in_batches
 from ...following import SourceFailure
-from ...following.web import EngineApi, NotFound
+from ...following.web import Attempts, EngineApi, Moment, NotFound
 
 Item = TypeVar("Item")
 
@@ -30,10 +30,10 @@ _RUN_PAGE = re.compile(r"/dags/([^/]+)/runs/(.+)\Z")
 class _OfRun(msgspec.Struct, kw_only=True):
     dag_id: str
     dag_run_id: str
-    run_after: datetime
+    run_after: Moment
     state: str | None = None
-    start_date: datetime | None = None
-    end_date: datetime | None = None
+    start_date: Moment | None = None
+    end_date: Moment | None = None
 
     @property
     def workflow_id(self) -> str:
@@ -43,8 +43,8 @@ class _OfRun(msgspec.Struct, kw_only=True):
 
 class DagRun(_OfRun, kw_only=True):
     run_type: str
-    queued_at: datetime | None = None
-    logical_date: datetime | None = None
+    queued_at: Moment | None = None
+    logical_date: Moment | None = None
     triggered_by: str | None = None
     partition_key: str | None = None
     bundle_version: str | None = None
@@ -53,9 +53,9 @@ class DagRun(_OfRun, kw_only=True):
 class Task(_OfRun, kw_only=True):
     task_id: str
     map_index: int = -1
-    try_number: int = 0
+    try_number: Attempts = 0
     operator_name: str | None = None
-    scheduled_when: datetime | None = None
+    scheduled_when: Moment | None = None
 
     @property
     def node_id(self) -> str:
@@ -72,8 +72,8 @@ class _Page(msgspec.Struct, Generic[Item]):
 
 
 class _Try(msgspec.Struct):
-    try_number: int
-    scheduled_when: datetime | None = None
+    try_number: Attempts
+    scheduled_when: Moment | None = None
 
 
 class _Tag(msgspec.Struct):

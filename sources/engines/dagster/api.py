@@ -1,14 +1,17 @@
 """The queries that the follower sends to Dagster, and their answers. None selects a config or a message."""
 
 from collections.abc import Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 
+from ....core.instants import LATEST, SECOND
 from ...following import SourceFailure
 from ...following.web import EngineApi
 
 Data = TypeVar("Data")
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=LATEST // SECOND)]
+_Milliseconds = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,14}\Z")]
 
 _RUNS = """query ($filter: RunsFilter, $limit: Int, $cursor: String, $anchor: ID!) {
   page: runsOrError(filter: $filter, limit: $limit, cursor: $cursor) { ... on Runs { results {
@@ -28,6 +31,7 @@ _LOG = f"""fragment log on EventConnectionOrError {{ __typename
   ... on ExecutionStepUpForRetryEvent {{ {_CLASS} }}
   ... on RunFailureEvent {{ {_CLASS} }}
 }} }} }}"""
+_LOG_TYPES = ("EventConnection", "RunNotFoundError")
 _LOG_PAGE = 1_000
 _NO_RUN = "00000000-0000-0000-0000-000000000000"
 
@@ -42,23 +46,21 @@ class Tag(_Shape):
 
 
 class RunRow(_Shape):
-    """Times are in seconds."""
-
     run_id: str
     root_run_id: str | None
     job_name: str
     status: str
-    creation_time: float
-    start_time: float | None
-    end_time: float | None
+    creation_time: _Seconds
+    start_time: _Seconds | None
+    end_time: _Seconds | None
     tags: list[Tag]
 
 
 class StepStats(_Shape):
     step_key: str
     status: str | None
-    start_time: float | None
-    end_time: float | None
+    start_time: _Seconds | None
+    end_time: _Seconds | None
     attempts: list[object]  # those that have ended
 
 
@@ -69,7 +71,7 @@ class Error(_Shape):
 
 class Event(_Shape):
     event_type: str | None = None  # None for a line of the log
-    timestamp: str = "0"  # in milliseconds
+    timestamp: _Milliseconds = "0"
     step_key: str | None = None
     error: Error | None = None
 
@@ -109,6 +111,10 @@ class _Count(_Shape):
     count: int | None = None
 
 
+class _Counted(_Shape):
+    runs: _Count
+
+
 class _Answer(_Shape, Generic[Data]):
     data: Data | None = None
     errors: msgspec.Raw = msgspec.Raw()
@@ -122,7 +128,7 @@ class DagsterApi:
         await self._ask("{ version }", dict[str, str])
 
     async def count_runs(self) -> int:
-        return (await self._ask(_COUNT, dict[str, _Count]))["runs"].count or 0
+        return (await self._ask(_COUNT, _Counted)).runs.count or 0
 
     async def runs(self, filter: Mapping[str, object], limit: int, cursor: str | None) -> list[RunRow] | None:
         """The newest come first. Returns None if the cursor's run is deleted, which empties the page."""
@@ -147,9 +153,10 @@ class DagsterApi:
         for number, (id, cursor) in enumerate(cursors.items()):
             variables |= {f"id{number}": id, f"after{number}": cursor}
         pages = await self._ask(f"query ({declared}) {{ {selected} }} {_LOG}", dict[str, LogPage], variables)
-        if any(page.type not in ("EventConnection", "RunNotFoundError") for page in pages.values()):
+        logs = {id: page for number, id in enumerate(cursors) if (page := pages.get(f"log{number}"))}
+        if len(logs) < len(cursors) or any(page.type not in _LOG_TYPES for page in logs.values()):
             raise _failure()
-        return {id: pages[f"log{number}"] for number, id in enumerate(cursors)}
+        return logs
 
     async def _ask(
         self, query: str, shape: type[Data], variables: Mapping[str, object] | None = None

@@ -5,7 +5,6 @@ Prefect's answers also hold parameters and results. These types leave them out, 
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 
 import msgspec
 
@@ -13,6 +12,7 @@ from ....core.instants import milliseconds_between
 from ....core.model import OPEN_STATUSES, OPEN_STEP_STATUSES, Status, StepStatus
 from ....core.records import Fields, StepSnapshot
 from ...following.states import Run, Steps, instant, parent_fields
+from ...following.web import Attempts, Moment
 
 # A state has one of a few types, and a name that may say more.
 _STATUSES = {
@@ -42,7 +42,7 @@ class StateDetails(msgspec.Struct):
 class State(msgspec.Struct):
     type: str
     name: str | None = None
-    timestamp: datetime | None = None
+    timestamp: Moment | None = None
     message: str | None = None
     state_details: StateDetails | None = None
 
@@ -55,12 +55,12 @@ class State(msgspec.Struct):
 class _AnyRun(msgspec.Struct, kw_only=True):
     id: str
     name: str
-    created: datetime | None = None
+    created: Moment | None = None
     state: State | None = None
-    run_count: int = 0
-    expected_start_time: datetime | None = None
-    start_time: datetime | None = None
-    end_time: datetime | None = None
+    run_count: Attempts = 0
+    expected_start_time: Moment | None = None
+    start_time: Moment | None = None
+    end_time: Moment | None = None
 
     @property
     def statuses(self) -> tuple[Status, StepStatus]:

@@ -22,7 +22,8 @@ from runglass.backends.replica.shard_file import ShardFile
 from runglass.backends.replica.upkeep import Upkeep
 from runglass.backends.sharding.backend import Backend
 from runglass.backends.write.derived import past
-from testkit.deployments import ORDERS, deployment_on
+from testkit import faults
+from testkit.deployments import ORDERS, deployment_on, lines_of
 from testkit.gateways import event, wait_until
 from testkit.model_aggregates import with_budget
 from testkit.replicas import answered, from_replica, keep_up_quickly
@@ -525,6 +526,37 @@ def test_a_read_that_a_checkpoint_overlaps_is_run_again(deployment, monkeypatch)
     cost = answer["extensions"]["cost"]
     assert len(answer["data"]["executions"]["nodes"]) == 20
     assert (cost["answered_by"], cost["rows_scanned"]) == (["replica"], "20")
+
+
+def test_the_store_answers_past_50000_records_behind_or_16_subqueries(deployment, monkeypatch):
+    def is_copied_after(records):
+        faults.execute(
+            deployment.settings, f"UPDATE namespaces SET last_position = last_position + {records}"
+        )
+        return answered(tenant, WITH_STEPS)[1]
+
+    def is_copied_with(subqueries):
+        query = " OR ".join(f"HAS STEP (Attempt = {number})" for number in range(subqueries))
+        return answered(
+            tenant, f'{{ aggregate(query: "{query}", measures: {{op: COUNT}}) {{ __typename }} }}'
+        )[1]
+
+    with caught_up_only_by_reads(deployment, monkeypatch) as tenant:
+        assert (is_copied_with(16), is_copied_with(17)) == (True, False)
+        assert (is_copied_after(50_000), is_copied_after(50_001)) == (True, False)
+
+
+@pytest.mark.slow
+def test_64_shards_get_a_copy(deployment, monkeypatch):
+    monkeypatch.setattr(Upkeep, "_build", lambda *_: None)
+    deployment.variables["RUNGLASS_REPLICA_MIN_RECORDS"] = "1"
+    deployment.place("main", namespace="*")
+    deployment.succeed("ingest", "-", input=lines_of(event("a", namespace=f"n{n:02}") for n in range(64)))
+
+    with deployment.serving():
+        statuses = wait_until(lambda: list(folder.published(deployment.folder / "replica")))
+
+    assert sorted(each.namespace for each in statuses) == [*(f"n{n:02}" for n in range(63)), ORDERS]
 
 
 def test_a_checkpoint_waits_for_a_long_read(deployment, monkeypatch):
