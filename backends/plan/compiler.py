@@ -293,7 +293,8 @@ class Compiler:
     def _subquery(self, exists: Condition) -> Condition:
         """Nested subqueries, and all after the first few, take a form that no planner turns into a join."""
         may_join = not self._depth and next(self._subqueries) <= _MOST_SEMI_JOINS
-        return exists if may_join else sa.func.coalesce(exists, sa.false())
+        # Not COALESCE: MariaDB takes two subqueries there to be equal if their text starts alike.
+        return exists if may_join else exists == sa.true()
 
 
 def _is_never_true(node: Filter) -> bool:

@@ -247,3 +247,19 @@ def test_a_run_is_retried_only_if_the_next_one_has_a_higher_attempt(tenant):
     assert [node["id"] for node in found["nodes"]] == ["0", "2", "3", "6"]
     with subscribed(tenant, where={"isRetried": False}) as socket:
         assert socket.error()["field"] == "isRetried"
+
+
+def test_no_subquery_is_lost_among_others_that_begin_alike(tenant):
+    """MariaDB takes two subqueries to be one if they are a function's arguments and their text starts alike."""
+    tenant.register(**stores.POOL_FILLERS, Amount="double")
+    tenant.ingest(*(step(f"run {amount}", 1, "a", attributes={"Amount": amount}) for amount in (1, 2, 3)))
+    between = [{"attribute": {"key": "Amount", "double": bound}} for bound in ({"gt": 1}, {"lt": 3})]
+    always = [{"attribute": {"key": "Amount", "double": {"gt": -number}}} for number in range(8)]
+
+    steps = tenant.query(
+        "query ($where: StepFilter) { steps(where: $where) { nodes { execution { workflowId } } } }",
+        where={"execution": {"and": between}},
+    )["steps"]["nodes"]
+
+    assert steps == [{"execution": {"workflowId": "run 2"}}]
+    assert tenant.workflow_ids({"and": always + between}) == ["run 2"]
