@@ -19,6 +19,7 @@ from .http.shortcut import PostShortcut
 from .ingest_route import ingest_endpoint
 from .monitors import Channels, running_monitors
 from .operations import monitoring
+from .operations.heap import trimming_heap
 from .operations.request_records import ID_HEADER
 from .services import start_services
 from .settings import DEFAULT_PORT, Settings, load_settings
@@ -36,6 +37,7 @@ def create_app(settings: Settings | None = None, listening_at: str | None = None
             start_services(chosen) as services,
             monitoring.start_monitoring(services) as probes,
             running_monitors(services.store, services.quotas, channels, chosen.monitors, address),
+            trimming_heap(),
         ):
             with shutdown_signal() as stopping:
                 yield {"services": services, "probes": probes, "stopping": stopping}

@@ -15,6 +15,7 @@ PLAIN_TEXT = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 MOST_LISTED = 100_000
 
 Statement = TypeVar("Statement")
+Index = sa.Index | sa.PrimaryKeyConstraint
 
 
 class SqlDialect(ABC):
@@ -82,7 +83,7 @@ class SqlDialect(ABC):
         return sa.true()
 
     def force_index(
-        self, statement: sa.Select[*tuple[Any, ...]], index: sa.Index, alias: sa.FromClause | None = None
+        self, statement: sa.Select[*tuple[Any, ...]], index: Index, alias: sa.FromClause | None = None
     ) -> sa.Select[*tuple[Any, ...]]:
         """Forces the use of an index, on a database whose planner is slow to compare the others."""
         return statement

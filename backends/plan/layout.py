@@ -66,6 +66,8 @@ class Layout:
         self.best_index = self._storage.by_execution if listing.by_execution else None
         if self.has_one_plan and not parts:
             self.best_index = self._storage.default_index
+        elif listing.relation is Relation.EXECUTION and listing.orders[0].subject is by:
+            self.best_index = self._storage.nested_index
 
     def select(self, *columns: Expression) -> sa.Select[*tuple[Any, ...]]:
         return sa.select(*columns).select_from(self._compiler.source).where(*self._where)

@@ -17,8 +17,17 @@ from ...core.fields import Field, StepField
 from ...core.model import Event, Status, StepStatus, Workflow
 from ...core.query import Subject
 from ..connections.statements import Columns
+from ..dialects.sql import Index
 from ..sharding.stored_shard import StoredShard
-from ..tables import events, events_by_execution, executions, executions_by_start, steps, steps_by_start
+from ..tables import (
+    events,
+    events_by_execution,
+    executions,
+    executions_by_start,
+    steps,
+    steps_by_execution,
+    steps_by_start,
+)
 
 # A keyset cannot seek over a nullable column, so these fields sort by a copy that has NO_START for null.
 SORT_COLUMNS: dict[Subject, str] = {Field.STARTED_AT: "start_order", StepSortField.FIRST_AT: "start_order"}
@@ -39,6 +48,8 @@ class Storage:
     indexed: tuple[Subject, ...] = ()  # each has an index by its value, and then in the default order
     default_index: sa.Index | None = None  # a page in the default order is sent straight to this one
     by_execution: sa.Index | None = None  # by execution, and then in the default order
+    # By execution, and then in the order of an execution's own list. MySQL might read the whole namespace.
+    nested_index: Index | None = None
     single_statement: bool = False  # whether a page is first tried without a transaction
     distinct: bool = False  # whether many rows of the table stand for one row of the entity
 
@@ -80,13 +91,14 @@ STORAGE: dict[Entity[object], Storage] = {
         default_index=executions_by_start,
         single_statement=True,
     ),
-    EVENTS: Storage(events, Event, by_execution=events_by_execution),
+    EVENTS: Storage(events, Event, by_execution=events_by_execution, nested_index=events.primary_key),
     STEPS: Storage(
         steps,
         StepAtNow,
         enums={"status": {status.value: status for status in StepStatus}},
         indexed=(StepField.NAME, StepField.STATUS),
         default_index=steps_by_start,
+        nested_index=steps_by_execution,
         single_statement=True,
     ),
     WORKFLOWS: Storage(executions, Workflow, renamed={"id": "workflow_id"}, distinct=True),

@@ -17,7 +17,7 @@ from ....core.errors import TooLarge
 from ....core.limits import MAX_VALUE_BYTES
 from ..base import Dialect, Insert, Watcher, engine_for
 from ..hosts import CONNECT_SECONDS
-from ..sql import MOST_LISTED
+from ..sql import MOST_LISTED, Index
 from ..tls import Mode
 from ..urls import Host
 from .literals import MOST_CHARACTERS, value_lists
@@ -190,11 +190,12 @@ class MySQL(Dialect):
         return short_blob.is_(None) | (sa.func.length(short_blob) >= sa.literal_column("0"))
 
     def force_index(
-        self, statement: sa.Select[*tuple[Any, ...]], index: sa.Index, alias: sa.FromClause | None = None
+        self, statement: sa.Select[*tuple[Any, ...]], index: Index, alias: sa.FromClause | None = None
     ) -> sa.Select[*tuple[Any, ...]]:
         # This takes a quarter off a page after a cursor. With USE INDEX, MariaDB would walk to the cursor.
         table = cast(sa.Table, index.table) if alias is None else alias
-        return statement.with_hint(table, f"FORCE INDEX ({index.name})")
+        name = index.name if isinstance(index, sa.Index) else "PRIMARY"
+        return statement.with_hint(table, f"FORCE INDEX ({name})")
 
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
         count, listed = sa.func.count(value), sa.func.group_concat(value.op("ORDER BY")(value))
