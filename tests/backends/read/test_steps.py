@@ -250,7 +250,7 @@ def test_a_run_is_retried_only_if_the_next_one_has_a_higher_attempt(tenant):
 
 
 def test_no_subquery_is_lost_among_others_that_begin_alike(tenant):
-    """MariaDB takes two subqueries to be one if they are a function's arguments and their text starts alike."""
+    """MariaDB takes two subqueries to be one if a function is given them and their text starts alike."""
     tenant.register(**stores.POOL_FILLERS, Amount="double")
     tenant.ingest(*(step(f"run {amount}", 1, "a", attributes={"Amount": amount}) for amount in (1, 2, 3)))
     between = [{"attribute": {"key": "Amount", "double": bound}} for bound in ({"gt": 1}, {"lt": 3})]
