@@ -34,10 +34,10 @@ def create_app(settings: Settings | None = None, listening_at: str | None = None
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncGenerator[dict[str, object]]:
         async with (
+            trimming_heap(),
             start_services(chosen) as services,
             monitoring.start_monitoring(services) as probes,
             running_monitors(services.store, services.quotas, channels, chosen.monitors, address),
-            trimming_heap(),
         ):
             with shutdown_signal() as stopping:
                 yield {"services": services, "probes": probes, "stopping": stopping}

@@ -163,7 +163,7 @@ def _mixed_load(
     with _lasting_subscribers(tenants) as listen, pool.repeating((listen, 1), *paced, *others):
         for _ in range(_SAMPLES):
             pool.watch(began + seconds * (len(samples) + 1) / _SAMPLES - time.monotonic())
-            samples.append({MEMORY: sum(each.memory_info().rss for each in processes) / 2**20, **disk()})
+            samples.append({MEMORY: _memory(processes) / 2**20, **disk()})
     check_equal("The gateway's processes", serving.processes(), processes)
 
     elapsed, sizes = time.monotonic() - began, by_quarter(samples)
@@ -202,6 +202,11 @@ def _pause_the_workers(serving: Served) -> None:
             paused.callback(each.resume)
         time.sleep(_PAUSE_SECONDS)
     check_equal("The gateway's processes", serving.processes(), processes)
+
+
+def _memory(processes: Sequence[psutil.Process]) -> int:
+    """Leaves out mapped files, such as libraries, whose pages the kernel drops and rereads at will."""
+    return sum(used.rss - used.shared for used in map(psutil.Process.memory_info, processes))
 
 
 def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:
