@@ -65,6 +65,12 @@ class SourceReport(_Progress):
         progress = {field: getattr(state, field) for field in _Progress.__struct_fields__}
         return cls(namespace, name, lag_ms, state.leased_until > now, **progress)
 
+    def lacks_data(self, with_histories: bool) -> bool:
+        """Whether runs are known to be missing from the copy, or their steps if the answer needs those."""
+        return self.phase is not Phase.CAUGHT_UP and (
+            with_histories or self.phase is not Phase.READING_HISTORIES
+        )
+
 
 async def source_reports(cluster: Cluster, scope: Scope, request_budget: RequestBudget) -> list[SourceReport]:
     """They come in order of name. The lag is worked out here, so it grows while no follower runs."""

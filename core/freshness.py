@@ -33,6 +33,7 @@ class ShardState(msgspec.Struct, frozen=True):
     projected_at: int | None = None
     commit: Commit = NO_COMMIT
     problem: str | None = None
+    reads_steps: bool = False
 
     @property
     def has_answered(self) -> bool:
@@ -49,6 +50,10 @@ class Freshness(msgspec.Struct, frozen=True):
     @property
     def complete(self) -> bool:
         return not any(shard.problem for shard in self.shards)
+
+    @property
+    def reads_steps(self) -> bool:
+        return any(shard.reads_steps for shard in self.shards)
 
     @property
     def lacks_only_stale_values(self) -> bool:

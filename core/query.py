@@ -77,6 +77,7 @@ class Operator(StrEnum):
     ENDS_WITH = "ends with"
     MATCHES = "matches"  # every whitespace-separated term of the operand occurs as whole words
     CONTAINS_ANY = "contains any"
+    HAS_MEMBERS = "has members"
     EXISTS = "exists"
 
 

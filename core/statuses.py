@@ -18,7 +18,7 @@ _OTHER_NAMES = {
 _SEPARATORS = re.compile(r"[\s_.-]")
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
     return _SEPARATORS.sub("", name).lower().removeprefix("workflowexecutionstatus")
 
 
@@ -27,10 +27,10 @@ _STATUSES = {
     spelling: status
     for status, others in _OTHER_NAMES.items()
     for name in (status.value, *others)
-    for spelling in (name, name.lower(), _letters(name))
+    for spelling in (name, name.lower(), letters(name))
 }
 
 
 def status_named(name: str) -> Status | None:
     """Letter case, separators and the prefix of Temporal's enum make no difference."""
-    return _STATUSES.get(name) or _STATUSES.get(_letters(name))
+    return _STATUSES.get(name) or _STATUSES.get(letters(name))

@@ -3,7 +3,6 @@
 `pairing.py` decides which step an event belongs to when it has no `node_id`.
 """
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from operator import attrgetter
@@ -12,20 +11,20 @@ from typing import Any
 import msgspec
 
 from .instants import milliseconds_between
-from .model import OPEN_STEP_STATUSES, StepStatus
+from .model import OPEN_STEP_STATUSES, Status, StepStatus
 from .records import StepSnapshot
+from .statuses import letters, status_named
 
-_WORDS = {
-    StepStatus.SCHEDULED: ("scheduled", "queued", "pending"),
-    StepStatus.RUNNING: ("started", "running"),
-    StepStatus.COMPLETED: ("completed", "succeeded", "success", "finished", "fired"),
-    StepStatus.FAILED: ("failed", "error"),
-    StepStatus.TIMED_OUT: ("timedout",),
-    StepStatus.CANCELLED: ("cancelled", "canceled"),
-    StepStatus.SKIPPED: ("skipped",),
+# A step takes the names of these statuses of a run, and three words of its own.
+_OF_RUN_STATUS = {
+    Status.PENDING: StepStatus.SCHEDULED,
+    Status.RUNNING: StepStatus.RUNNING,
+    Status.COMPLETED: StepStatus.COMPLETED,
+    Status.FAILED: StepStatus.FAILED,
+    Status.TIMED_OUT: StepStatus.TIMED_OUT,
+    Status.CANCELLED: StepStatus.CANCELLED,
 }
-_STATUSES = {word: status for status, words in _WORDS.items() for word in words}
-_SEPARATORS = re.compile(r"[\s_.-]")
+_OWN_WORDS = {"finished": StepStatus.COMPLETED, "fired": StepStatus.COMPLETED, "skipped": StepStatus.SKIPPED}
 FAILURES = (StepStatus.FAILED, StepStatus.TIMED_OUT)
 # Temporal writes this event for the last attempt only, so one that gives no attempt may be of any.
 _START_OF_LAST_ATTEMPT = "ActivityTaskStarted"
@@ -55,7 +54,8 @@ by_sequence = attrgetter("sequence")
 
 @lru_cache(maxsize=256)
 def _status_named(word: str) -> StepStatus | None:
-    return _STATUSES.get(_SEPARATORS.sub("", word).lower())
+    status = status_named(word)
+    return _OF_RUN_STATUS.get(status) if status else _OWN_WORDS.get(letters(word))
 
 
 @lru_cache(maxsize=256)

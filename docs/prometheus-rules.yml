@@ -30,7 +30,7 @@ groups:
         expr: up{job="runglass-workflows"} == 0 or runglass_workflow_metrics_complete == 0
         for: 5m
         annotations:
-          summary: Runglass or one of its databases is down, so monitors may not be running
+          summary: Runglass or one of its databases is down, or a source has runs to copy, so monitors may not be running
       - alert: RunglassMonitorNotEvaluated
         expr: runglass_monitor_up == 0 or runglass_monitor_overdue_seconds > 120
         for: 5m

@@ -18,7 +18,7 @@ from ..core import instants
 from ..core.access import Scope
 from ..core.aggregates.tree import AggregateQuery, Dimension, Group, Measure, MeasureOp
 from ..core.entities import EXECUTIONS, STEPS, Entity
-from ..core.errors import InvalidQuery, RunglassError
+from ..core.errors import InvalidQuery, RunglassError, Unavailable
 from ..core.fields import BuiltIn, Field, StepField
 from ..core.instants import MINUTE
 from ..core.limits import MAX_NAMESPACES
@@ -79,6 +79,8 @@ async def _samples(services: Services, scope: Scope) -> Samples:
             await _add_monitors(samples, services.store.saved.monitors(scope, request_budget), now)
             for source in await source_reports(services.store.cluster, scope, request_budget):
                 samples["copy_lag_seconds"][()] = source.lag_ms / 1e3
+                if source.lacks_data(with_histories=False):
+                    raise Unavailable(f"The source {source.name} has runs to copy.")
             reader = services.store.reader(scope, request_budget)
             await _add_runs(samples, reader, now)
             await _add_queues(samples, reader, now)

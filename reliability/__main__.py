@@ -22,6 +22,7 @@ from testkit.servers import KINDS, is_installed
 
 from .caps import caps
 from .context import Context, added
+from .fuzzing import fuzzing
 from .jobs import JOBS
 from .kills import kills
 from .large_upgrade import large_upgrade
@@ -35,6 +36,7 @@ PARTS = {
     "kills": kills,
     "queries": queries,
     "caps": caps,
+    "fuzzing": fuzzing,
     "upgrade": large_upgrade,
     "crash": crash,
     "freeze": freeze,

@@ -22,6 +22,7 @@ _SUMMARY = {
     "Restores from a backup": ("restore", "Rollbacks"),
     "Failovers to a standby that lags": ("failover", "Rollbacks"),
     "Limits tried at their value and past it": ("caps", "Limits tried at their value and past it"),
+    "Inputs to fuzzers": ("fuzzing", "Inputs"),
 }
 _SENTENCES = {
     ("upgrade", "sqlite"): "**Upgrade.** A SQLite store of 0.1.0 with {Runs} runs and {Events} events "

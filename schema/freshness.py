@@ -24,14 +24,21 @@ class Shard:
     problem: str | None = member("Why its part is missing or incomplete. Null if it is complete.")
 
 
-@strawberry.type(description="Whether every store that the answer needs gave its part.")
+@strawberry.type(description="Whether the answer has all that it needs from the stores and the engines.")
 class Freshness:
-    complete: bool = member(
-        "False when part of the data could not be read, or an attribute that the query uses is still being "
-        "reprojected. Such an answer has no cursors."
-    )
     missing_shards: list[str] = member("The backends whose part is missing or incomplete.")
     shards: list[Shard] = member("Every shard that was asked.")
+
+    @strawberry.field(
+        description="False when part of the data could not be read, or an attribute that the query uses is "
+        "still being reprojected; such an answer has no cursors. Also false while a source has runs to copy, "
+        "or steps that the query needs."
+    )
+    @staticmethod
+    async def complete(answer: Parent[freshness.Freshness], info: Info) -> bool:
+        return answer.complete and not any(
+            each.lacks_data(answer.reads_steps) for each in await _sources_of(answer, info) or ()
+        )
 
     @strawberry.field(
         description="The engines that the namespaces follow, and how far behind them the store is. "
@@ -40,11 +47,15 @@ class Freshness:
     )
     @staticmethod
     async def sources(answer: Parent[freshness.Freshness], info: Info) -> list[SourceReport] | None:
-        lowest = min((shard.first_hash for shard in answer.shards), default=None)
-        if any(not shard.has_answered and shard.first_hash == lowest for shard in answer.shards):
-            return None  # that shard has already failed, so do not wait for it again
-        names = sorted({shard.namespace for shard in answer.shards})
-        try:
-            return [report for name in names for report in await info.context.sources(name)]
-        except Unavailable:  # the answer itself did not need that shard
-            return None
+        return await _sources_of(answer, info)
+
+
+async def _sources_of(answer: freshness.Freshness, info: Info) -> list[SourceReport] | None:
+    lowest = min((shard.first_hash for shard in answer.shards), default=None)
+    if any(not shard.has_answered and shard.first_hash == lowest for shard in answer.shards):
+        return None  # that shard has already failed, so do not wait for it again
+    names = sorted({shard.namespace for shard in answer.shards})
+    try:
+        return [report for name in names for report in await info.context.sources(name)]
+    except Unavailable:  # the answer itself did not need that shard
+        return None

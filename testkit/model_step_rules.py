@@ -10,10 +10,10 @@ from datetime import timedelta
 OPEN = ("SCHEDULED", "RUNNING")
 WORDS = {
     "SCHEDULED": "scheduled queued pending",
-    "RUNNING": "started running",
-    "COMPLETED": "completed succeeded success finished fired",
-    "FAILED": "failed error",
-    "TIMED_OUT": "timedout",
+    "RUNNING": "started running inprogress",
+    "COMPLETED": "completed complete succeeded success successful finished fired",
+    "FAILED": "failed failure error errored",
+    "TIMED_OUT": "timedout timeout",
     "CANCELLED": "cancelled canceled",
     "SKIPPED": "skipped",
 }

@@ -73,6 +73,7 @@ class Webhook:
         self.received = []
         self.refused = 0
         self.is_down = False
+        self.answer_seconds = 0
 
     def of(self, tenant):
         return [each for each in self.received if f"({tenant.namespace}" in each.get("title", "")]
@@ -92,6 +93,7 @@ def webhook(read=json.loads):
                 hook.refused += 1
             else:
                 hook.received.append(read(body))
+            time.sleep(hook.answer_seconds)
             self.send_response(503 if is_down else 200)
             self.end_headers()
 

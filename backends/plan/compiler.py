@@ -38,7 +38,7 @@ from ..connections.statements import parameter, parameter_list
 from ..dialects.sql import SqlDialect
 from ..sharding.stored_shard import StoredShard
 from ..tables import NO_START, attribute_values, executions
-from ..tables.slots import EMPTY_SLOT, column_name, in_pool, members_of, wide_column
+from ..tables.slots import EMPTY_SLOT, column_name, in_pool, is_empty_list, members_of, wide_column
 from .siblings import is_latest, is_retried
 from .storage import SORT_COLUMNS, SORTED_AS, STORAGE
 
@@ -210,7 +210,7 @@ class Compiler:
         column = side.c[column_name(definition)]
         if node.operator is Operator.EXISTS:
             return self._subquery(held)
-        is_excluded = node.operator is Operator.CONTAINS_ANY and negated
+        is_excluded = node.operator in (Operator.CONTAINS_ANY, Operator.HAS_MEMBERS) and negated
         # An execution's own values are quickest to check. The index by value is only for driving a scan.
         test = self.dialect.unindexed(self._test(node, column, negated and not is_excluded))
         matches = self._subquery(held.where(test))
@@ -218,6 +218,8 @@ class Compiler:
 
     def _wide_test(self, node: Compare, definition: Definition, negated: bool) -> Condition:
         column = wide_column(self.table, definition)
+        if node.operator is Operator.HAS_MEMBERS:
+            return is_empty_list(column) if negated else ~is_empty_list(column)
         if node.operator is Operator.CONTAINS_ANY:
             members = (parameter(operand, attribute_values.c.text_value) for operand in node.operands)
             has_any = sa.func.list_has_any(members_of(column), sa.func.list_value(*members), type_=sa.Boolean)
@@ -245,7 +247,7 @@ class Compiler:
             value = _truncated(value, node.subject.unit)
         operands = [parameter(operand, value) for operand in node.operands[:1]]
         match node.operator:
-            case Operator.EXISTS:
+            case Operator.EXISTS | Operator.HAS_MEMBERS:
                 test = value.is_not(None)
             case Operator.IN | Operator.CONTAINS_ANY if not operands:
                 return value.is_not(None) if negated else value.is_not(None) & value.is_(None)
@@ -306,7 +308,8 @@ def _is_never_true(node: Filter) -> bool:
         case Related(_, where):
             return _is_never_true(where)
         case _:
-            return isinstance(node, Compare) and node.operator is not Operator.EXISTS and not node.operands
+            needs_none = (Operator.EXISTS, Operator.HAS_MEMBERS)
+            return isinstance(node, Compare) and node.operator not in needs_none and not node.operands
 
 
 def _truncated(instant: Expression, unit: int) -> Expression:

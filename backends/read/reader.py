@@ -284,6 +284,7 @@ async def _note_gaps(
     transaction: Transaction, shard: StoredShard, keys: Iterable[str], needs_steps: bool
 ) -> None:
     await registry.note_stale_values(transaction, shard, keys)
+    shard.reads_steps = needs_steps
     if needs_steps and not shard.has_all_steps:
         shard.problem = MISSING_STEPS
 

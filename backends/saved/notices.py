@@ -1,11 +1,13 @@
 """The notices that wait for a channel. Each monitor's go in order, and none holds up another monitor's."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from ...core import instants
 from ...core.monitors.model import Notice
@@ -38,18 +40,25 @@ class Undelivered(NamedTuple):
 async def enqueue(transaction: Transaction, stored: StoredShard, owed: Sequence[Owed]) -> None:
     if not owed:
         return
-    first = await next_number(transaction, stored, notices)
-    rows = [
-        {"namespace_id": stored.id, "number": number, "channel": channel, "monitor": notice.monitor}
-        | {"attempts": 0, "due_at": notice.at, "content": encoded(notice)}
-        for number, (channel, notice) in enumerate(owed, first)
-    ]
-    await insert(transaction, notices, rows)
-    for channel in {each.channel for each in owed}:
-        if await keep_newest(transaction, notices, _of_channel(stored, channel), MAX_WAITING_NOTICES):
+    full: set[str] = set()
+    for channel, count in Counter(each.channel for each in owed).items():
+        room = max(0, MAX_WAITING_NOTICES - count)
+        if await keep_newest(transaction, notices, _of_channel(stored, channel), room):
             log.error(
                 "Channel %s is too far behind in %s. Its oldest notices are dropped.", channel, stored.name
             )
+            full.add(channel)
+    first = await next_number(transaction, stored, notices)
+    rows = [
+        {"namespace_id": stored.id, "number": number, "channel": channel, "monitor": notice.monitor}
+        | {
+            "attempts": 0,
+            "due_at": notice.at,
+            "content": encoded(replace(notice, follows_loss=channel in full)),
+        }
+        for number, (channel, notice) in enumerate(owed, first)
+    ]
+    await insert(transaction, notices, rows)
 
 
 async def undelivered(transaction: Transaction, stored: StoredShard) -> list[Undelivered]:

@@ -32,9 +32,8 @@ class Reply(Generic[Result]):
         if self.failure or self.stored is None:
             return ShardState(*where, problem=self.failure and self.failure.message)
         held = self.stored
-        return ShardState(
-            *where, held.placement_epoch, held.last_position, held.projected_at, held.commit, held.problem
-        )
+        progress = (held.placement_epoch, held.last_position, held.projected_at, held.commit)
+        return ShardState(*where, *progress, held.problem, held.reads_steps)
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,7 @@ class StoredShard(msgspec.Struct):
     step_backlog: int = 0  # at most this many executions have events that their steps do not reflect yet
     borrowed_types: frozenset[tuple[str, AttributeType]] = frozenset()  # see `read/merging.py`
     problem: str | None = None  # set by a read whose part of the answer is short
+    reads_steps: bool = False  # set by a read too
 
     @property
     def cache_key(self) -> Hashable:

@@ -52,7 +52,8 @@ notices = declare(
     key=["number"],
 )
 
-# A row is here only while some process evaluates a monitor or delivers to a channel.
+# A row is here while some process evaluates a monitor or delivers to a channel, or until a session that was
+# signed out would have expired.
 leases = declare(
     "leases",
     Declaration(Owner.NAMESPACE, OnMove.DROP, OnPurge.KEEP),

@@ -21,6 +21,7 @@ SEPARATOR = "\0"
 _PREFIXES: dict[type, str] = {str: "text", int: "integer", float: "double"}
 _TYPES: dict[str, Any] = {"text": sa.Text, "integer": sa.BigInteger, "double": sa.Double}
 _STORED_AS = {type: _PREFIXES[stored_class] for type, stored_class in STORED_CLASS.items()}
+_SEPARATOR = sa.literal_column(f"chr({ord(SEPARATOR)})", sa.Text)
 
 
 def in_pool(definition: Definition) -> bool:
@@ -47,11 +48,14 @@ def wide_column(table: sa.FromClause, definition: Definition, suffix: str = "") 
 
 def members_of(listed: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """An empty list gets one null member, as it has in the side table."""
-    separator = sa.literal_column(f"chr({ord(SEPARATOR)})", sa.Text)
-    is_empty = sa.type_coerce(listed, sa.Text) == separator
     return sa.case(
-        (is_empty, sa.literal_column("[NULL]", sa.Text)), else_=sa.func.string_split(listed, separator)
+        (is_empty_list(listed), sa.literal_column("[NULL]", sa.Text)),
+        else_=sa.func.string_split(listed, _SEPARATOR),
     )
+
+
+def is_empty_list(listed: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    return sa.type_coerce(listed, sa.Text) == _SEPARATOR
 
 
 def choose_slot(type: AttributeType, others: Iterable[Definition], epoch: int) -> int:

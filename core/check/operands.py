@@ -29,7 +29,7 @@ TYPE_RULES: dict[AttributeType, tuple[tuple[Operator, ...], type[Operand]]] = {
     AttributeType.DOUBLE: (ORDERED_OPERATORS, float),
     AttributeType.BOOL: (ORDERED_OPERATORS, bool),
     AttributeType.DATETIME: (ORDERED_OPERATORS, Instant),
-    AttributeType.KEYWORD_LIST: ((Operator.CONTAINS_ANY, Operator.EXISTS), str),
+    AttributeType.KEYWORD_LIST: ((Operator.CONTAINS_ANY, Operator.HAS_MEMBERS, Operator.EXISTS), str),
 }
 _OPERAND_NAMES: dict[type[Operand], str] = {
     str: "text",

@@ -107,6 +107,12 @@ class FullReader:
                 return Compare(subject, Operator.IN, (True,), position=name.start_pos)
             case "lone_name":
                 raise mistake(name, f"{quoted(spelling(name))} is not a bool, so it needs a comparison.")
+            case "null_test" if "EMPTY" in symbols:
+                if self._type_of(subject) is not AttributeType.KEYWORD_LIST:
+                    raise mistake(name, "Only a keyword list can be empty. Write IS NULL, or = ''.")
+                return Not(
+                    Compare(subject, Operator.HAS_MEMBERS, position=name.start_pos, is_false_if_missing=True)
+                )
             case "null_test":
                 return Not(Compare(subject, Operator.EXISTS, position=name.start_pos))
             case "range":

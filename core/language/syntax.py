@@ -16,7 +16,7 @@ MAX_BRACKET_DEPTH = 50
 
 ORDERINGS = {"<": Operator.LT, "<=": Operator.LTE, ">": Operator.GT, ">=": Operator.GTE}
 
-_KEYWORDS = "IN BETWEEN IS STARTS_WITH ENDS_WITH CONTAINS MATCHES NOT NULL ASC DESC AND OR"
+_KEYWORDS = "IN BETWEEN IS STARTS_WITH ENDS_WITH CONTAINS MATCHES NOT NULL EMPTY ASC DESC AND OR"
 # By a terminal's name without its prefix, in the order that a message lists them.
 _EXPECTATIONS = {
     **dict.fromkeys(("NAME", "QUOTED_KEY"), "a name"),

@@ -1,9 +1,8 @@
 """Makes a group's alert, with a query that finds the group's rows later."""
 
 import re
-from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from lark import Token
 
@@ -21,22 +20,11 @@ from .model import Alert, MonitorGroup
 from .rule import Rule
 
 _MAY_HAVE_OR = re.compile(r"(?<![a-z])or\b", re.IGNORECASE)
-_MOST_MEMBERS = 20
 
 
-def alerts_of(rule: Rule, fired: Sequence[MonitorGroup], every: Sequence[MonitorGroup]) -> list[Alert]:
-    """`every` has all the groups of the evaluation."""
-    keys = (
-        [set(column) - {None} for column in zip(*(group.keys for group in every), strict=True)]
-        if fired
-        else []
-    )
-    return [_alert_of(rule, group, keys) for group in fired]
-
-
-def _alert_of(rule: Rule, group: MonitorGroup, keys: Sequence[Collection[Any]]) -> Alert:
+def alert_of(rule: Rule, group: MonitorGroup) -> Alert:
     definition, selection = rule.definition, rule.query.measures[0].text
-    tests = [_test_of(rule, *each) for each in zip(rule.checked.dimensions, group.keys, keys, strict=True)]
+    tests = [_test_of(rule, *each) for each in zip(rule.checked.dimensions, group.keys, strict=True)]
     return Alert(
         monitor=definition.name,
         subject=definition.subject,
@@ -75,20 +63,13 @@ def _at(text: str, now: int) -> str:
     return text
 
 
-def _test_of(rule: Rule, checked: CheckedDimension, key: Value | None, keys: Collection[Value]) -> str:
+def _test_of(rule: Rule, checked: CheckedDimension, key: Value | None) -> str:
     subject = base_of(checked.dimension.subject)
     is_of_execution = rule.checked.entity is STEPS and not isinstance(subject, StepField)
     name = "Execution." * is_of_execution + name_of(subject, rule.registry.definitions)
     registered = rule.registry.definitions.get(subject.label) if isinstance(subject, Key) else None
     if key is None and registered and registered.type is AttributeType.KEYWORD_LIST:
-        # The group has the empty lists too, and only ruling out each member finds those.
-        if not keys:
-            return ""
-        if len(keys) > _MOST_MEMBERS:
-            return f"{name} IS NULL"
-        return (
-            f"{name} IS NULL OR {name} NOT IN ({', '.join(sorted(literal(subject, each) for each in keys))})"
-        )
+        return f"{name} IS EMPTY"
     if key is None or checked.calendar is None:
         return equality(name, subject, key)
     start, reach = cast(int, key.content), MINUTE

@@ -125,3 +125,4 @@ class Notice(msgspec.Struct, frozen=True):
     alerts: tuple[Alert, ...] = ()  # the first of them
     alert_count: int = 0
     problem: str | None = None
+    follows_loss: bool = False  # older notices were dropped to make room for it

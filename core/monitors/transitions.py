@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .alerts import alerts_of
+from .alerts import alert_of
 from .definition import MAX_ACTIVE_GROUPS, MAX_SHOWN_GROUPS, MonitorDefinition
 from .model import Alert, Keys, Monitor, MonitorGroup, Notice, NoticeKind, Status
 from .rule import Rule
@@ -54,7 +54,7 @@ def advance(monitor: Monitor, unsettled: Sequence[Alert], reading: Reading) -> T
                 fired.append(group)
                 firing.add(group.keys)
                 del pending[group.keys]
-        alerts += alerts_of(rule, fired, reading.groups)
+        alerts += [alert_of(rule, group) for group in fired]
 
     shown = sorted(reading.groups, key=lambda group: group.keys not in firing)[:MAX_SHOWN_GROUPS]
     status = Status(

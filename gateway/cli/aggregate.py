@@ -11,7 +11,8 @@ import click
 from ...core.display import Kind
 from ...core.errors import quoted
 from .cells import Cell, time_in
-from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, connected, namespace_option
+from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json
+from .connecting import connected, namespace_option
 from .output import Column, Output, View, listing
 
 if TYPE_CHECKING:

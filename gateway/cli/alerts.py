@@ -7,7 +7,8 @@ import click
 
 from ...core.display import Kind
 from .cells import Cell
-from .client import Client, Json, connected, namespace_option, next_cursor
+from .client import Client, Json, next_cursor
+from .connecting import connected, namespace_option
 from .output import Column, Output, View, listing, member_column
 
 ALERT_FIELDS = """monitor state unit groupBy keys { text } value { type text } firedAt resolvedAt query"""

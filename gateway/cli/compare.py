@@ -4,7 +4,8 @@ import click
 
 from ...core.display import Kind
 from .cells import Cell
-from .client import Client, Json, connected, namespace_option
+from .client import Client, Json
+from .connecting import connected, namespace_option
 from .output import Column, Output, View, json_column, listing, member_column
 
 _COMPARE = """query (

@@ -9,7 +9,8 @@ from ...core.display import Kind
 from ...core.errors import quoted
 from ...core.limits import MAX_PAGE_SIZE
 from .cells import Cell
-from .client import PAGE_FIELDS, Client, Json, connected, namespace_option, next_cursor
+from .client import PAGE_FIELDS, Client, Json, next_cursor
+from .connecting import connected, namespace_option
 from .failures import Failure, Mistake
 from .output import Column, Output, View, listing, member_column
 

@@ -7,7 +7,8 @@ import click
 
 from .arguments import zone_option
 from .attribute_columns import ATTRIBUTE_FIELDS, attribute_cell
-from .client import PAGE_FIELDS, Client, Json, connected, next_cursor
+from .client import PAGE_FIELDS, Client, Json, next_cursor
+from .connecting import connected
 from .events import EVENT_VIEW, HISTORY_FIELDS, execution_arguments, find_execution, history
 from .executions import EXECUTION_COLUMNS, EXECUTION_FIELDS
 from .output import heading, json_option, print_json, print_rows, record, styled

@@ -10,7 +10,8 @@ from ...core.fields import Field, capitalised
 from .arguments import column_option
 from .attribute_columns import ATTRIBUTE_FIELDS, attribute_column
 from .cells import Cell
-from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, connected, namespace_option, next_cursor
+from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, next_cursor
+from .connecting import connected, namespace_option
 from .live import changes, changes_cursor, follow_option
 from .output import Column, Output, View, listing, member_column, record
 from .steps import STEP_COLUMNS, STEP_FIELDS, step_summary

@@ -9,7 +9,8 @@ import click
 
 from ...core.access import Permission
 from ...core.errors import quoted
-from .client import Client, Json, connected, namespace_option
+from .client import Client, Json
+from .connecting import connected, namespace_option
 from .failures import Mistake, mistake_in
 from .output import print_json
 

@@ -7,7 +7,8 @@ import click
 from ...core.access import is_namespace_name
 from ...core.errors import quoted
 from ...core.instants import format_instant, parse_epoch_ms
-from .client import PAGE_FIELDS, Client, Json, connected, namespace_option
+from .client import PAGE_FIELDS, Client, Json
+from .connecting import connected, namespace_option
 from .events import EVENT_FIELDS, EVENT_VIEW, FIRST_EVENTS, RUN_COLUMN, history
 from .failures import Failure
 from .live import changes, changes_cursor, follow_option

@@ -10,7 +10,8 @@ from ...core.display import Kind, for_people
 from ...core.errors import InvalidQuery, quoted
 from ...core.monitors.definition import MAX_MONITORS
 from .alerts import ALERT_FIELDS, ALERT_VIEW
-from .client import Client, Json, connected, namespace_option
+from .client import Client, Json
+from .connecting import connected, namespace_option
 from .failures import Failure, Mistake
 from .monitor_files import MEMBERS, as_toml, read_monitors
 from .output import Output, View, json_column, listing, member_column

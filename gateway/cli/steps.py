@@ -8,7 +8,8 @@ from ...core.display import kind_of
 from ...core.fields import StepField, capitalised
 from .arguments import column_option
 from .attribute_columns import ATTRIBUTE_FIELDS, attribute_column
-from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json, connected, namespace_option
+from .client import PAGE_FIELDS, WARNING_FIELDS, Client, Json
+from .connecting import connected, namespace_option
 from .output import Column, Output, View, listing, member_column
 
 _HEADINGS = {StepField.NAME: "Step", StepField.SCHEDULED_AT: "Scheduled", StepField.STARTED_AT: "Started"}

@@ -9,7 +9,8 @@ from ...core.display import Kind
 from ...core.errors import quoted
 from ...core.fields import Field
 from .cells import Cell
-from .client import Client, Json, connected
+from .client import Client, Json
+from .connecting import connected
 from .events import execution_arguments, find_execution
 from .executions import EXECUTION_COLUMNS, EXECUTION_FIELDS, FIELD_COLUMNS
 from .family import Family, key_of, root_of

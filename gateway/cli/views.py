@@ -7,7 +7,8 @@ import click
 from ...core.access import Permission
 from ...core.display import Kind
 from ...core.errors import did_you_mean, inert, quoted
-from .client import Client, connected, namespace_option
+from .client import Client
+from .connecting import connected, namespace_option
 from .failures import Failure
 from .output import Output, View, listing, member_column
 

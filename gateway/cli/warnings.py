@@ -23,10 +23,15 @@ class Warnings:
     def about(self, part: dict[str, Any]) -> None:
         """Warns if one object of an answer says that it is partial, stale or estimated."""
         match part.get("freshness"):
-            case {"complete": False} | {"missingShards": [_, *_]}:
+            case {"missingShards": [first, *others]}:
                 self.is_incomplete = True
-                missing = ", ".join(part["freshness"].get("missingShards", ())) or "a store"
-                self.add(f"The answer is incomplete: {missing} did not answer in full.")
+                self.add(f"The answer is incomplete: {', '.join([first, *others])} did not answer in full.")
+            case {"complete": False, "missingShards": []}:
+                self.is_incomplete = True
+                self.add("The answer is incomplete: a source has not been copied in full.")
+            case {"complete": False}:
+                self.is_incomplete = True
+                self.add("The answer is incomplete.")
             case _:
                 pass
         match part.get("freshness"):
@@ -53,7 +58,7 @@ class Warnings:
         match source:
             case {"name": name, "phase": "NOT_STARTED" | "READING_RUNS"}:
                 self.is_incomplete = True
-                self.add(f"The answer is incomplete: the runs of the source {name} have not all been copied.")
+                self.add(f"The runs of the source {name} have not all been copied.")
             case {"name": name, "lagMs": lag, "currentAsOf": str(at)} if int(lag) > _LAGGING_MS:
                 since = time_in(self.zone, at)
                 self.add(f"The source {name} is behind: changes since {since} may be missing.")

@@ -1,7 +1,7 @@
 """Authenticates a shim's request, and admits it under its tenant's quotas."""
 
 from collections.abc import Generator, Iterable
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,9 +10,11 @@ from starlette.requests import Request
 from ...backends.attributes.catalogue import Catalogue
 from ...backends.connections.request_budget import RequestBudget
 from ...backends.read.reader import Reader
+from ...backends.source_states import source_reports
 from ...backends.store import Store
 from ...core.access import Grant, Scope
-from ...core.errors import RunglassError
+from ...core.errors import RunglassError, Unavailable
+from ...core.freshness import Freshness
 from ...core.paging import Node, Page
 from ...core.query import ListQuery
 from ..quotas.admission import BudgetChoice, NotAdmitted, holders_of
@@ -47,6 +49,15 @@ class Call:
         page = await self.reader.page(query)
         page.freshness.require_complete()
         return page
+
+    async def is_copying(self, answer: Freshness) -> bool:
+        """Whether the namespace's source has runs to copy, which only an otherwise complete answer asks."""
+        if not answer.complete:
+            return False
+        with suppress(Unavailable):  # the answer itself may not have needed the first shard
+            reports = await source_reports(self.store.cluster, self.scope, self.request_budget)
+            return any(each.lacks_data(with_histories=False) for each in reports)
+        return False
 
     def require_room_for(self, rows: int) -> None:
         self.request_budget.meter.require("max_state_bytes", rows * _BYTES_PER_ROW)

@@ -82,4 +82,8 @@ def _sender(name: str, url: str) -> "Apprise":
             f"channels.{name}.url is not one URL that Apprise knows. Write it like slack://TOKEN/CHANNEL "
             "or jsons://HOST/PATH."
         )
+    # Apprise gives a service 4 seconds to answer, so a slower one would get each notice again and again.
+    service: Any = sender[0]
+    if "rto=" not in url:
+        service.socket_read_timeout = _SEND_SECONDS
     return sender

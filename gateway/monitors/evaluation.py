@@ -2,7 +2,7 @@
 
 import logging
 
-from ...backends.source_states import Phase, SourceReport, source_reports
+from ...backends.source_states import SourceReport, source_reports
 from ...backends.store import Store
 from ...core import instants
 from ...core.access import Scope
@@ -40,8 +40,7 @@ async def evaluate(
 
 
 def _lag(source: SourceReport, rule: Rule, max_lag_seconds: int) -> str | None:
-    lacks_steps = source.phase is Phase.READING_HISTORIES and rule.reads_histories
-    if source.current_as_of is None or lacks_steps:
+    if source.lacks_data(rule.reads_histories):
         return f"The source {source.name} has not been read in full."
     most_ms = max_lag_seconds * 1_000
     if rule.window and (source.is_failing or not source.is_followed):  # a short window would empty sooner

@@ -65,6 +65,8 @@ def _body(notice: Notice, namespace: str, address: str, groups: int, links: int,
             lines.append(_link_to_rows(address, namespace, alert))
     if more := notice.alert_count - len(shown):
         lines.append(f"And {more:,} more.")
+    if notice.follows_loss:
+        lines.append("This channel was too far behind, so older notices were dropped. Their alerts are kept.")
     if notice.kind is not NoticeKind.DELETED:
         lines.append("Monitor: " + _link(address, page="monitors", ns=namespace, monitor=notice.monitor))
     return "\n".join(map(_plain, lines))

@@ -18,7 +18,7 @@ from ...core.access import Grant, Scope
 from ...core.back_off import doubled
 from ...core.errors import RunglassError
 from ...core.instants import DAY, SECOND
-from ...sources.following.lease import Lease, LeaseLost
+from ...core.lease import Lease, LeaseLost
 from ..quotas.admission import Quotas
 from ..settings import MonitorSettings
 from .channels import Channels

@@ -9,6 +9,7 @@ import msgspec
 
 from ...core.access import EVERY_NAMESPACE, check_namespace_name, is_namespace_name, is_namespace_pattern
 from ...core.errors import InvalidQuery, Misconfigured, did_you_mean, quoted
+from ...core.section_names import check_section_name
 from ..quotas.policy import QuotaPolicy
 from .auth import AuthSettings, check_length
 from .section import HttpUrl, Milliseconds, Section, Text
@@ -16,7 +17,6 @@ from .variables import setting_name
 
 DEFAULT_PORT = 8000
 RETENTION_WINDOW = r"^[1-9][0-9]{0,4}[hd]$"
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+")
 _URL_ACCOUNT = re.compile(r"([\w+]+://[^:@/]+)(?::[^@]*)?(@.*)")
 
@@ -116,10 +116,7 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         for noun, names in (("backend", self.backends), ("channel", self.channels)):
             for name in names:
-                if not _NAME.fullmatch(name):
-                    raise Misconfigured(
-                        f"{quoted(name)} is not a {noun} name: use letters, digits, '_' and '-'."
-                    )
+                check_section_name(noun, name)
         for name, channel in self.channels.items():
             for each in channel.namespaces:
                 if not (is_namespace_name(each) or is_namespace_pattern(each)):

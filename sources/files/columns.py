@@ -60,6 +60,18 @@ class Columns:
         index = self._members["sequence"]
         return index < len(row) and row[index].strip().isdigit()
 
+    def looks_like_header(self, row: Sequence[str]) -> bool:
+        """Whether a row that fits has only names, as a header with none of our own column names would."""
+        cells = [cell.strip().lstrip("\ufeff") for cell in row[: self._width]]
+        return (
+            len(cells) == self._width
+            and all(cell[:1].isalpha() or cell[:1] == "_" for cell in cells)
+            and not any(
+                cell in _NULLS or any(map(str.isdigit, cell))
+                for cell in (cells[self._members[name]] for name in ("workflow_id", "sequence"))
+            )
+        )
+
     def record_of(self, row: Sequence[str]) -> bytes:
         """Gives b"" for a blank row."""
         cells = [cell.strip() for cell in row]

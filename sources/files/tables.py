@@ -78,6 +78,8 @@ class _Table:
                 is_usual = has_sequence and len(cells) == self._columns.count
                 if not is_usual and self._adopt_header(window, lines.position, has_sequence):
                     rows = _rows(remaining, self._columns.separator)
+                elif not has_sequence and self._columns.looks_like_header(cells):
+                    raise _unusable_header(window.line)
                 else:
                     yield window.line, 0, self._columns.record_of(cells)
             except UnreadableFile:
@@ -107,11 +109,7 @@ class _Table:
                 self._columns = Columns(headings, separator, self._options, window.line)
                 return True
             if len(names) > 1 or ("workflow_id" in names and not has_sequence):
-                raise UnreadableFile(
-                    "This looks like another file's header. It needs a line of its own, "
-                    f"and the columns {', '.join(REQUIRED_MEMBERS)}.",
-                    window.line,
-                )
+                raise _unusable_header(window.line)
         return False
 
     def _records_above_header(self) -> Iterator[Entry]:
@@ -148,6 +146,14 @@ class _Table:
     def check_header_was_found(self) -> None:
         if self._columns is None and self._fault:
             raise self._fault
+
+
+def _unusable_header(line: int) -> UnreadableFile:
+    return UnreadableFile(
+        "This looks like another file's header. It needs a line of its own, "
+        f"and the columns {', '.join(REQUIRED_MEMBERS)}.",
+        line,
+    )
 
 
 def _rows(lines: Iterator[str], separator: str) -> Iterator[list[str]]:

@@ -2,7 +2,6 @@
 
 import os
 import pkgutil
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -15,10 +14,10 @@ import msgspec
 from ...core.access import check_namespace_name, is_namespace_pattern, matches
 from ...core.errors import InvalidQuery, Misconfigured, quoted
 from ...core.secrets import point_at_secrets, with_secrets
+from ...core.section_names import check_section_name
 from .follower import Follower, SourceSettings
 from .group import Group
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ENGINES = "runglass.sources.engines"
 
 
@@ -80,8 +79,7 @@ def engine_module(kind: str, place: str) -> ModuleType:
 
 
 def _source(name: str, table: Mapping[str, Any]) -> Source:
-    if not _NAME.fullmatch(name):
-        raise Misconfigured(f"{quoted(name)} is not a source name: use letters, digits, '_' and '-'.")
+    check_section_name("source", name)
     module = engine_module(str(table.get("kind", "")), f"sources.{name}.kind")
     settings = _settings(name, module.FOLLOWER, table)
     group_type = getattr(module, "GROUP", None)

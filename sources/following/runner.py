@@ -19,10 +19,10 @@ from ...backends.store import Store
 from ...core import instants
 from ...core.access import Grant, Permission
 from ...core.errors import DeadlineExceeded, RunglassError, Unavailable
+from ...core.lease import Lease, LeaseLost
 from ...core.paging import fingerprint
 from .back_off import LONGEST_WAIT_SECONDS, TRIES_FOR_ONCE, wait_after
 from .follower import Follower, Progress, SourceFailure
-from .lease import Lease, LeaseLost
 from .patterns import PatternRunner
 from .polling import STEP_SECONDS
 from .registry import Source

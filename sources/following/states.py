@@ -22,7 +22,7 @@ from ...core.state import ExecutionState
 from ...core.values import AttributeType
 from .polling import PollingFollower, Settings
 from .roots import relative, set_roots
-from .sanitize import may_be_truncated, sanitize_record
+from .sanitize import may_be_truncated, sanitize, sanitize_record
 from .snapshots import Identity, if_changed, sequence_of, snapshot_steps
 from .tags import typed_write
 
@@ -61,6 +61,11 @@ class StateFollower(PollingFollower[Settings, Row]):
     recheck_seconds = 30
     short_overlap_seconds = 5
 
+    # The engine cannot be asked for an id that we had to shorten, so only a pass over every run tells that
+    # it has vanished. These are the ones seen since the last whole pass began, and since this one did.
+    _shortened: set[Identity] | None = None
+    _shortened_in_pass: set[Identity] | None = None
+
     @abstractmethod
     async def find_runs(self, runs: Sequence[Identity]) -> list[Row]:
         """Leaves out the runs that the engine does not have. It may give a later run that reuses an id."""
@@ -82,14 +87,24 @@ class StateFollower(PollingFollower[Settings, Row]):
 
     async def recheck(self, runs: Sequence[ExecutionState]) -> set[Identity]:
         identities = [(run.workflow_id, run.id) for run in runs]
-        # The engine cannot be asked for an id that we had to shorten, so such a run never vanishes.
-        shortened = {each for each in identities if any(map(may_be_truncated, each))}
+        shortened = _shortened_among(identities)
         whole = [each for each in identities if each not in shortened]
-        return shortened | await self.copy(await self.find_runs(whole) if whole else [])
+        present = shortened if self._shortened is None else shortened & self._shortened
+        return present | await self.copy(await self.find_runs(whole) if whole else [])
+
+    async def reconcile(self) -> bool:
+        if self.checkpoint.swept_to is None:
+            self._shortened_in_pass = set()
+        if not (has_more := await super().reconcile()):
+            self._shortened, self._shortened_in_pass = self._shortened_in_pass, None
+        return has_more
 
     async def _copy(self, rows: Sequence[Row], settled_before: int | None) -> set[Identity]:
         """Skips the steps of an unchanged run that closed before `settled_before`, unless it has its turn."""
         runs = await self.describe(rows) if rows else []
+        for seen in (self._shortened, self._shortened_in_pass):
+            if seen is not None:
+                seen |= _shortened_among(run.identity for run in runs)
         stored = await self.store.get_runs(run.identity for run in runs)
         snapshots = await self._snapshots(runs, stored)
         await set_roots(list(zip(snapshots, stored, strict=True)), self.store, self._read_parents)
@@ -180,3 +195,8 @@ def _as_stored(step: StepSnapshot) -> StepSnapshot:
 def _newest_name(steps: Iterable[StepSnapshot]) -> str | None:
     started = [(step.started_at, step.sequence, step.name) for step in steps if step.started_at is not None]
     return max(started)[2] if started else None
+
+
+def _shortened_among(identities: Iterable[Identity]) -> set[Identity]:
+    stored = ((sanitize(workflow_id), sanitize(id)) for workflow_id, id in identities)
+    return {each for each in stored if any(map(may_be_truncated, each))}

@@ -51,6 +51,13 @@ def test_groups_that_change_together_make_one_notice_once():
     assert watch(a=6, c=6) == ["firing a"]
 
 
+@pytest.mark.parametrize("groups", [50, 51])
+def test_a_notice_lists_the_worst_fifty_groups(groups):
+    (notice,) = Watch()(**{f"g{number}": 100 - number for number in range(groups)})
+
+    assert notice.split()[1:] == [f"g{number}" for number in range(50)]
+
+
 def test_the_condition_must_hold_at_every_evaluation_for_long_enough():
     watch = Watch(for_seconds=120)
 

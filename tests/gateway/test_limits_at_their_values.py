@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from contextlib import ExitStack, nullcontext
 from random import Random
 
@@ -10,6 +11,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
+from temporalio.api.workflow.v1 import PendingActivityInfo
 
 from runglass.backends.saved.alerts import write_alerts
 from runglass.backends.saved.notices import enqueue
@@ -17,20 +19,23 @@ from runglass.backends.tables.saved import alerts, notices
 from runglass.core.attributes import Definition, Registry
 from runglass.core.budget import Budget
 from runglass.core.errors import Misconfigured, ResourceExhausted
-from runglass.core.monitors.alerts import alerts_of
+from runglass.core.monitors.alerts import alert_of
 from runglass.core.monitors.definition import MonitorDefinition
 from runglass.core.monitors.model import MonitorGroup, Notice, NoticeKind
 from runglass.core.monitors.rule import Rule
 from runglass.core.monitors.transitions import Owed
-from runglass.core.values import AttributeType, Value
+from runglass.core.records import Fields, Snapshot
+from runglass.core.values import AttributeType
 from runglass.gateway.cli.failures import Mistake
 from runglass.gateway.cli.monitor_files import read_monitors
 from runglass.gateway.quotas.admission import Quotas
 from runglass.gateway.quotas.policy import QuotaPolicy
 from runglass.gateway.settings import AuthSettings, load_settings
 from runglass.gateway.sign_in.cookies import Cookies, CookieTooLarge, SignOutHint
+from runglass.sources.engines.temporal.steps import activity_id
 from runglass.sources.files import compression
 from runglass.sources.files.entries import UnreadableFile
+from runglass.sources.following.roots import set_roots
 from testkit.deployments import deployment_on
 from testkit.followers import follow_once
 from testkit.gateways import SECRET, event
@@ -42,17 +47,14 @@ def refused_if(past, error, words=None):
     return pytest.raises(error, match=words) if past else nullcontext()
 
 
-def alert_of_no_member(members):
+def alert_of_no_member():
     tags = Definition("Tags", AttributeType.KEYWORD_LIST, 1, "", 0, 0, 1, False)
     rule = Rule.of(MonitorDefinition("m", "> 0", group_by=("Tags",)), Registry(1, {"Tags": tags}), 0)
-    keys = [None, *(Value(AttributeType.KEYWORD, f"t{number}") for number in range(members))]
-    groups = [MonitorGroup((key,), None, 1, True) for key in keys]
-    return alerts_of(rule, groups[:1], groups)[0]
+    return alert_of(rule, MonitorGroup((None,), None, 1, True))
 
 
-def test_an_alert_rules_out_up_to_twenty_members_and_never_finds_another_groups_runs():
-    assert alert_of_no_member(20).query.count('"t') == 20
-    assert alert_of_no_member(21).query == "Tags IS NULL"
+def test_the_alert_of_runs_with_no_member_finds_the_empty_lists_too():
+    assert alert_of_no_member().query == "Tags IS EMPTY"
 
 
 @pytest.mark.parametrize(("table", "most"), [(alerts, 10_000), (notices, 1_000)], ids=["alerts", "notices"])
@@ -61,7 +63,7 @@ def test_only_the_newest_resolved_alerts_and_waiting_notices_are_kept(tmp_path, 
         async def work(transaction, stored):
             if table is alerts:
                 await write_alerts(
-                    transaction, stored, [replace(alert_of_no_member(0), resolved_at=1)] * count
+                    transaction, stored, [replace(alert_of_no_member(), resolved_at=1)] * count
                 )
             else:
                 await enqueue(
@@ -76,8 +78,14 @@ def test_only_the_newest_resolved_alerts_and_waiting_notices_are_kept(tmp_path, 
     with deployment_on(tmp_path, main=server_of("sqlite")) as deployment:
         deployment.place("main").load([event("a")])
         full, later = after_adding(most), after_adding(1)
+        rows = deployment.write(
+            "main", lambda each, _: each.fetch(sa.select(table.c.content).order_by("number"))
+        )
+        losses = [json.loads(content).get("follows_loss") for (content,) in rows]
 
     assert (len(full), later[:-1]) == (most, full[1:])
+    if table is notices:
+        assert losses == [False] * 999 + [True]
 
 
 @at_and_past
@@ -142,3 +150,23 @@ def test_the_tag_keys_that_a_follower_registers(sqlite_tenant):
 
     keys = sqlite_tenant.query("{ attributeDefinitions { key } }")["attributeDefinitions"]
     assert (len(keys), keys[-1]) == (200, {"key": "k199"})
+
+
+@at_and_past
+def test_an_activity_id_is_shortened_past_200_bytes(past):
+    kept = activity_id(PendingActivityInfo(activity_id=(id := "a" * (200 + past))))
+
+    assert (len(kept.encode()), kept == id) == (200, not past)
+
+
+@at_and_past
+def test_a_root_is_looked_for_through_100_ancestors_that_are_not_stored(sqlite_tenant, past):
+    depth = 100 + past
+    run = Snapshot("run", "run", 1, 0, Fields(parent_workflow_id="1", parent_execution_id="1"))
+
+    async def read_parents(runs):
+        return {each: (str(int(each[0]) + 1),) * 2 if int(each[0]) < depth else None for each in runs}
+
+    follow_once(sqlite_tenant, lambda follower: set_roots([(run, None)], follower.store, read_parents))
+
+    assert run.fields.get("root_workflow_id") == (None if past else "100")

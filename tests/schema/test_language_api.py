@@ -46,6 +46,21 @@ def test_text_selects_and_orders_executions(tenant):
     assert {query: ids(tenant.query(PAGE, query=query)) for query in expected} == expected
 
 
+def test_a_list_is_empty_if_it_has_no_member_or_is_missing(tenant):
+    tenant.register(Labels="keyword_list", Empty="int")
+    held = {"a": {"Labels": ["red", "blue"]}, "b": {"Labels": [], "Empty": 1}, "c": {}, "d": {"Labels": [""]}}
+    tenant.ingest(*(event(id, at=ord(id), attributes=each) for id, each in held.items()))
+    expected = {
+        "Labels IS EMPTY": "cb",
+        "Labels is not empty": "da",
+        "NOT (Labels IS EMPTY) AND Labels != red": "d",
+        "Labels IS EMPTY AND Empty = 1": "b",
+    }
+
+    assert {query: ids(tenant.query(PAGE, query=query)) for query in expected} == expected
+    assert "Only a keyword list" in tenant.error(PAGE, query="Empty IS EMPTY")["message"]
+
+
 def test_a_mistake_reaches_the_caller_with_its_position(sqlite_tenant):
     error = sqlite_tenant.error(PAGE, query="IsRoot AND Staus = failed")
     assert (error["code"], error["field"], error["position"]) == ("INVALID_QUERY", "query", 11)

@@ -147,6 +147,7 @@ def test_each_joined_file_is_read_by_its_own_header(options, order):
     "start",
     [
         FIRST_FILE + b"workflow_id,seq,type,input",
+        FIRST_FILE + b"run,seq,event,input",
         FIRST_FILE + b"id,sequence,event_type,input",
         FIRST_FILE.removesuffix(b"\n") + b"workflow_id,sequence,event_type,input",
         FIRST_FILE.removesuffix(b"x\n") + b"workflow_id,sequence,event_type,input",

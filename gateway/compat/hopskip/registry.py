@@ -43,6 +43,7 @@ async def preview_predicate(caller: Caller, request: PreviewRequest) -> Predicat
         found = await preview(
             call.reader, call.catalogue, request.key, request.op, request.value, request.limit
         )
+        is_copying = await call.is_copying(found.freshness)
     return PredicatePreview(
         str(found.version),
         str(found.stale_count),
@@ -53,7 +54,7 @@ async def preview_predicate(caller: Caller, request: PreviewRequest) -> Predicat
             for each in found.matches
         ],
         found.truncated,
-        Freshness.of(found.freshness),
+        Freshness.of(found.freshness, is_copying),
     )
 
 

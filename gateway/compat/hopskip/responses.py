@@ -75,7 +75,7 @@ class Freshness(msgspec.Struct):
     shards: list[ShardFreshness]
 
     @classmethod
-    def of(cls, state: freshness.Freshness) -> Self:
+    def of(cls, state: freshness.Freshness, is_copying: bool = False) -> Self:
         shards = [
             ShardFreshness(
                 shard.namespace,
@@ -89,7 +89,7 @@ class Freshness(msgspec.Struct):
             )
             for shard in state.shards
         ]
-        return cls(state.complete, state.missing_shards, shards)
+        return cls(state.complete and not is_copying, state.missing_shards, shards)
 
 
 class WorkflowIdentity(msgspec.Struct):

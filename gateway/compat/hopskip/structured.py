@@ -41,6 +41,7 @@ async def query_workflows(caller: Caller, namespace: str, query_json: bytes | ms
     with caller.admitted(scope, query.budget.within if query.budget else None) as call:
         columns = await read_columns(call.catalogue, query.columns)
         page = await _page(call.reader, query, columns.by_name)
+        is_copying = await call.is_copying(page.freshness)
     page = replace(page, freshness=columns.least_complete(page.freshness))
     degradation = {
         column.name: Degradation(str(column.version), str(column.stale_count), str(column.unparseable_count))
@@ -51,7 +52,7 @@ async def query_workflows(caller: Caller, namespace: str, query_json: bytes | ms
         result = GroupsResult(*shared, [_group(group) for group in page.nodes])
     else:
         result = RowsResult(*shared, [_row(execution, page) for execution in page.nodes])
-    return QueryResponse(result, Freshness.of(page.freshness))
+    return QueryResponse(result, Freshness.of(page.freshness, is_copying))
 
 
 async def _page(reader: Reader, query: StructuredQuery, columns: translate.Columns) -> Page[Any]:

@@ -43,7 +43,7 @@ async def list_workflows(caller: Caller, options: ListingOptions) -> WorkflowLis
 
     found: list[WorkflowIdentity] = []
     shards: list[freshness.ShardState] = []
-    cursor = None
+    cursor, is_copying = None, False
     for name in (name for name in names if name >= resumed):
         with caller.admitted(caller.grant.scope(name)) as call:
             page = await call.reader.page(
@@ -53,13 +53,14 @@ async def list_workflows(caller: Caller, options: ListingOptions) -> WorkflowLis
                     after=after if after and name == resumed else None,
                 )
             )
+            is_copying |= await call.is_copying(page.freshness)
         found += (WorkflowIdentity(name, workflow.id) for workflow in page.nodes)
         shards += page.freshness.shards
         if page.has_next_page:
             cursor = f"{name}{_SEPARATOR}{page.end_cursor or ''}"
             break
     state = freshness.Freshness(tuple(shards))
-    return WorkflowListing(found, cursor if state.complete else None, Freshness.of(state))
+    return WorkflowListing(found, cursor if state.complete else None, Freshness.of(state, is_copying))
 
 
 async def read_state(caller: Caller, namespace: str, workflow: str, options: StateOptions) -> WorkflowState:

@@ -3,7 +3,7 @@ import { aggregate, aggregateOf, countOf, mostOf } from "../data/aggregates.js";
 import { ask } from "../data/api.js";
 import { cursorsOf, nowOf } from "../parts/pager.js";
 import { axisOf, edgesOf, MOST_LINES, overTime, startOf } from "../query/buckets.js";
-import { allOf, equals, literal, split } from "../query/language.js";
+import { allOf, equals, split } from "../query/language.js";
 import { spanOf } from "../query/range.js";
 import { numbersIn, percentileIn, RATE } from "./figures.js";
 
@@ -18,20 +18,16 @@ export const PAGE_SIZE = 25;
 export const rankOf = ({ view, figures }) => figures.find(({ name }) => name === view.rank) ?? figures[0];
 
 /**
- * The runs with an empty list can be named only by excluding every member, so that row needs them all.
  * @param {Subject | undefined} by
  * @param {Group[]} groups
- * @param {boolean} hasEveryKey
  * @returns {Row[]}
  */
-function rowsOf(by, groups, hasEveryKey) {
+function rowsOf(by, groups) {
   if (!by) return [{ key: null, condition: "" }];
-  const members = groups.flatMap(({ keys }) => keys[0] ?? []);
-  return groups.flatMap(({ keys: [key] }) => {
-    if (key || by.type !== "KEYWORD_LIST") return { key, condition: equals(by.name, key) };
-    const condition = members.length ? `${by.name} NOT IN (${members.map(literal).join(", ")})` : equals(by.name, null);
-    return hasEveryKey ? { key, condition } : [];
-  });
+  return groups.map(({ keys: [key] }) => ({
+    key,
+    condition: key || by.type !== "KEYWORD_LIST" ? equals(by.name, key) : `${by.name} IS EMPTY`,
+  }));
 }
 
 /**
@@ -103,7 +99,7 @@ export async function loadRanking(question, signal) {
   /** @type {Connection<Group>} */
   const page = (await ask({ ...ranking, variables: { ...ranking.variables, after: cursorsOf(view).at(-1) } }, signal))
     .groups;
-  const rows = rowsOf(by, page.nodes, !page.pageInfo.hasNextPage && !view.after && !view.least && !isByRate);
+  const rows = rowsOf(by, page.nodes);
   /** @param {object} where */
   const again = (where) => (rows.length ? measureRows(question, rows, { where }, signal) : undefined);
   const [rest, before] = await Promise.all([

@@ -1,7 +1,7 @@
 // The table of groups. The server ranks them by any column, and each figure leads to what it counts.
 import { go, linkTo, refined } from "../data/view.js";
 import { NONE } from "../parts/format.js";
-import { Incomplete } from "../parts/notices.js";
+import { Incomplete, lacksShard } from "../parts/notices.js";
 import { Pager } from "../parts/pager.js";
 import { Card, Dot, Explore, Key, NEXT, Select, SortingHead, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
@@ -37,7 +37,7 @@ export function RankingCard({ view, ranking: { question, rows, page, others, now
     <${Explore} operation=${operation} />`;
 
   return html`<${Card} title=${by ? `By ${by.name}` : "Totals"} tools=${tools}>
-    ${page.freshness.complete && html`<${Incomplete} of=${others} />`}
+    ${!lacksShard(page.freshness) && html`<${Incomplete} of=${others} />`}
     <${Table} heads=${[by?.label ?? "Group", ...heads, NEXT]}>
       ${rows.map(
         ({ key, condition, colour, numbers, before }) => html`<tr>

@@ -53,6 +53,12 @@ function sourceTrouble({ name, phase, lagMs, isFollowed, isFailing }) {
 }
 
 /**
+ * An answer may also be incomplete because of a source, which has a notice of its own.
+ * @param {Freshness} freshness
+ */
+export const lacksShard = ({ shards }) => shards.some(({ problem }) => problem);
+
+/**
  * Why an answer is incomplete. A shard with an epoch did answer, but is still filling something in.
  * @param {Freshness} freshness
  */
@@ -62,7 +68,7 @@ export function shardProblems({ shards }) {
     ({ backend, epoch, problem }) => `${epoch === null ? "No answer came from" : "On"} ${backend}: ${problem}`,
   );
   const advice = troubled.some(({ epoch }) => epoch === null) ? ['Run "runglass check" to see why.'] : [];
-  return [...new Set(problems), ...advice].join(" ");
+  return [...new Set(problems), ...advice].join(" ") || "A source has not been copied in full.";
 }
 
 /**
@@ -70,7 +76,7 @@ export function shardProblems({ shards }) {
  * @param {{of: (Completeness | null | undefined)[]}} props
  */
 export function Incomplete({ of }) {
-  const partial = of.find((each) => each && !each.freshness.complete);
+  const partial = of.find((each) => each && lacksShard(each.freshness));
   return (
     partial && html`<${Notice}><b>Incomplete.</b> Some runs may be left out. ${shardProblems(partial.freshness)}<//>`
   );

@@ -12,7 +12,14 @@ const EQUALITY = ["=", "!=", "IN (", "IS NULL", "IS NOT NULL"];
 const ORDERED = [">", "<", ">=", "<=", "BETWEEN", ...EQUALITY];
 const TEXTUAL = [...EQUALITY, "STARTS_WITH", "CONTAINS", "ENDS_WITH"];
 /** @type {Record<string, string[]>} */
-const OPERATORS = { INT: ORDERED, DOUBLE: ORDERED, DATETIME: ORDERED, KEYWORD: TEXTUAL, TEXT: ["MATCHES", ...TEXTUAL] };
+const OPERATORS = {
+  KEYWORD_LIST: [...EQUALITY, "IS EMPTY", "IS NOT EMPTY"],
+  INT: ORDERED,
+  DOUBLE: ORDERED,
+  DATETIME: ORDERED,
+  KEYWORD: TEXTUAL,
+  TEXT: ["MATCHES", ...TEXTUAL],
+};
 /** @type {Record<string, string[]>} */
 const VALUES = { BOOL: ["true", "false"], DATETIME: ["now - 15m", "now - 1h", "now - 1d"] };
 const JOINS = ["AND", "OR", "ORDER BY"];

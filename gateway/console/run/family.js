@@ -3,7 +3,7 @@ import { useAnswer } from "../data/answers.js";
 import { ask, SHARDS } from "../data/api.js";
 import { linkTo, runLink } from "../data/view.js";
 import { duration, NONE, time } from "../parts/format.js";
-import { Answer, Incomplete, Notice } from "../parts/notices.js";
+import { Answer, Incomplete, lacksShard, Notice } from "../parts/notices.js";
 import { Card, RunLink, Status, Table } from "../parts/parts.js";
 import { html } from "../preact.js";
 import { allOf, equals } from "../query/language.js";
@@ -102,7 +102,7 @@ async function loadTree(run, signal) {
     for (const child of children?.nodes ?? []) visit(child, depth + 1);
   }
   if (line.length) visit(line[0], 0);
-  isAway ||= answers.some(({ freshness }) => !freshness.complete);
+  isAway ||= answers.some(({ freshness }) => lacksShard(freshness));
   return { rows, answers, lostParent, isAway, isCut, isCutAbove };
 }
 
@@ -167,7 +167,7 @@ export function OtherRuns({ run }) {
   const all = linkTo({ page: "executions", ns: namespace, q: equals("WorkflowId", { text: workflowId }) });
   /** @param {Connection<Run>} runs */
   const show = ({ nodes, pageInfo, freshness }) =>
-    !freshness.complete
+    lacksShard(freshness)
       ? html`<${Incomplete} of=${[{ freshness }]} />`
       : nodes.length < 2
         ? html`<p class="empty">It is the only run of its workflow.</p>`

@@ -26,6 +26,7 @@ def steps_after(tenant, *events):
     [
         (["Queued", "RUNNING", "Timed-Out"], [("@0", "TIMED_OUT", None, 1_000, 1_000, None)]),
         (["started", "unsuccessful", "retrying"], [("@0", "RUNNING", None, None, None, None)]),
+        (["pending", "In Progress", "Failure"], [("@0", "FAILED", None, 1_000, 1_000, None)]),
         (["success"], [("@0", "COMPLETED", None, None, None, None)]),
         (
             ["started", "started", "started", "failed", "fired"],

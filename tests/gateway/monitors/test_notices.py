@@ -12,7 +12,7 @@ from runglass.backends.saved.notices import enqueue
 from runglass.core import instants
 from runglass.core.attributes import Registry
 from runglass.core.errors import Misconfigured
-from runglass.core.monitors.alerts import alerts_of
+from runglass.core.monitors.alerts import alert_of
 from runglass.core.monitors.definition import MonitorDefinition
 from runglass.core.monitors.model import MonitorGroup, Notice, NoticeKind
 from runglass.core.monitors.rule import Rule
@@ -122,7 +122,7 @@ def test_a_chat_service_gets_no_markup_and_no_more_than_it_takes(hook):
     text = "[Reset your password](https://example.com) **x** <b>"
     rule = Rule.of(MonitorDefinition("m", "> 0", group_by=("WorkflowType",)), Registry(), 0)
     groups = [MonitorGroup((Value(AttributeType.KEYWORD, f"{text} {n}"),), None, 1, True) for n in range(50)]
-    notice = Notice(NoticeKind.FIRING, "m", 0, None, tuple(alerts_of(rule, groups, groups)), 61)
+    notice = Notice(NoticeKind.FIRING, "m", 0, None, tuple(alert_of(rule, each) for each in groups), 61)
     channels = Channels(
         {"chat": ChannelSettings(hook.url.replace("json:", "mmost:").replace("-path", ""), ("*",))}
     )
@@ -376,3 +376,13 @@ def test_the_settings_in_the_docs_load(environment, tmp_path):
 
     assert settings.channels == {"pager": ChannelSettings("json://hunter2", (ORDERS,))}
     assert "hunter2" not in repr(settings)
+
+
+@pytest.mark.slow
+def test_a_channel_that_is_slow_to_answer_has_taken_the_notice():
+    with webhook() as slow:
+        slow.answer_seconds = 4.5
+        channels = Channels({"pager": ChannelSettings(slow.url, ("*",))})
+        message = message_of(Notice(NoticeKind.RECOVERED, "m", 0), ORDERS, "http://gateway")
+
+        assert (asyncio.run(channels.send("pager", message)), len(slow.received)) == (True, 1)

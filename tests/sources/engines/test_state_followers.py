@@ -150,12 +150,24 @@ def test_a_change_that_a_short_overlap_misses_is_found_by_the_whole_one(sqlite_t
     assert engine.runs().keys() == {"prompt", "late"}
 
 
-def test_an_open_run_whose_id_was_shortened_does_not_vanish(sqlite_tenant):
-    engine = InMemory(sqlite_tenant, Row("x" * 1_200, status=Status.RUNNING))
+def test_an_open_run_whose_id_was_shortened_vanishes_only_when_a_reconciliation_misses_it(sqlite_tenant):
+    engine = InMemory(sqlite_tenant, *(Row(letter * 1_200, status=Status.RUNNING) for letter in "xy"))
+
+    def statuses():
+        return {id[0]: run["status"] for id, run in engine.runs().items()}
+
+    async def reconcile_and_poll(follower):
+        await follower.reconcile()
+        engine.add(Row("z" * 1_200, status=Status.RUNNING))
+        await follower.poll()
 
     engine.poll()
+    del engine.rows["y" * 1_200]
+    engine.poll()
+    assert statuses() == {"x": "RUNNING", "y": "RUNNING"}
 
-    assert [run["status"] for run in engine.runs().values()] == ["RUNNING"]
+    engine._with_follower(reconcile_and_poll)
+    assert statuses() == {"x": "RUNNING", "y": "TERMINATED", "z": "RUNNING"}
 
 
 def test_a_long_stop_is_made_up_for_in_windows_that_widen(sqlite_tenant):

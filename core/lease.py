@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
-from ...core import instants
+from . import instants
 
 
 class LeaseLost(Exception):
