@@ -18,7 +18,7 @@ from .dataset import NAMESPACE
 from .programs import find
 from .realistic import DAYS, END_MS, STEP_NAMES, TYPES, runs
 
-_SAMPLES = 5  # after one that warms the server and the browser
+_SAMPLES = 11  # after one that warms the server and the browser
 _PAUSE_MS = 100  # the browser is still tidying up the page before
 _END = datetime.fromtimestamp(END_MS / 1_000, UTC)
 _MONTH = {"ns": NAMESPACE, "from": (_END - timedelta(days=DAYS)).isoformat(), "to": _END.isoformat()}
