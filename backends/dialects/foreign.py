@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from . import dialect_for
-from .base import Dialect, Watcher, engine_for
+from .base import Dialect, Watcher
 from .mysql.dialect import MySQL
-from .sqlite import SQLite
+from .sqlite import SQLite, sqlite_engine
 
 _BUSY_SECONDS = 5
 _STEPS_BETWEEN_CHECKS = 50_000
@@ -21,7 +21,7 @@ class _ReadOnlySQLite(SQLite):
     def create_engine(self) -> AsyncEngine:
         file = Path(self.url.database or "").expanduser().absolute()
         url = sa.URL.create("sqlite+aiosqlite", database=file.as_uri(), query={"mode": "ro", "uri": "true"})
-        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS})
+        return sqlite_engine(url, timeout=_BUSY_SECONDS)
 
     async def limit(self, connection: AsyncConnection, milliseconds: int, watcher: Watcher) -> None:
         driver = connection.info["driver"]

@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import aiosqlite
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
@@ -49,6 +50,22 @@ class _Progress:
         return self.watcher.should_stop(self.steps)
 
 
+async def _connect(database: str, **options: Any) -> aiosqlite.Connection:
+    connection = aiosqlite.connect(database, **options)
+    thread = connection._thread  # pyright: ignore[reportPrivateUsage]
+    thread.daemon = True  # as SQLAlchemy makes it
+    try:
+        return await connection
+    except BaseException:
+        # aiosqlite does not wait for it, and it prints a traceback if the event loop closes first.
+        thread.join()
+        raise
+
+
+def sqlite_engine(url: sa.URL, **options: Any) -> AsyncEngine:
+    return engine_for(url, connect_args={"async_creator_fn": _connect, **options})
+
+
 class SQLite(Dialect):
     driver_errors = (sqlite3.Error,)
     counts_steps = True
@@ -60,7 +77,7 @@ class SQLite(Dialect):
         if self.url.host or self.url.query or self.url.database in (None, "", ":memory:"):
             raise Misconfigured("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db.")
         url = sa.URL.create("sqlite+aiosqlite", database=str(self._file))
-        return engine_for(url, connect_args={"timeout": _BUSY_SECONDS, "cached_statements": 256})
+        return sqlite_engine(url, timeout=_BUSY_SECONDS, cached_statements=256)
 
     @property
     def _file(self) -> Path:

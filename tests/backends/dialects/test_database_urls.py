@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import threading
 import traceback
 from urllib.parse import urlsplit
 
 import pytest
+from sqlalchemy.exc import OperationalError
 
 from runglass.backends.dialects import dialect_for, hosts
 from runglass.backends.dialects.foreign import source_dialect
@@ -83,6 +85,16 @@ def test_a_sqlite_file_that_cannot_be_used_is_refused_with_the_reason(tmp_path, 
 
     assert "not a database" in told_on_opening(f"sqlite:///{tmp_path}/notes.txt", caplog)[0]
     assert "unable to open" in told_on_opening(f"sqlite:///{tmp_path}/no/folder.db", caplog)[0]
+
+
+def test_no_thread_outlives_a_sqlite_file_that_cannot_be_opened(tmp_path):
+    async def threads_left():
+        before = set(threading.enumerate())
+        with pytest.raises(OperationalError):
+            await dialect_for(f"sqlite:///{tmp_path}/no/folder.db").create_engine().connect()
+        return set(threading.enumerate()) - before
+
+    assert not asyncio.run(threads_left())
 
 
 @pytest.mark.parametrize(

@@ -266,7 +266,9 @@ def test_an_idle_poll_writes_nothing_and_reads_runs_only_by_primary_key(sqlite_e
             connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).one()[3] for sql, values in reads
         ]
 
-    assert [plan.split()[-1][:4] for plan in sqlite_engine.call(plans)] == ["id<?", "id<?", "(id="]
+    searches = [plan.split()[-1][:4] for plan in sqlite_engine.call(plans)]
+    on_connecting = ["(id<"] * 6  # for a run of each recent summer
+    assert searches == [*on_connecting, "id<?", "id<?", "(id="]
     assert not [sql for sql, _ in seen if sql.startswith(("INSERT", "UPDATE")) or "workflow_history" in sql]
 
 

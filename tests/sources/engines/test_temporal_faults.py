@@ -13,7 +13,8 @@ from temporalio.api.errordetails.v1 import ResourceExhaustedFailure
 from temporalio.service import RPCError, RPCStatusCode, _BridgeServiceClient
 
 from runglass.core.records import EventRecord
-from runglass.sources.engines.temporal import follower, queues, retries, runs
+from runglass.sources.engines.temporal import follower, queues, runs
+from runglass.sources.following import back_off
 from runglass.sources.engines.temporal.attributes import Attributes
 from runglass.sources.following.store import FollowerStore
 from testkit.commands import run
@@ -51,7 +52,7 @@ def intercept(monkeypatch):
 
         monkeypatch.setattr(_BridgeServiceClient, "_rpc_call", intercepted)
 
-    monkeypatch.setattr(retries, "_LONGEST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(back_off, "LONGEST_WAIT_SECONDS", 0.01)
     return intercept
 
 
