@@ -15,7 +15,7 @@ from runglass.core.monitors.definition import (
     MAX_MONITORS,
     MAX_SECONDS,
 )
-from runglass.core.records import MAX_ERROR_TYPE_CHARACTERS, MAX_URL_BYTES
+from runglass.core.records import MAX_ERROR_TYPE_CHARACTERS
 from runglass.core.saved import MAX_SAVED_NAME_BYTES
 from runglass.core.views import MAX_VIEW_TEXT_BYTES, MAX_VIEWS
 from runglass.schema.bounds import MAX_ARGUMENT_VALUES
@@ -176,11 +176,6 @@ def _trial_alerts(tenant: Tenant, size: int) -> str | None:
     return "more" if _trial(tenant, monitor, 60, 2)["data"]["tryMonitor"]["hasMoreAlerts"] else None
 
 
-def _url(tenant: Tenant, size: int) -> str | None:
-    response = post(tenant, event(str(size), url="https://example.com/".ljust(size, "a")))
-    return ", ".join(response.json()["ignored_members"]) or (None if response.is_success else response.text)
-
-
 def _history(tenant: Tenant, size: int) -> str | None:
     started = {"workflowId": str(size), "originalExecutionRunId": "run", "workflowType": {"name": "long"}}
     first = {"eventType": "WorkflowExecutionStarted", "workflowExecutionStartedEventAttributes": started}
@@ -247,7 +242,6 @@ _CAPS = (
     _Cap("Points of a trial", MAX_POINTS, _points, "points"),
     _Cap("Seconds of a trial", 366 * 86_400, _trial_seconds, "366 days"),
     _Cap("Alerts of a trial", MAX_TRIAL_ALERTS, _trial_alerts, "more"),
-    _Cap("Bytes of a run's URL", MAX_URL_BYTES, _url, "url"),
     _Cap("Events of an exported history", MAX_HISTORY_EVENTS, _history, "more than"),
 )
 

@@ -34,6 +34,7 @@ def fuzzing(context: Context) -> Measured:
         check=False,
     )
     if run.returncode:
-        raise WrongAnswer(run.stdout + run.stderr)
+        # The statistics come after the failures, and are far longer.
+        raise WrongAnswer(run.stdout.partition("Hypothesis Statistics")[0] + run.stderr)
     inputs = [int(count) for count in re.findall(r"(\d+) passing", run.stdout)]
     return measured({"Fuzz tests": len(inputs), "Inputs": sum(inputs)}, {})

@@ -107,7 +107,7 @@ def _ssl_option(options: Options) -> Mode | None:
         return options.choice("ssl", _SWITCH | _MODES, value)
     try:
         is_checked = msgspec.json.decode(value, type=_NodeTls).reject_unauthorized
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError):
         raise Misconfigured(
             'In a database URL, ssl takes no JSON but {"rejectUnauthorized":true} or false. '
             "Name files in ssl-ca, ssl-cert and ssl-key."

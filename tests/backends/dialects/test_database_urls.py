@@ -135,6 +135,7 @@ def test_no_thread_outlives_a_sqlite_file_that_cannot_be_opened(tmp_path):
         ("mysql://{}/runs?tls-version=TLSv1.2&tlsVersions=TLSv1.3", "twice"),
         ("mysql://{}/runs?ssl-mode=REQUIRED;password=swordfish", "VERIFY_IDENTITY"),
         ('mysql://me@{}/runs?ssl={{"passphrase":"swordfish"}}', "rejectUnauthorized"),
+        ('mysql://me:swordfish@{}/runs?ssl={{"\udcff":true}}', "rejectUnauthorized"),
         ("mysql://me:swordfish@{}/runs?sslaccept=strict&ssl-mode=DISABLED", "disables TLS"),
         ("mysql://me@{}/runs?sslidentity=me.p12&sslpassword=swordfish", "PEM"),
         ("mysql://me:swordfish@{0},{0}/runs", "none of its hosts"),
