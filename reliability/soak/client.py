@@ -37,6 +37,7 @@ _FURTHER_READS = (
     '{ compare(selection: "Status = failed") { differences { query } } }',
     "{ views { name } monitors { state } alerts { nodes { state } } }",
 )
+_JOINS = " AND ".join(f"HAS STEP (Attempt < {100 + n})" for n in range(16))
 _ENTITY = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
 # An alert fires for the newest run of a kind, and resolves when that run is a few seconds old.
 _MONITOR = {
@@ -88,6 +89,9 @@ class SoakClient:
     def read_uncached(self) -> None:
         """Sends a document that was never seen before, so that the caches fill and must evict."""
         self.tenant.query(_DETAIL.replace("status", f"s{self.rng.randrange(10**9)}: status"), id="run-1")
+
+    def read_with_joins(self) -> None:
+        self.tenant.query("query ($query: String) { executions(query: $query) { totalCount } }", query=_JOINS)
 
     def read_further(self) -> str:
         if (document := self.rng.choice((*_FURTHER_READS, _ENTITY, None))) is None:

@@ -53,6 +53,9 @@ _RATES = (
 _MOST_SUBSCRIPTIONS = 12
 # A worker keeps about 700. At the soak's own pace, filling that would look like a leak for ten minutes.
 _WARMING_DOCUMENTS = 4_000
+# DuckDB keeps an entry for each buffer that a join has freed, until one of its seven eviction queues has
+# 32,768. That is about 45 MiB in a worker, which the soak's own pace would take three hours to reach.
+_WARMING_JOINS = 5_000
 _SAMPLES = 120
 _PAUSE_SECONDS = 6
 _FILL_SECONDS = 600
@@ -82,13 +85,9 @@ def soak(context: Context) -> Measured:
         wait_until(lambda: serving.metric("runglass_pool_size") == connections)
         *active, overloaded = tenants
 
-        with ThreadPoolExecutor(len(active)) as threads:
-            list(
-                threads.map(
-                    SoakClient.read_uncached, islice(cycle(active), context.scaled(_WARMING_DOCUMENTS))
-                )
-            )
+        _repeat(SoakClient.read_uncached, active, context.scaled(_WARMING_DOCUMENTS))
         wait_until(lambda: _has_all_copies(deployment, len(active) + len(deployment.urls)), _FILL_SECONDS)
+        _repeat(SoakClient.read_with_joins, active, context.scaled(_WARMING_JOINS))
         sign_in = partial(neighbours.sign_in, serving.gateway)
         others = (neighbours.run_a_workflow, 0.5), (sign_in, 0.25), (expiring.write, 1)
         figures = _mixed_load(
@@ -137,6 +136,11 @@ def _configure(deployment: Deployment, context: Context, channel: str) -> None:
     }
     (file := context.folder / "quotas.json").write_text(json.dumps(quotas))
     deployment.variables["RUNGLASS_QUOTA_FILE"] = str(file)
+
+
+def _repeat(action: Callable[[SoakClient], None], tenants: Sequence[SoakClient], times: int) -> None:
+    with ThreadPoolExecutor(len(tenants)) as threads:
+        list(threads.map(action, islice(cycle(tenants), times)))
 
 
 def _has_all_copies(deployment: Deployment, shards: int) -> bool:
