@@ -37,7 +37,8 @@ _FURTHER_READS = (
     '{ compare(selection: "Status = failed") { differences { query } } }',
     "{ views { name } monitors { state } alerts { nodes { state } } }",
 )
-_JOINS = " AND ".join(f"HAS STEP (Attempt < {100 + n})" for n in range(16))
+_COUNT = "query ($query: String) { executions(query: $query) { totalCount } }"
+_MOST_JOINS = 16  # the store would answer a query with more
 _ENTITY = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
 # An alert fires for the newest run of a kind, and resolves when that run is a few seconds old.
 _MONITOR = {
@@ -91,7 +92,9 @@ class SoakClient:
         self.tenant.query(_DETAIL.replace("status", f"s{self.rng.randrange(10**9)}: status"), id="run-1")
 
     def read_with_joins(self) -> None:
-        self.tenant.query("query ($query: String) { executions(query: $query) { totalCount } }", query=_JOINS)
+        limits = self.rng.sample(range(10**6), _MOST_JOINS)
+        tests = (f"NOT HAS STEP (Duration < {limit}ms AND Name = charge)" for limit in limits)
+        self.tenant.query(_COUNT, query=" AND ".join(tests))
 
     def read_further(self) -> str:
         if (document := self.rng.choice((*_FURTHER_READS, _ENTITY, None))) is None:
