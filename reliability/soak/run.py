@@ -54,7 +54,7 @@ _MOST_SUBSCRIPTIONS = 12
 # A worker keeps about 700. At the soak's own pace, filling that would look like a leak for ten minutes.
 _WARMING_DOCUMENTS = 4_000
 # DuckDB keeps an entry for each buffer that a join has freed, until one of its seven eviction queues has
-# 32,768. That is about 45 MiB in a worker, which the soak's own pace would take three hours to reach.
+# 32,768. That is about 40 MiB in a worker, which the soak's own pace would take three hours to reach.
 _WARMING_JOINS = 4_000
 _SAMPLES = 120
 _PAUSE_SECONDS = 6
