@@ -43,6 +43,8 @@ class EngineDatabase:
             if self.kind in ("mysql", "mariadb"):
                 connection.exec_driver_sql(f"SET time_zone = {self.session_zone}")
             connection.exec_driver_sql("BEGIN")
+            if self.kind == "postgresql":  # the server may be Citus, whose workers do not know the reader
+                connection.exec_driver_sql("SET LOCAL citus.enable_ddl_propagation = off")
             for statement in statements:
                 result = connection.execute(sa.text(statement) if isinstance(statement, str) else statement)
             rows = result.all() if result.returns_rows else None

@@ -129,7 +129,7 @@ def _interceptors():
             return original(self, driver, *intercept(None, None, statement, parameters, None, False))
 
         def insert(self, driver, statement, rows, original=dialect.insert):
-            if self.engine.name != "postgresql":  # there it goes through `fetch`
+            if self.engine.name != "postgresql" or self.is_distributed:  # or else it goes through `fetch`
                 intercept(None, None, f"INSERT INTO {statement.table.name}", rows, None, True)
             return original(self, driver, statement, rows)
 
