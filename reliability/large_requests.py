@@ -89,7 +89,7 @@ def _depth(levels: int, salt: int) -> Request:
 
 
 def _aliases(count: int, salt: int) -> Request:
-    return _graphql(f"query Q{salt} {{ {_each(count, 'a#: executions { nodes { id: executionId } }')} }}")
+    return _graphql(f"query Q{salt} {{ {_each(count, 'a#: executions { nodes { executionId } }')} }}")
 
 
 def _objects(count: int, salt: int) -> Request:
