@@ -14,8 +14,8 @@ from temporalio.service import RPCError, RPCStatusCode, _BridgeServiceClient
 
 from runglass.core.records import EventRecord
 from runglass.sources.engines.temporal import follower, queues, runs
-from runglass.sources.following import back_off
 from runglass.sources.engines.temporal.attributes import Attributes
+from runglass.sources.following import back_off
 from runglass.sources.following.store import FollowerStore
 from testkit.commands import run
 from testkit.faults import execute
