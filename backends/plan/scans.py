@@ -32,7 +32,7 @@ from .plans import Probe, Target
 from .storage import SORTED_AS, STORAGE
 
 # DuckDB makes a join of each, and took most of a minute over several hundred.
-_MOST_SUBQUERIES = 16
+MOST_SUBQUERIES = 16
 # A store reads this many rows through an index in less time than the replica takes over a small scan.
 _FEW_ROWS = 500
 _MOST_PROBED = 4
@@ -54,7 +54,7 @@ def scanned_by_count(entity: Entity[object], where: Filter, *measured: Filter) -
     filters = (where, *measured)
     related = list(related_entities(filters))
     windows = sum(leaf in (Flag.IS_LATEST, Flag.IS_RETRIED) for each in filters for leaf, _ in leaves(each))
-    if not {entity, *related} <= {EXECUTIONS, STEPS} or len(related) + windows > _MOST_SUBQUERIES:
+    if not {entity, *related} <= {EXECUTIONS, STEPS} or len(related) + windows > MOST_SUBQUERIES:
         return None
     return Scanned(entity, where, STEPS in (entity, *related), any(id_tests(where)))
 

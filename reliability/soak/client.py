@@ -11,6 +11,7 @@ from itertools import islice
 from random import Random
 from urllib.parse import urlsplit
 
+from runglass.backends.plan.scans import MOST_SUBQUERIES
 from runglass.gateway.compat.durable_workflow.control_plane import VERSION, VERSION_HEADER
 from testkit import monitors
 from testkit.figures import check_equal
@@ -38,7 +39,6 @@ _FURTHER_READS = (
     "{ views { name } monitors { state } alerts { nodes { state } } }",
 )
 _COUNT = "query ($query: String) { executions(query: $query) { totalCount } }"
-_MOST_JOINS = 16  # the store would answer a query with more
 _ENTITY = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
 # An alert fires for the newest run of a kind, and resolves when that run is a few seconds old.
 _MONITOR = {
@@ -92,7 +92,7 @@ class SoakClient:
         self.tenant.query(_DETAIL.replace("status", f"s{self.rng.randrange(10**9)}: status"), id="run-1")
 
     def read_with_joins(self) -> None:
-        limits = self.rng.sample(range(10**6), _MOST_JOINS)
+        limits = self.rng.sample(range(10**6), MOST_SUBQUERIES)
         tests = (f"NOT HAS STEP (Duration < {limit}ms AND Name = charge)" for limit in limits)
         self.tenant.query(_COUNT, query=" AND ".join(tests))
 
