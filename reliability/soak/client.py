@@ -14,11 +14,13 @@ from urllib.parse import urlsplit
 from runglass.backends.plan.scans import MOST_SUBQUERIES
 from runglass.gateway.compat.durable_workflow.control_plane import VERSION, VERSION_HEADER
 from testkit import monitors
+from testkit.deployments import Deployment
 from testkit.figures import check_equal
 from testkit.gateways import Tenant
 from testkit.subscribers import CHANGES, EVENTS, changes_cursor, events_in, stream_of, subscribed
 
 from ..ledger import Ledger, Record
+from .expiring import RETENTION, RETENTION_SECONDS, expiring_in
 
 _GROUPS = """aggregate(groupBy: [{field: WORKFLOW_TYPE}, {attribute: "Region"}], measures: [
   {op: COUNT}, {op: PERCENTILE, field: DURATION_MS, percentile: 95}
@@ -40,14 +42,15 @@ _FURTHER_READS = (
 )
 _COUNT = "query ($query: String) { executions(query: $query) { totalCount } }"
 _ENTITY = "query ($given: [_Any!]!) { _entities(representations: $given) { __typename } }"
-# An alert fires for the newest run of a kind, and resolves when that run is a few seconds old.
+# An alert fires for the newest run of a kind, and resolves a few seconds after that run was written.
 _MONITOR = {
     "name": "newest",
-    "query": "WorkflowType = heartbeat AND ClosedAt > now - 3s",
     "groupBy": ["WorkflowId"],
     "condition": "> 0",
     "channels": ["hook"],
 }
+# The other runs expire, so that the data stays level. These are there for the last check.
+_SHARE_THAT_LASTS = 0.02
 _SHIM_PATHS = (
     *("/api/workflows", "/api/workflows/run-1", "/api/workflows/run-1/runs/run-1/history"),
     *("/api/ehdb/executions", "/api/ehdb/executions/run-1/events", "/api/attribute-types"),
@@ -61,18 +64,30 @@ class SoakClient:
     tenant: Tenant
     ledger: Ledger
     rng: Random
+    kept_seconds: int
     received: list[int] = field(default_factory=list)
     cursor: str | None = None
+    _expiring: list[int] = field(default_factory=list)  # event ids
+    _all_expire_at: float = 0
 
     def set_up(self, executions: int) -> None:
         self.tenant.register(**self.ledger.types)
         self.cursor = changes_cursor(self.tenant)
-        self.write(executions)
-        monitors.save(self.tenant, **_MONITOR)
+        self._send(self.ledger.draw(executions))
+        age = RETENTION_SECONDS - self.kept_seconds + 3
+        monitors.save(self.tenant, query=f"WorkflowType = heartbeat AND ClosedAt > now - {age}s", **_MONITOR)
 
-    def write(self, executions: int = 1) -> str:
-        check_equal("A write", self.ledger.send(self.tenant, self.ledger.draw(executions)), 200)
-        return "Writes"
+    def write(self) -> str:
+        return self._send(
+            self.ledger.draw(1) if self.rng.random() < _SHARE_THAT_LASTS else self._short_lived()
+        )
+
+    def let_runs_expire(self, deployment: Deployment) -> None:
+        """Purges them without waiting for the gateway's next pass, and takes them out of the ledger."""
+        time.sleep(max(0, self._all_expire_at - time.time()))
+        deployment.succeed("purge", self.tenant.namespace, f"--older-than={RETENTION}", "--yes")
+        for id in self._expiring:
+            del self.ledger.acknowledged[id]
 
     def read(self) -> str:
         choice = self.rng.random()
@@ -118,11 +133,7 @@ class SoakClient:
         return "Views saved"
 
     def fire_an_alert(self) -> str:
-        records = self.ledger.draw(1)
-        for record in records:
-            record |= {"workflow_type": "heartbeat", "at": int(time.time() * 1_000)}
-        check_equal("A write", self.ledger.send(self.tenant, records), 200)
-        return "Writes"
+        return self._send(self._short_lived(workflow_type="heartbeat"))
 
     def read_a_shim(self) -> str:
         name, path = self.tenant.namespace, self.rng.choice((*_SHIM_PATHS, None))
@@ -167,6 +178,17 @@ class SoakClient:
                 check_equal("A slow query", connection.recv(12), b"HTTP/1.1 200")
                 return "GraphQL reads"
         return "Clients that hung up mid-query"
+
+    def _short_lived(self, **fields: str) -> list[Record]:
+        at = expiring_in(self.kept_seconds)
+        self._all_expire_at = time.time() + self.kept_seconds
+        records = [record | fields | {"at": at} for record in self.ledger.draw(1)]
+        self._expiring.extend([record["event_id"] for record in records])
+        return records
+
+    def _send(self, records: list[Record]) -> str:
+        check_equal("A write", self.ledger.send(self.tenant, records), 200)
+        return "Writes"
 
     @contextmanager
     def _messages(self, over_socket: bool, document: str, after: str | None) -> Iterator[Iterator[Record]]:

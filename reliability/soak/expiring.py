@@ -10,9 +10,14 @@ from ..answers import TOTAL
 from ..ledger import TYPES, Record
 
 EXPIRING, RETENTION = "expiring", "1h"
-_KEPT_SECONDS = 90  # the shortest retention is an hour, so the runs are dated nearly that long ago
+RETENTION_SECONDS, KEPT_SECONDS = 3_600, 90
 _STEPS = 8
 _STATUSES = ("scheduled", "started", "completed")
+
+
+def expiring_in(seconds: float) -> int:
+    """The shortest retention is an hour, so a run is dated nearly that long ago, in milliseconds."""
+    return int((time.time() - RETENTION_SECONDS + seconds) * 1_000)
 
 
 class Expiring:
@@ -33,7 +38,7 @@ class Expiring:
         return int(self._tenant.query(TOTAL)["executions"]["totalCount"])
 
     def _halves(self, number: int) -> list[list[Record]]:
-        id, at = f"run-{number}", int((time.time() - 3_600 + _KEPT_SECONDS) * 1_000)
+        id, at = f"run-{number}", expiring_in(KEPT_SECONDS)
         attributes = {"Region": "eu", "Total": number, "Tags": ["gift", f"tag-{number % 7}"]}
         records = [event(id, 0, at=at, attributes=attributes)]
         for step, status in itertools.product(range(_STEPS), _STATUSES):

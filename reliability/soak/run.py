@@ -26,10 +26,10 @@ from ..checking import WITH_REPLICA
 from ..client_pool import Action, ClientPool
 from ..context import Context, measured
 from ..gateways import Served, served
-from ..ledger import PURGE_WINDOW, Ledger
+from ..ledger import Ledger
 from .client import SoakClient
 from .disk_use import disk_use
-from .expiring import EXPIRING, RETENTION, Expiring
+from .expiring import EXPIRING, KEPT_SECONDS, RETENTION, Expiring
 from .growth import MEMORY, by_quarter, require_flat
 from .neighbours import FOLLOWED, neighbours_of
 from .overload import OVERLOADED, QUOTA, overload
@@ -73,8 +73,9 @@ def soak(context: Context) -> Measured:
         neighbours = stack.enter_context(neighbours_of(deployment))
         serving = stack.enter_context(served(deployment, _WORKERS))
         neighbours.register(serving.gateway)
+        kept = min(KEPT_SECONDS, int(_SECONDS * context.scale) + 20)  # a subscriber must see each run first
         tenants = [
-            SoakClient(serving.gateway.tenant(name), Ledger(context.rng), Random(context.rng.random()))
+            SoakClient(serving.gateway.tenant(name), Ledger(context.rng), Random(context.rng.random()), kept)
             for name in deployment.namespaces
             if name not in (FOLLOWED, EXPIRING)
         ]
@@ -93,6 +94,9 @@ def soak(context: Context) -> Measured:
         figures = _mixed_load(
             serving, active, others, context, partial(disk_use, deployment, apart, EXPIRING)
         )
+        for each in active:  # before the last runs expire
+            each.follow()
+            check_delivery("Events sent to subscribers", each.received, each.ledger)
         neighbours.check_followed(serving.gateway)
         in_use = {
             "Notices delivered": len(hook.received),
@@ -111,8 +115,7 @@ def soak(context: Context) -> Measured:
         _pause_the_workers(serving)
 
         for each in active:
-            each.follow()
-            check_delivery("Events sent to subscribers", each.received, each.ledger)
+            each.let_runs_expire(deployment)
             check_replica(each.tenant, check(each.tenant, each.ledger))
         serving.check_idle()
         serving.check_log()
@@ -127,9 +130,10 @@ def _configure(deployment: Deployment, context: Context, channel: str) -> None:
     deployment.variables |= WITH_REPLICA
     deployment.sections["channels.hook"] = {"url": channel, "namespaces": ["*"]}
     for kind in context.kinds:
-        deployment.place(kind, namespace=kind, retention=PURGE_WINDOW)
+        deployment.place(kind, namespace=kind, retention=RETENTION)
     deployment.place(context.kinds[0], namespace=FOLLOWED)
-    deployment.place(*context.kinds, namespace="sharded").place(context.kinds[-1], namespace=OVERLOADED)
+    deployment.place(*context.kinds, namespace="sharded", retention=RETENTION)
+    deployment.place(context.kinds[-1], namespace=OVERLOADED)
     quotas = {
         "default": {"max_subscriptions": _MOST_SUBSCRIPTIONS},
         "tenants": [{"tenant": OVERLOADED, "namespaces": [OVERLOADED], "policy": {"max_concurrent": QUOTA}}],
