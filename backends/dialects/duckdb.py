@@ -43,6 +43,13 @@ class DuckDB(SqlDialect):
             sa.select(_position(other)).select_from(other).where(matches).correlate(None)
         )
 
+    def unlikely(self, test: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        """DuckDB expects a fifth of the rows to pass a test that it cannot see into.
+
+        That is few enough for a join to build its hash table from those steps, and not from all the runs.
+        """
+        return sa.func.coalesce(test, sa.false(), type_=sa.Boolean)
+
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.contains(text, part, type_=sa.Boolean)
 

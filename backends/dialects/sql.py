@@ -78,6 +78,10 @@ class SqlDialect(ABC):
         """Stops a planner that has no statistics from using an index for this term."""
         return term
 
+    def unlikely(self, test: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        """Marks an equality that few rows pass, for a planner that takes all values to be equally common."""
+        return test
+
     def without_prefetch(self, short_blob: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         """A true condition, for a subquery that needs only the first rows of the table with this column."""
         return sa.true()

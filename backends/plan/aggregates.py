@@ -137,7 +137,9 @@ class AggregatePlan(Struct, frozen=True):
         lists = _lists_to_unnest(list(rows.c), subjects)
         if lists and not any(measure.subject for measure in measures):
             # Most lists are the same as many others, so counting them first leaves few to unnest.
-            rows = sa.select(rows, sa.func.count().label(OCCURS)).group_by(*rows.c).subquery()
+            keys, inputs = list(rows.c)[: len(subjects)], list(rows.c)[len(subjects) :]
+            counts = (sa.func.count(each).label(each.name) for each in inputs)
+            rows = sa.select(*keys, *counts, sa.func.count().label(OCCURS)).group_by(*keys).subquery()
         for names in lists:
             rows = sa.select(*(members(each) if each.name in names else each for each in rows.c)).subquery()
         outputs = list[Expression](rows.columns)[: len(subjects) + len(measures)]

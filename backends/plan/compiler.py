@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ...core.ages import AGES
 from ...core.attributes import Definition, value_marker, write_marker
 from ...core.entities import EXECUTIONS, Entity
-from ...core.fields import BuiltIn
+from ...core.fields import BuiltIn, StepField
 from ...core.instants import EARLIEST
 from ...core.limits import MAX_VALUE_BYTES
 from ...core.model import OPEN_STATUSES, OPEN_STEP_STATUSES, TERMINAL_STATUSES, StepStatus
@@ -185,7 +185,9 @@ class Compiler:
             return (start != NO_START) & self._test(node, start, negated)
         if node.operator is Operator.EXISTS and negated:
             return self.value(field).is_(None)
-        return self._test(node, self.value(field), negated)
+        test = self._test(node, self.value(field), negated)
+        is_rare = field is StepField.STATUS and not negated and StepStatus.COMPLETED not in node.operands
+        return self.dialect.unlikely(test) if is_rare else test
 
     def _attribute_test(self, node: Compare, key: str, negated: bool) -> Condition:
         definition = self.shard.registry.definitions.get(key)

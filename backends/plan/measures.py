@@ -12,9 +12,10 @@ from ...core.aggregates.partials import share_of
 from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.values import AttributeType
 from ..dialects.sql import SqlDialect
-from .compiler import Expression, number
+from .compiler import Expression
 
-OCCURS = "occurs"  # names a column that says how many equal rows each row stands for
+# Names a column that says how many rows each row stands for. With it, the measures' inputs are counts too.
+OCCURS = "occurs"
 # Adding one of these and taking it away again rounds a double to a multiple of 2^20, 2^-10 or 2^-40.
 _GRIDS = (1.5 * 2.0**72, 1.5 * 2.0**42, 1.5 * 2.0**12)
 _HUGE, _HUGE_SCALE = 2.0**71, 2**64
@@ -32,7 +33,7 @@ def count_of(source: sa.Subquery, value: Expression | None = None) -> Expression
     """Counts the rows, or those that have the value."""
     if (occurs := source.c.get(OCCURS)) is None:
         return sa.func.count(value)
-    return sa.func.sum(occurs if value is None else sa.case((value.is_not(None), occurs), else_=number(0)))
+    return sa.func.sum(occurs if value is None else value)
 
 
 def _percentiles(

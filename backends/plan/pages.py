@@ -12,8 +12,8 @@ from ...core.check import CheckedList
 from ...core.entities import Relation
 from ...core.freshness import Commit
 from ...core.paging import Paging, fingerprint
-from ...core.query import reversed_orders
-from ..connections.statements import Compiled, Slot, parameter, slot_list
+from ...core.query import EVERYTHING, reversed_orders
+from ..connections.statements import Columns, Compiled, Slot, parameter, slot_list
 from ..sharding.stored_shard import StoredShard
 from ..tables import namespaces
 from .compiler import Expression, number
@@ -35,11 +35,10 @@ class Pages(msgspec.Struct, frozen=True):
     values: list[Any]
 
     def page(self, *owner: Hashable) -> ListPlan:
-        """If an index gives only the first sort key, a probe finds the last value that the page needs."""
-        orders, after = self.listing.orders, self.paging.after
-        is_partly_sorted = len(orders) > 1 and orders[0].subject is self.listing.entity.order_by
-        if not is_partly_sorted or self.target.dialect.sorts_incrementally:
+        """If the first sort key alone is quick to sort by, a probe finds the last value that the page needs."""
+        if not self._needs_edge():
             return self._scan(owner, ())
+        after = self.paging.after
         # A cursor that does not fit is refused along with the page itself.
         reached = [each for each in after.position[:1] if type(each) is int] if after else []
         values = [*self.values, *owner, *reached]
@@ -52,7 +51,11 @@ class Pages(msgspec.Struct, frozen=True):
             return self._of_owner(rows, owner).order_by(layout.order[0]).offset(self.paging.first).limit(1)
 
         edge = self._prepared(("edge", len(reached)), values, statement).statement
-        return Probe(edge, values, lambda found: self._scan(owner, found[0]), is_scan=True)
+
+        def choose(found: Columns) -> Scan:
+            return self._scan(owner, [last for last in found[0] if last is not None])
+
+        return Probe(edge, values, choose, is_scan=True)
 
     def ranked(self, owners: Sequence[Hashable]) -> Scan:
         """Reads the first page of every owner in one statement, which sorts all of their rows."""
@@ -90,6 +93,14 @@ class Pages(msgspec.Struct, frozen=True):
     @property
     def owner_column(self) -> sa.Column[Any]:
         return STORAGE[self.listing.entity].table.c[(self.listing.relation or Relation.EXECUTION).value]
+
+    def _needs_edge(self) -> bool:
+        (first, *others), dialect, by = self.listing.orders, self.target.dialect, self.listing.entity.order_by
+        if not dialect.is_columnar:
+            return bool(others) and first.subject is by and not dialect.sorts_incrementally
+        # DuckDB reads every sort key of every row. A filter would run twice, and a null is below any bound.
+        is_plain = self.listing.shape == EVERYTHING and self.paging.after is None
+        return is_plain and first.descending and first.subject is not by
 
     def _scan(self, owner: Sequence[Hashable], edge: Sequence[int]) -> Scan:
         target, after = self.target, self.paging.after

@@ -30,6 +30,8 @@ def connect(folder: Path, memory_mb: int, spill: str = "spill", **other_settings
         "python_enable_replacements": False,
         "allocator_background_threads": True,  # gives freed memory back
         "checkpoint_threshold": "1TiB",  # reads must know of each checkpoint, so DuckDB starts none
+        # It packs short texts into integers, which costs more than it saves unless there are many groups.
+        "disabled_optimizers": "compressed_materialization",
         "memory_limit": f"{int(memory_mb * _SHARE_OF_MEMORY)}MiB",
         "max_temp_directory_size": f"{room_in(folder) // 2}B",
         "temp_directory": str(folder / spill),

@@ -1,13 +1,14 @@
 """Chooses the shards that get a copy, and runs reads on those copies."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sa
+from cachetools import TTLCache
 
 from ...core.errors import RunglassError
 from ..connections.request_budget import RequestBudget
@@ -29,6 +30,7 @@ Result = TypeVar("Result")
 
 MOST_SHARDS = 64
 SWEEP_SECONDS = 60.0  # by the first sweep, the other workers have claimed their folders
+_PROBE_SECONDS = 30
 
 
 class Replica:
@@ -41,6 +43,8 @@ class Replica:
         self._sweep_at = time.monotonic() + SWEEP_SECONDS
         self._published = b""
         self._scans = {"replica": 0, "store": 0}
+        # A common value, such as a status, seldom turns rare. If it has, the replica is only a little slower.
+        self._no_shortcut = TTLCache[Hashable, None](256, _PROBE_SECONDS)
 
     def statuses(self) -> list[Status]:
         return [each.status for each in self._shards.values()]
@@ -57,7 +61,12 @@ class Replica:
         if scanned.is_indexed:
             return False
         probe = plan_shortcut(target, scanned)
-        return not (probe and probe.choose(await transaction.look_up(probe.statement, probe.values)))
+        if probe is None or (key := (probe.statement, *probe.values)) in self._no_shortcut:
+            return True
+        if probe.choose(await transaction.look_up(probe.statement, probe.values)):
+            return False
+        self._no_shortcut[key] = None
+        return True
 
     async def read(
         self,
