@@ -25,6 +25,7 @@ from .namespaces import namespaces
 from .report import NAMES, RESULTS, table
 from .scaling import scaling
 from .scans import scans
+from .small_namespace import small_namespace
 from .subscriptions import subscriptions
 from .temporal import temporal
 from .tenfold import tenfold
@@ -36,6 +37,7 @@ PARTS = {
     "scans": (scans, KINDS),
     "tenfold": (tenfold, ("sqlite",)),
     "namespaces": (namespaces, ("sqlite",)),
+    "small_namespace": (small_namespace, ("sqlite", "postgresql")),
     "scaling": (scaling, KINDS),
     "throughput": (throughput, ("postgresql",)),
     "temporal": (temporal, ("sqlite",)),

@@ -12,6 +12,7 @@ _TITLES = {
     "scans": "Scans",
     "tenfold": "Ten million runs",
     "namespaces": "Many namespaces",
+    "small_namespace": "A small namespace",
     "throughput": "GraphQL pages",
     "writes": "Writes over HTTP",
     "files": "Files",

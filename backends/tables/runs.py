@@ -41,6 +41,12 @@ def _execution_state() -> list[sa.Column[Any]]:
 
 executions_by_start = index("executions", "start", "start_order", "execution_key")
 executions_by_workflow_id = _newest_first("workflow_id")
+# It finds one type's failures, and is small. MySQL has no partial indexes, and SQLite is told which to use.
+_BY_TYPE_AND_STATUS = sa.Index(
+    "executions_by_type_and_status",
+    *("namespace_id", "workflow_type", "status", "start_order", "execution_key"),
+    postgresql_where=sa.text("status NOT IN ('RUNNING', 'COMPLETED')"),
+).ddl_if(dialect="postgresql")
 executions = declare(
     "executions",
     Declaration(Owner.EXECUTION, OnMove.REBUILD, OnPurge.DELETE, local=_LOCAL),
@@ -53,6 +59,7 @@ executions = declare(
     index("executions", "closed_at", "closed_at", sparse=True),
     _newest_first("status"),
     _newest_first("workflow_type"),
+    _BY_TYPE_AND_STATUS,
     executions_by_workflow_id,
     _newest_first("business_key", sparse=True),
     _newest_first("parent_key", sparse=True),

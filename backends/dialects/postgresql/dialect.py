@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from cachetools import LRUCache
 from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
@@ -24,6 +25,11 @@ _ERRORS_BY_CLASS = {"23": IntegrityError, "42": ProgrammingError}  # the first t
 
 def _timeouts(milliseconds: int) -> dict[str, str]:
     return dict.fromkeys(("statement_timeout", "idle_in_transaction_session_timeout"), str(milliseconds))
+
+
+def _array_text(numbers: Sequence[float | None]) -> str:
+    """asyncpg would ask of each number whether it is a nested array, which takes ten times as long."""
+    return f"{{{msgspec.json.encode(numbers)[1:-1].decode()}}}"
 
 
 class PostgreSQL(Dialect):
@@ -56,18 +62,25 @@ class PostgreSQL(Dialect):
     async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
         """One array for each column is as quick as COPY into indexed tables, and serves upserts too."""
 
-        def sql() -> str:
-            types = (statement.table.c[name].type.compile(self.sqlalchemy) for name in statement.names)
+        def compile() -> tuple[str, list[bool]]:
+            types = [statement.table.c[name].type for name in statement.names]
             # A type's collation is the column's affair, and cannot stand in a cast.
-            casts = [f"${at}::{type.partition(' COLLATE')[0]}" for at, type in enumerate(types, start=1)]
+            names = [type.compile(self.sqlalchemy).partition(" COLLATE")[0] for type in types]
             if self.is_distributed:  # Citus routes each row by its values
-                return self.insert_sql(statement, f"VALUES ({', '.join(casts)})")
-            return self.insert_sql(statement, "SELECT " + ", ".join(f"unnest({cast}[])" for cast in casts))
+                casts = (f"${at}::{name}" for at, name in enumerate(names, start=1))
+                return self.insert_sql(statement, f"VALUES ({', '.join(casts)})"), []
+            as_text = [type.python_type in (int, float, bool) for type in types]
+            arrays = (f"unnest(${at + 1}{'::text' * as_text[at]}::{name}[])" for at, name in enumerate(names))
+            return self.insert_sql(statement, f"SELECT {', '.join(arrays)}"), as_text
 
+        sql, as_text = self.cached_statement(statement, compile)
         if self.is_distributed:
-            await driver.executemany(self.cached_statement(statement, sql), rows)
+            await driver.executemany(sql, rows)
         else:
-            await self.fetch(driver, self.cached_statement(statement, sql), list(zip(*rows, strict=True)))
+            columns = zip(zip(*rows, strict=True), as_text, strict=True)
+            await self.fetch(
+                driver, sql, [_array_text(each) if is_text else each for each, is_text in columns]
+            )
 
     def wrapped(self, error: Exception) -> Exception:
         kind = _ERRORS_BY_CLASS.get(str(getattr(error, "sqlstate", ""))[:2], OperationalError)

@@ -42,9 +42,11 @@ async def _replace(
 
 
 def _rows(shard: StoredShard, change: Change, slots: Collection[int] | None) -> Iterator[dict[str, Any]]:
+    if not (change.typed and change.typed.side):
+        return
     owner = shard.owner_columns(change.pending.key)
     owner["start_order"] = change.row["start_order"]
-    for definition, content in change.typed.side if change.typed else ():
+    for definition, content in change.typed.side:
         if slots is None or definition.slot in slots:
             name = column_name(definition)
             # An empty list is a value too, so it gets a row with no member.
