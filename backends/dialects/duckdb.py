@@ -10,6 +10,13 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from .sql import SqlDialect, fraction_just_below
 
+# Runs are mostly searched for by a part of their workflow id. This column has a bit set for each three
+# characters of that id, as in a Bloom filter, so that few of the ids that lack the part are searched.
+ID_TRIGRAMS = "workflow_id_trigrams"
+TRIGRAMS_MACRO = """CREATE MACRO trigrams(text) AS coalesce(list_bit_or(
+    [1::UBIGINT << (hash(substring(text, i, 3)) & 63) FOR i IN range(1, length(text) - 1)]
+), 0);"""
+
 
 class _Compiler(SQLCompiler):
     def visit_floordiv_binary(self, binary: sa.BinaryExpression[Any], operator: Any, **options: Any) -> str:
@@ -26,7 +33,7 @@ class _SQLAlchemyDialect(DefaultDialect):
 class DuckDB(SqlDialect):
     is_columnar = True
     seeks_by_row_value = False
-    ranks_doubles = True
+    has_percentile_function = True
     reads_exact_types = True
 
     def __init__(self) -> None:
@@ -51,7 +58,12 @@ class DuckDB(SqlDialect):
         return sa.func.coalesce(test, sa.false(), type_=sa.Boolean)
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-        return sa.func.contains(text, part, type_=sa.Boolean)
+        test = sa.func.contains(text, part, type_=sa.Boolean)
+        if not (isinstance(text, sa.Column) and text.name == "workflow_id"):
+            return test
+        held = sa.literal_column(f"{text.table.description}.{ID_TRIGRAMS}", sa.BigInteger)
+        wanted = sa.func.trigrams(part, type_=sa.BigInteger)
+        return (held.bitwise_and(wanted) == wanted) & test
 
     def ends_with(self, text: sa.ColumnElement[Any], suffix: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.ends_with(text, suffix, type_=sa.Boolean)

@@ -27,8 +27,8 @@ class SqlDialect(ABC):
     sorts_incrementally: ClassVar[bool] = True
     # Whether its planner has statistics, and can start from either side of an EXISTS.
     has_statistics: ClassVar[bool] = True
-    # Whether `percentile` takes doubles as well as integers.
-    ranks_doubles: ClassVar[bool] = False
+    # Without one, `percentile` takes only integers, and at most `MOST_LISTED` of them.
+    has_percentile_function: ClassVar[bool] = False
     # Whether the driver gives text as `str` and booleans as `bool` with no help.
     reads_exact_types: ClassVar[bool] = False
     # Whether it has no indexes, and holds the side table's attributes as columns of the executions.
@@ -104,7 +104,7 @@ class SqlDialect(ABC):
 
     @abstractmethod
     def percentile(self, value: sa.ColumnElement[Any], share: Fraction) -> sa.ColumnElement[Any]:
-        """Returns a nearest-rank aggregate, which may be null for more than `MOST_LISTED` values."""
+        """Returns a nearest-rank aggregate, which is null for a group that has too many values."""
 
     def percentiles(
         self, value: sa.ColumnElement[Any], shares: Sequence[Fraction]

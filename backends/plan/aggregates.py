@@ -125,7 +125,9 @@ class AggregatePlan(Struct, frozen=True):
         if checked.measure.op is MeasureOp.COUNT_DISTINCT:
             return self.shards == 1 and checked.input_type is not AttributeType.KEYWORD_LIST
         if checked.measure.op is MeasureOp.PERCENTILE:
-            can_rank = checked.input_type is not AttributeType.DOUBLE or self.target.dialect.ranks_doubles
+            can_rank = (
+                checked.input_type is not AttributeType.DOUBLE or self.target.dialect.has_percentile_function
+            )
             return self.shards == 1 and can_rank and share_of(checked.measure).denominator <= _FINEST_SHARE
         return True
 

@@ -63,7 +63,7 @@ class FirstGroups(Struct, frozen=True):
 
         def value(index: int) -> Expression:
             first, op = terms[index][0], query.measures[index].measure.op
-            if op is MeasureOp.PERCENTILE:  # it is null for a group that is too large for the dialect
+            if op is MeasureOp.PERCENTILE and not dialect.has_percentile_function:  # null for a large group
                 unplaced.append(first.is_(None) & (terms[index][1] > number(0)))
             if op is MeasureOp.RATIO:  # doubles divide alike everywhere, and integers do not
                 return (first * _double(1)).op("/", return_type=sa.Double[float]())(count)

@@ -60,6 +60,8 @@ def _functions(
     match checked.measure.op:
         case MeasureOp.COUNT if checked.measure.where is None:
             return []  # the group's own count serves
+        case MeasureOp.PERCENTILE if dialect.has_percentile_function:
+            return [(percentiles[checked.measure], 1)]
         case MeasureOp.PERCENTILE:
             return [(percentiles[checked.measure], 1), (sa.func.count(value), 0)]
         case MeasureOp.MIN:

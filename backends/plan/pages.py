@@ -10,17 +10,15 @@ from msgspec.structs import replace
 
 from ...core.check import CheckedList
 from ...core.entities import Relation
-from ...core.freshness import Commit
 from ...core.paging import Paging, fingerprint
 from ...core.query import EVERYTHING, reversed_orders
 from ..connections.statements import Columns, Compiled, Slot, parameter, slot_list
-from ..sharding.stored_shard import StoredShard
-from ..tables import namespaces
-from .compiler import Expression, number
+from .compiler import number
 from .keyset import beyond
 from .layout import Layout, Listing
 from .plans import Form, ListPlan, Probe, Scan, Target
 from .storage import STORAGE
+from .validation import cache_validation
 
 Select = sa.Select[*tuple[Any, ...]]
 
@@ -35,7 +33,7 @@ class Pages(msgspec.Struct, frozen=True):
     values: list[Any]
 
     def page(self, *owner: Hashable) -> ListPlan:
-        """If the first sort key alone is quick to sort by, a probe finds the last value that the page needs."""
+        """If the first key alone is quick to sort by, a probe finds the last value that the page needs."""
         if not self._needs_edge():
             return self._scan(owner, ())
         after = self.paging.after
@@ -155,7 +153,7 @@ class Pages(msgspec.Struct, frozen=True):
             elif target.is_single_statement and not layout.can_seek:
                 rows, form = _padded(rows, layout), Form.PADDED_ROWS
             if target.is_single_statement:
-                rows = rows.add_columns(_cache_validation(target))
+                rows = rows.add_columns(cache_validation(target.shard))
             return Scan(
                 Compiled(
                     target.dialect,
@@ -190,24 +188,3 @@ def _padded(rows: Select, layout: Layout) -> Select:
     by_owner = [page.c.owner] if "owner" in page.c else []
     padded = sa.select(page).select_from(one.outerjoin(page, sa.true()))
     return padded.order_by(*by_owner, *layout.order_of(page))
-
-
-def _cache_validation(target: Target) -> Expression:
-    """This is null unless the shard's row still agrees with the cached copy that the plan was made from.
-
-    Every row repeats it, so it is one text, which `note_validation` reads.
-    """
-    unchanged = sa.and_(
-        namespaces.c.id == target.shard.id,
-        namespaces.c.registry_token == target.shard.registry_token,
-        namespaces.c.state == str(target.shard.state),
-    )
-    text, space = sa.cast(namespaces.c.last_position, sa.String), sa.literal_column("' '", sa.String)
-    for column in namespaces.c["commit_token", "commit_number", "projected_at"]:
-        text += space + sa.func.coalesce(sa.cast(column, sa.String), space)
-    return sa.select(text).where(unchanged).scalar_subquery()
-
-
-def note_validation(shard: StoredShard, text: str | bytes) -> None:
-    shard.last_position, token, commit_number, *projected_at = map(int, text.split())
-    shard.commit, shard.projected_at = Commit(token, commit_number), next(iter(projected_at), None)

@@ -14,8 +14,8 @@ from ...core.paging import Page, Paging, merge_pages
 from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
 from ..connections.transaction import NeedsSnapshot
-from ..plan.pages import note_validation
 from ..plan.plans import Form, ListPlan, Probe, Scan, Several
+from ..plan.validation import note_validation
 from ..sharding.stored_shard import StoredShard
 
 
@@ -33,10 +33,7 @@ async def read_pages(
     columns = await snapshot.look_up(plan.statement, plan.values)
     snapshot.count_scan(plan.unfiltered)
     if snapshot.mode is Mode.SINGLE_STATEMENT:
-        validation = columns.pop()
-        if not validation or validation[0] is None:
-            raise NeedsSnapshot
-        note_validation(shard, validation[0])
+        note_validation(shard, columns.pop())
     columns, sizes = _unpacked(plan, columns)
     count = len(columns[0])
     snapshot.count_rows(count)

@@ -30,7 +30,7 @@ from ..attributes import registry
 from ..connections.request_budget import RequestBudget
 from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
-from ..connections.transaction import Transaction
+from ..connections.transaction import NeedsSnapshot, Transaction
 from ..plan.aggregates import AggregatePlan
 from ..plan.lists import plan_count, plan_lookups
 from ..plan.plans import Target
@@ -128,6 +128,7 @@ class Reader:
             await _note_gaps(transaction, shard, checker.used, checker.needs_steps)
 
             async def read(snapshot: Snapshot) -> Columns:
+                _require_snapshot(snapshot)
                 snapshot.count_scan(unfiltered=query.where == EVERYTHING and not (query.text or relation))
                 target = self._target(snapshot, shard)
                 return await snapshot.look_up(*plan_count(target, query.entity, where, relation, owners))
@@ -139,7 +140,8 @@ class Reader:
             self._budget.meter.add_rows(counts.total())
             return counts
 
-        counts = (await self._read(work, lambda: _hashes(query.where, relation, owners))).complete()
+        hashes = partial(_hashes, query.where, relation, owners)
+        counts = (await self._read(work, hashes, not relation and self._has_copies())).complete()
         return [sum(each[owner] for each in counts) for owner in (owners if relation else [None])]
 
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
@@ -201,6 +203,7 @@ class Reader:
             asked = [await self._asked(transaction, shard, query, now) for query in queries]
 
             def read(snapshot: Snapshot) -> Awaitable[list[PartialGroups]]:
+                _require_snapshot(snapshot)
                 plan = partial(AggregatePlan, self._target(snapshot, shard))
                 plans = [
                     plan(each.query, meter.budget, shards, spread, each.degraded_in(snapshot), first)
@@ -219,7 +222,7 @@ class Reader:
 
         while queries:
             async with self._cluster.aggregate_limiter.acquire(self._budget):
-                answers = await self._read(work)
+                answers = await self._read(work, single_statement=self._has_copies())
             try:
                 return [merged(parts, answers.freshness) for parts in zip(*answers.results, strict=True)]
             except WindowTooNarrow:
@@ -234,9 +237,13 @@ class Reader:
         await _note_gaps(transaction, shard, used, checker.needs_steps)
         grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
         identity = self._target(transaction, shard).identity(checker.used, checked)
-        return _Asked(
-            checked, identity, used, grouped_by, await degraded_keys(transaction, shard, grouped_by)
-        )
+        # With no snapshot, only the replica can answer, and it knows which of its attributes are degraded.
+        unknown = () if transaction.mode is Mode.SINGLE_STATEMENT else grouped_by
+        return _Asked(checked, identity, used, grouped_by, await degraded_keys(transaction, shard, unknown))
+
+    def _has_copies(self) -> bool:
+        """A copy that is up to date answers after one statement on its store, with no transaction."""
+        return self._replica is not None and all(map(self._replica.has_copy_of, self._names))
 
     def _target(self, snapshot: Snapshot, shard: StoredShard) -> Target:
         return Target(
@@ -287,6 +294,11 @@ async def _note_gaps(
     shard.reads_steps = needs_steps
     if needs_steps and not shard.has_all_steps:
         shard.problem = MISSING_STEPS
+
+
+def _require_snapshot(snapshot: Snapshot) -> None:
+    if snapshot.mode is Mode.SINGLE_STATEMENT:
+        raise NeedsSnapshot
 
 
 def _require_agreement(identities: Iterable[bytes]) -> None:

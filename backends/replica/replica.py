@@ -10,6 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from cachetools import TTLCache
 
+from ...core.budget import Meter
 from ...core.errors import RunglassError
 from ..connections.request_budget import RequestBudget
 from ..connections.snapshot import Mode, Snapshot
@@ -17,6 +18,7 @@ from ..connections.transaction import NeedsSnapshot, Transaction
 from ..dialects import Dialect
 from ..plan.plans import Target
 from ..plan.scans import Scanned, plan_shortcut
+from ..plan.validation import validate
 from ..sharding.backend import Backend
 from ..sharding.cluster import Cluster
 from ..sharding.stored_shard import SERVED, StoredShard
@@ -54,6 +56,9 @@ class Replica:
         counts, self._scans = self._scans, dict.fromkeys(self._scans, 0)
         return counts
 
+    def has_copy_of(self, namespace: str) -> bool:
+        return any(name == namespace and each.copy for (_, name), each in self._shards.items())
+
     def covers(self, transaction: Transaction, shard: StoredShard) -> bool:
         return (transaction.dialect, shard.name) in self._shards and shard.state in SERVED
 
@@ -77,7 +82,7 @@ class Replica:
     ) -> Result:
         """Raises `CannotAnswer` if the store must answer."""
         if transaction.mode is Mode.SINGLE_STATEMENT:
-            raise NeedsSnapshot
+            await validate(transaction, shard)
         upkeep, meter = self._shards.get((transaction.dialect, shard.name)), transaction.request_budget.meter
         if upkeep is None:
             raise CannotAnswer
@@ -89,13 +94,13 @@ class Replica:
                 await copy.require_no_purge_under_way(transaction, shard)
             progress = copy.file.progress.position / max(shard.last_position, 1)
             result, reached = await upkeep.read(copy, transaction, shard, read)
-            progress = 1
         except CannotAnswer:
+            if transaction.mode is Mode.SINGLE_STATEMENT:
+                raise NeedsSnapshot from None
             self._scans["store"] += 1
+            _note_progress(meter, progress)
             raise
-        finally:
-            least = 1 if meter.replica_progress is None else meter.replica_progress
-            meter.replica_progress = round(min(progress, least), 3)
+        _note_progress(meter, 1)
         if reached.position > shard.last_position:  # the answer has those later writes too
             shard.last_position, shard.commit = reached.position, reached.commit
         meter.answered_by.add("replica")
@@ -143,3 +148,8 @@ class Replica:
         if (statuses := msgspec.json.encode(self.statuses())) != self._published:
             folder.publish(self.statuses())
             self._published = statuses
+
+
+def _note_progress(meter: Meter, progress: float) -> None:
+    least = 1 if meter.replica_progress is None else meter.replica_progress
+    meter.replica_progress = round(min(progress, least), 3)

@@ -61,6 +61,11 @@ class _Current(NamedTuple):
     degraded: frozenset[str]
 
 
+async def _current_in(transaction: Transaction, shard: StoredShard) -> _Current:
+    degraded = await degraded_keys(transaction, shard, list(shard.registry.definitions))
+    return _Current(shard.purged_count, degraded)
+
+
 class ShardCopy:
     def __init__(self, file: ShardFile, sql: DuckDB) -> None:
         self.file = file
@@ -85,8 +90,11 @@ class ShardCopy:
         if shard.last_position - self.file.progress.position > MOST_BEHIND:
             raise CannotAnswer
         async with self._lock:
-            while await self._advance(transaction, shard):
-                pass
+            if transaction.mode is Mode.SINGLE_STATEMENT:
+                await self._require_current(transaction, shard)
+            else:
+                while await self._advance(transaction, shard):
+                    pass
             progress = self.file.progress
             if progress.registry_token != shard.registry_token or progress.position < shard.last_position:
                 raise CannotAnswer
@@ -127,6 +135,15 @@ class ShardCopy:
                 with suppress(duckdb.Error):
                     await in_thread(self.file.close)
 
+    async def _require_current(self, transaction: Transaction, shard: StoredShard) -> None:
+        """Only a snapshot of the store can bring the file up to date, or show that it has diverged."""
+        if self._is_closed or self._current is None:
+            raise CannotAnswer
+        try:
+            await require_same_history(transaction, shard, self.file.progress)
+        except Diverged:
+            raise CannotAnswer from None
+
     async def _advance(self, transaction: Transaction, shard: StoredShard) -> bool:
         if self._is_closed:
             raise CannotAnswer
@@ -141,14 +158,14 @@ class ShardCopy:
                 raise CannotAnswer from None
             return False
         if (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token):
+            self._current = self._current or await _current_in(transaction, shard)
             return False
         changes = await self._reader.changes(
             transaction, shard, progress.position, _RUNS_AT_ONCE, progress.has_steps
         )
         is_behind, current = changes.through < shard.last_position, None
         if not is_behind:
-            degraded = await degraded_keys(transaction, shard, list(shard.registry.definitions))
-            current = _Current(shard.purged_count, degraded)
+            current = await _current_in(transaction, shard)
             # A purge deletes a run's past states, which would name its row.
             if self._current and self._current.purged_count == shard.purged_count:
                 changes = await with_replaced(transaction, shard, progress.position, changes)

@@ -15,6 +15,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ...core.freshness import NO_COMMIT, Commit
+from ..dialects.duckdb import ID_TRIGRAMS, TRIGRAMS_MACRO
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, steps
 from .arrow import ArrowRows, declared
@@ -33,15 +34,18 @@ _SORTED_BY = {
 _VECTOR_SIZE = 2_048
 
 
-def _create(table: sa.Table, columns: Iterable[sa.Column[Any]]) -> str:
+def _create(table: sa.Table, columns: Iterable[sa.Column[Any]], *others: str) -> str:
     listed = (
         declared(column) + " USING COMPRESSION uncompressed" * (column.name in _UNCOMPRESSED)
         for column in columns
     )
-    return f"CREATE TABLE {table.name} ({', '.join(listed)});"
+    return f"CREATE TABLE {table.name} ({', '.join((*listed, *others))});"
 
 
-_LAYOUT = _create(executions, EXECUTION_COLUMNS) + _create(steps, [executions.c.position, *STEP_COLUMNS])
+# Another version of DuckDB may hash differently.
+_LAYOUT = f"""/* {duckdb.__version__} */ {TRIGRAMS_MACRO}
+{_create(executions, EXECUTION_COLUMNS, f"{ID_TRIGRAMS} UBIGINT")}
+{_create(steps, [executions.c.position, *STEP_COLUMNS])}"""
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -206,7 +210,8 @@ class ShardFile:
             is_large = len(columns[executions.c.position]) > _VECTOR_SIZE
             order = [name for name in _SORTED_BY[table] if is_large and name in names]
             ordered = f" ORDER BY {', '.join(order)}" if order else ""
-            yield f"INSERT INTO {table.name} BY NAME SELECT * FROM new_{table.name}{ordered}"
+            selected = f"*, trigrams(workflow_id) AS {ID_TRIGRAMS}" if table is executions else "*"
+            yield f"INSERT INTO {table.name} BY NAME SELECT {selected} FROM new_{table.name}{ordered}"
 
     def _register(self, name: str, columns: ColumnsByName) -> Collection[str]:
         """Returns the names of the columns that have any value."""

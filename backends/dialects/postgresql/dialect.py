@@ -35,7 +35,7 @@ def _array_text(numbers: Sequence[float | None]) -> str:
 class PostgreSQL(Dialect):
     driver_errors = DRIVER_ERRORS
     analyze = "ANALYZE (SKIP_LOCKED)"
-    ranks_doubles = True
+    has_percentile_function = True
     reads_exact_types = True
 
     def create_engine(self) -> AsyncEngine:
