@@ -25,11 +25,11 @@ from .sparse import ColumnsByName
 
 # Compressing ids saves little, slows the fill, and doubles the time to search them or to fetch a page.
 _UNCOMPRESSED = {"execution_key", "workflow_id", "id"}
-# Questions mostly filter by the first two and rank by the third. With each batch in this order, a filter
-# skips whole vectors, and a percentile takes half the time.
+# Questions mostly filter by the first two and rank by the third, highest first. With each batch in this
+# order, a filter skips whole vectors, and a percentile takes half the time.
 _SORTED_BY = {
-    executions: ("workflow_type", "status", "duration_ms"),
-    steps: ("name", "status", "duration_ms"),
+    executions: ("status", "workflow_type", "duration_ms"),
+    steps: ("status", "name", "duration_ms"),
 }
 _VECTOR_SIZE = 2_048
 
@@ -208,7 +208,7 @@ class ShardFile:
     def _insert(self, table: sa.Table, columns: ColumnsByName) -> Iterator[str]:
         if names := self._register(f"new_{table.name}", columns):
             is_large = len(columns[executions.c.position]) > _VECTOR_SIZE
-            order = [name for name in _SORTED_BY[table] if is_large and name in names]
+            order = [f"{name} DESC" for name in _SORTED_BY[table] if is_large and name in names]
             ordered = f" ORDER BY {', '.join(order)}" if order else ""
             selected = f"*, trigrams(workflow_id) AS {ID_TRIGRAMS}" if table is executions else "*"
             yield f"INSERT INTO {table.name} BY NAME SELECT {selected} FROM new_{table.name}{ordered}"
