@@ -1,4 +1,4 @@
-"""The scans' questions and an indexed page, in a namespace too small for the replica, beside release 0.1.0."""
+"""Questions and an indexed page in a namespace that is too small for the replica, beside release 0.1.0."""
 
 from contextlib import ExitStack
 from functools import partial

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from runglass.backends.connections.snapshot import Mode
-from runglass.backends.connections.transaction import NeedsSnapshot
 from runglass.backends.maintenance import background
 from runglass.backends.replica import Replica, replica, upkeep
 from runglass.backends.replica.folder import new_draft
@@ -37,8 +35,6 @@ class EagerReplica(Replica):
         return True
 
     async def read(self, transaction, shard, with_steps, read):
-        if transaction.mode is Mode.SINGLE_STATEMENT:
-            raise NeedsSnapshot
         async with self._one_at_a_time:
             if (key := (transaction.dialect, shard.name)) not in self._shards:
                 if len(self._shards) == 8:

@@ -53,7 +53,8 @@ class Pages(msgspec.Struct, frozen=True):
         def choose(found: Columns) -> Scan:
             return self._scan(owner, [last for last in found[0] if last is not None])
 
-        return Probe(edge, values, choose, is_scan=True)
+        # The replica's is not counted, so that a page costs the same whichever answers it.
+        return Probe(edge, values, choose, is_scan=not self.target.dialect.is_columnar)
 
     def ranked(self, owners: Sequence[Hashable]) -> Scan:
         """Reads the first page of every owner in one statement, which sorts all of their rows."""

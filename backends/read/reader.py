@@ -4,7 +4,6 @@ from __future__ import annotations  # or each read evaluates those of its inner 
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,9 +33,9 @@ from ..connections.transaction import NeedsSnapshot, Transaction
 from ..plan.aggregates import AggregatePlan
 from ..plan.lists import plan_count, plan_lookups
 from ..plan.plans import Target
-from ..plan.scans import Scanned, scanned_by_aggregate, scanned_by_count
+from ..plan.scans import scanned_by_aggregate, scanned_by_count
 from ..plan.storage import STORAGE
-from ..replica import CannotAnswer, Replica
+from ..replica import Replica
 from ..sharding.backend import ShardWork
 from ..sharding.cluster import Answers, Cluster, get_stored
 from ..sharding.stored_shard import StoredShard
@@ -45,6 +44,7 @@ from .grouping import read_groups
 from .merging import MergedRegistry
 from .pages import read_pages
 from .prepared_lists import PreparedList
+from .routing import Router
 
 Result = TypeVar("Result")
 Owners = Sequence[str | bytes]
@@ -86,7 +86,7 @@ class Reader:
         self, relation: Relation | None, owners: Owners, query: ListQuery[Row]
     ) -> list[Page[Row]]:
         """Returns a page for each owner, or with no relation, one page of the whole namespace."""
-        paging = query.paging()
+        paging, router = query.paging(), self._router()
 
         async def work(transaction: Transaction, shard: StoredShard) -> list[Page[Row]]:
             prepare = PreparedList if self.is_merged else PreparedList.of
@@ -97,7 +97,7 @@ class Reader:
                 plan = prepared.plan(self._target(snapshot, shard), owners)
                 return read_pages(snapshot, shard, plan, paging)
 
-            return await self._run(transaction, shard, read, lambda: prepared.scanned)
+            return await router.run(transaction, shard, read, lambda: prepared.scanned)
 
         # An empty page is read twice in that way, and runs often have no children.
         single_statement = (
@@ -120,7 +120,7 @@ class Reader:
         self, relation: Relation | None, owners: Owners, query: ListQuery[object], now: int | None = None
     ) -> list[int]:
         """Returns a count for each of the pages that `pages` would."""
-        now = instants.now() if now is None else now
+        now, router = instants.now() if now is None else now, self._router()
 
         async def work(transaction: Transaction, shard: StoredShard) -> Counter[object]:
             checker = Checker(self._as_queried(shard).registry, query.entity)
@@ -133,7 +133,7 @@ class Reader:
                 target = self._target(snapshot, shard)
                 return await snapshot.look_up(*plan_count(target, query.entity, where, relation, owners))
 
-            *found, totals = await self._run(
+            *found, totals = await router.run(
                 transaction, shard, read, lambda: None if relation else scanned_by_count(query.entity, where)
             )
             counts = Counter[object](dict(zip(found[0] if relation else [None], totals, strict=True)))
@@ -141,7 +141,7 @@ class Reader:
             return counts
 
         hashes = partial(_hashes, query.where, relation, owners)
-        counts = (await self._read(work, hashes, not relation and self._has_copies())).complete()
+        counts = (await self._read(work, hashes, not relation and router.has_copies(self._names))).complete()
         return [sum(each[owner] for each in counts) for owner in (owners if relation else [None])]
 
     async def executions_by_key(self, keys: Sequence[bytes]) -> list[Execution | None]:
@@ -196,7 +196,7 @@ class Reader:
 
         With `first`, it may leave out groups that cannot be on the first page.
         """
-        meter, shards = self._budget.meter, self.shard_count
+        meter, shards, router = self._budget.meter, self.shard_count, self._router()
         spread = 0 if shards == 1 else _FIRST_SPREAD
 
         async def work(transaction: Transaction, shard: StoredShard) -> list[tuple[_Asked, PartialGroups]]:
@@ -211,7 +211,7 @@ class Reader:
                 ]
                 return read_groups(snapshot, plans)
 
-            groups = await self._run(transaction, shard, read, lambda: scanned_by_aggregate(asked[0].query))
+            groups = await router.run(transaction, shard, read, lambda: scanned_by_aggregate(asked[0].query))
             return list(zip(asked, groups, strict=True))
 
         def merged(parts: Sequence[tuple[_Asked, PartialGroups]], freshness: Freshness) -> Grouped:
@@ -222,7 +222,7 @@ class Reader:
 
         while queries:
             async with self._cluster.aggregate_limiter.acquire(self._budget):
-                answers = await self._read(work, single_statement=self._has_copies())
+                answers = await self._read(work, single_statement=router.has_copies(self._names))
             try:
                 return [merged(parts, answers.freshness) for parts in zip(*answers.results, strict=True)]
             except WindowTooNarrow:
@@ -241,9 +241,8 @@ class Reader:
         unknown = () if transaction.mode is Mode.SINGLE_STATEMENT else grouped_by
         return _Asked(checked, identity, used, grouped_by, await degraded_keys(transaction, shard, unknown))
 
-    def _has_copies(self) -> bool:
-        """A copy that is up to date answers after one statement on its store, with no transaction."""
-        return self._replica is not None and all(map(self._replica.has_copy_of, self._names))
+    def _router(self) -> Router:
+        return Router(self._replica, self._target)
 
     def _target(self, snapshot: Snapshot, shard: StoredShard) -> Target:
         return Target(
@@ -252,23 +251,6 @@ class Reader:
 
     def _as_queried(self, shard: StoredShard) -> StoredShard:
         return self._merged.lend_to(shard) if self._merged else shard
-
-    async def _run(
-        self,
-        transaction: Transaction,
-        shard: StoredShard,
-        read: Callable[[Snapshot], Awaitable[Result]],
-        scanned: Callable[[], Scanned | None],
-    ) -> Result:
-        """Runs a scan on the replica if it can, and anything else on the store."""
-        replica = self._replica
-        scan = scanned() if replica and replica.covers(transaction, shard) else None
-        if replica and scan and await replica.is_quicker(transaction, self._target(transaction, shard), scan):
-            with suppress(CannotAnswer):
-                return await replica.read(transaction, shard, scan.with_steps, read)
-        result = await read(transaction)
-        self._budget.meter.answered_by.add("store")
-        return result
 
     async def _read(
         self,

@@ -151,6 +151,9 @@ async def _run_job() -> None:
 def main() -> None:
     if hasattr(os, "nice"):
         os.nice(19)
+    if sys.platform == "linux":  # a request that wakes up then takes the core at once
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with suppress(OSError):  # Linux may schedule each session as a group, and then only this niceness counts
         Path("/proc/self/autogroup").write_text("19")
     gc.set_threshold(10**7)  # collecting among a batch's rows took a third of the time

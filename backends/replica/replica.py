@@ -14,7 +14,7 @@ from ...core.budget import Meter
 from ...core.errors import RunglassError
 from ..connections.request_budget import RequestBudget
 from ..connections.snapshot import Mode, Snapshot
-from ..connections.transaction import NeedsSnapshot, Transaction
+from ..connections.transaction import Transaction
 from ..dialects import Dialect
 from ..plan.plans import Target
 from ..plan.scans import Scanned, plan_shortcut
@@ -95,8 +95,6 @@ class Replica:
             progress = copy.file.progress.position / max(shard.last_position, 1)
             result, reached = await upkeep.read(copy, transaction, shard, read)
         except CannotAnswer:
-            if transaction.mode is Mode.SINGLE_STATEMENT:
-                raise NeedsSnapshot from None
             self._scans["store"] += 1
             _note_progress(meter, progress)
             raise

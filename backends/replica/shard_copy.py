@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from ...core.freshness import NO_COMMIT
 from ..connections.snapshot import STREAMED_AT_ONCE, Mode, Rows, Snapshot
 from ..connections.statements import Compiled
-from ..connections.transaction import Transaction
+from ..connections.transaction import NeedsSnapshot, Transaction
 from ..dialects.duckdb import DuckDB
 from ..sharding.commits import contains
 from ..sharding.stored_shard import StoredShard
@@ -137,12 +137,14 @@ class ShardCopy:
 
     async def _require_current(self, transaction: Transaction, shard: StoredShard) -> None:
         """Only a snapshot of the store can bring the file up to date, or show that it has diverged."""
-        if self._is_closed or self._current is None:
-            raise CannotAnswer
+        progress = self.file.progress
+        is_level = (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token)
+        if self._is_closed or self._current is None or not is_level:
+            raise NeedsSnapshot
         try:
-            await require_same_history(transaction, shard, self.file.progress)
+            await require_same_history(transaction, shard, progress)
         except Diverged:
-            raise CannotAnswer from None
+            raise NeedsSnapshot from None
 
     async def _advance(self, transaction: Transaction, shard: StoredShard) -> bool:
         if self._is_closed:

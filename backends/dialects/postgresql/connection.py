@@ -18,7 +18,10 @@ from ..urls import Host
 from .url import WRITABLE, PostgreSQLUrl
 
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-_OWN_SETTINGS = {"jit": "off"}  # compiling cannot be cancelled, and costs more than it saves here
+_OWN_SETTINGS = {
+    "jit": "off",  # compiling cannot be cancelled, and costs more than it saves here
+    "array_nulls": "on",  # numbers are sent as the text of an array
+}
 # A cancel request needs this time to arrive. PgBouncer 1.18 can crash if its sender disconnects early.
 _CLOSING_SECONDS = 2
 

@@ -270,6 +270,62 @@ def test_damage_that_only_a_query_finds_replaces_the_file(deployment, monkeypatc
         assert counts(from_replica(tenant, WITH_STEPS)) == [20, 20]
 
 
+def test_a_query_that_runs_out_of_memory_is_left_to_the_store_at_once(deployment, monkeypatch):
+    tries = count()
+
+    async def run_out(*_):
+        next(tries)
+        raise duckdb.OutOfMemoryException
+
+    with deployment.serving() as tenant:
+        for _ in range(2):
+            from_replica(tenant, COUNTS % "")
+        monkeypatch.setattr(CopySnapshot, "look_up", run_out)
+
+        assert counts(tenant.query(COUNTS % "")) == [20]
+        assert next(tries) == 1
+
+
+def test_a_current_copy_answers_with_no_transaction_on_the_store(deployment, monkeypatch):
+    modes, read = [], Replica.read
+
+    async def noting(self, transaction, *others):
+        result = await read(self, transaction, *others)
+        modes.append(transaction.mode.name)
+        return result
+
+    with deployment.serving() as tenant:
+        from_replica(tenant, WITH_STEPS)
+        monkeypatch.setattr(Replica, "read", noting)
+
+        assert counts(tenant.query(WITH_STEPS)) == [20, 20]
+        assert modes == ["SINGLE_STATEMENT"] * 2
+
+
+def test_the_highest_values_cost_no_more_rows_than_on_the_store(deployment):
+    page = '{ executions(query: "ORDER BY EventCount DESC", first: 5) { nodes { id } } }'
+
+    with deployment.serving() as tenant:
+        from_replica(tenant, page)
+        answer = with_budget(tenant, {"max_rows": 6}, page)
+
+    assert (answer.get("errors"), answer["extensions"]["cost"]["answered_by"]) == (None, ["replica"])
+
+
+def test_a_part_of_a_workflow_id_is_found_whatever_its_length_and_script(deployment):
+    ids = ["ab", "abc", "xabcx", "cab-abx", "żółw-東京-🙂🙂🙂", "ABC"]
+    deployment.load(event(id) for id in ids)
+    document = """query ($part: String) {
+        with: executions(where: {workflowId: {contains: $part}}) { totalCount }
+        without: executions(where: {not: {workflowId: {contains: $part}}}) { totalCount }
+    }"""
+
+    with deployment.serving() as tenant:
+        for part in ("ab", "abc", "abcx", "cabx", "ółw-東", "🙂🙂🙂", "🙂🙂🙂🙂"):
+            found = [int(each["totalCount"]) for each in from_replica(tenant, document, part=part).values()]
+            assert found == [matches := sum(part in id for id in ids), 26 - matches], part
+
+
 @pytest.mark.parametrize("error", [duckdb.IOException, duckdb.FatalException])
 def test_a_write_that_fails_costs_only_speed_and_logs_no_value(deployment, monkeypatch, caplog, error):
     def fail(*_, **__):
