@@ -9,14 +9,13 @@ import gc
 import os
 import shutil
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from ..connections.request_budget import RequestBudget
 from ..connections.transaction import Transaction
@@ -24,7 +23,7 @@ from ..sharding.backend import Backend, ShardWork
 from ..sharding.cluster import get_stored
 from ..sharding.stored_shard import StoredShard
 from .changes import ChangeReader
-from .engine import connect, in_thread
+from .engine import connect
 from .folder import finished, new_draft, require_room
 from .shard_copy import require_same_history
 from .shard_file import ShardFile
@@ -90,40 +89,34 @@ async def _fill(job: Job, backend: Backend) -> None:
     )
     first = await backend.read(job.namespace, get_stored, RequestBudget(backend.own_budget))
     file, reader = ShardFile.create(engine, draft, first, with_steps=False), ChangeReader()
-    progress, reached = file.progress, 0  # the file's own lag behind these while a batch is being written
+    reached = 0  # the position that the steps have come to
 
     async def executions(transaction: Transaction, shard: StoredShard) -> _Batch:
-        nonlocal progress
-        await require_same_history(transaction, shard, progress)
-        changes = await reader.changes(transaction, shard, progress.position, _RUNS_AT_ONCE, False)
-        progress = replace(
-            progress, position=changes.through, commit=shard.commit, registry_token=shard.registry_token
-        )
+        await require_same_history(transaction, shard, file.progress)
+        changes = await reader.changes(transaction, shard, file.progress.position, _RUNS_AT_ONCE, False)
         # A run comes twice only if it has changed since the fill began.
         if changes.through <= first.last_position:
             changes = changes._replace(replaced=())
         return _Batch(partial(file.apply, changes, shard), changes.through / shard.last_position)
 
     async def steps(transaction: Transaction, shard: StoredShard) -> _Batch:
-        nonlocal progress, reached
-        await require_same_history(transaction, shard, progress)
-        changes = await reader.steps(transaction, shard, reached, progress.position, _RUNS_AT_ONCE)
-        progress, reached = replace(progress, commit=shard.commit), changes.through
-        return _Batch(partial(file.add_steps, changes, shard), reached / progress.position)
+        nonlocal reached
+        await require_same_history(transaction, shard, file.progress)
+        changes = await reader.steps(transaction, shard, reached, file.progress.position, _RUNS_AT_ONCE)
+        reached = changes.through
+        return _Batch(partial(file.add_steps, changes, shard), reached / file.progress.position)
+
+    async def copy_batch(read: ShardWork[_Batch]) -> float:
+        """Reading and writing take turns. Side by side they would be a little quicker, but hold two cores."""
+        require_room(folder)
+        batch = await backend.read(job.namespace, read, RequestBudget(backend.own_budget))
+        batch.write()
+        return batch.done
 
     async def copy_all(read: ShardWork[_Batch]) -> None:
-        """DuckDB writes each batch while the store reads the next."""
-
-        def next_batch() -> Awaitable[_Batch]:
-            require_room(folder)
-            return backend.read(job.namespace, read, RequestBudget(backend.own_budget))
-
         with file.loading():
-            batch = await next_batch()
-            while batch.done < 1:
-                _report(done=batch.done)
-                batch, _ = await asyncio.gather(next_batch(), in_thread(batch.write))
-            batch.write()
+            while (done := await copy_batch(read)) < 1:
+                _report(done=done)
         _report(done=1)
 
     await copy_all(executions)
@@ -151,9 +144,6 @@ async def _run_job() -> None:
 def main() -> None:
     if hasattr(os, "nice"):
         os.nice(19)
-    if sys.platform == "linux":  # a request that wakes up then takes the core at once
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with suppress(OSError):  # Linux may schedule each session as a group, and then only this niceness counts
         Path("/proc/self/autogroup").write_text("19")
     gc.set_threshold(10**7)  # collecting among a batch's rows took a third of the time

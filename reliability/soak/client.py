@@ -106,6 +106,12 @@ class SoakClient:
         """Sends a document that was never seen before, so that the caches fill and must evict."""
         self.tenant.query(_DETAIL.replace("status", f"s{self.rng.randrange(10**9)}: status"), id="run-1")
 
+    def read_twice(self) -> None:
+        """A worker keeps the operation of a request that it has seen before."""
+        query = f"Total > {self.rng.randrange(10**9)} AND Region = 'eu'"
+        for _ in range(2):
+            self.tenant.query(_PAGE, query=query)
+
     def read_with_joins(self) -> None:
         limits = self.rng.sample(range(10**6), MOST_SUBQUERIES)
         tests = (f"NOT HAS STEP (Duration < {limit}ms AND Name = charge)" for limit in limits)

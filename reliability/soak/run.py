@@ -51,8 +51,9 @@ _RATES = (
 )
 # The limit is low, so that leaked subscriptions would soon cause refusals.
 _MOST_SUBSCRIPTIONS = 12
-# A worker keeps about 700. At the soak's own pace, filling that would look like a leak for ten minutes.
-_WARMING_DOCUMENTS = 4_000
+# A worker keeps about 700 documents, and as many operations. At the soak's own pace, filling those caches
+# would look like a leak for an hour.
+_WARMING_READS = 4_000
 # DuckDB keeps an entry for each buffer that a join has freed, until one of its seven eviction queues has
 # 32,768. That is about 40 MiB in a worker, which the soak's own pace would take three hours to reach.
 _WARMING_JOINS = 4_000
@@ -86,7 +87,8 @@ def soak(context: Context) -> Measured:
         wait_until(lambda: serving.metric("runglass_pool_size") == connections)
         *active, overloaded = tenants
 
-        _repeat(SoakClient.read_uncached, active, context.scaled(_WARMING_DOCUMENTS))
+        for read in (SoakClient.read_uncached, SoakClient.read_twice):
+            _repeat(read, active, context.scaled(_WARMING_READS))
         wait_until(lambda: _has_all_copies(deployment, len(active) + len(deployment.urls)), _FILL_SECONDS)
         _repeat(SoakClient.read_with_joins, active, context.scaled(_WARMING_JOINS))
         sign_in = partial(neighbours.sign_in, serving.gateway)

@@ -16,12 +16,12 @@ from testkit.gateways import running_gateway
 from testkit.replicas import answered, from_replica, keep_up_quickly
 
 KEYS = ("EarlyInt", "LateKeyword", "EarlyKeyword_List")
-SCANS = """query ($key: String, $part: String = "PART") {
+SCANS = """query ($key: String) {
   executions(first: 1000, orderBy: {field: EVENT_COUNT}) {
     totalCount nodes { workflowId id: executionId status closedAt errorType attributes { key raw state } }
   }
   longest: executions(first: 5, orderBy: {field: DURATION_MS, direction: DESC}) { nodes { id } }
-  searched: executions(where: {workflowId: {contains: $part}}) { totalCount }
+  searched: executions(where: {workflowId: {contains: "nnna"}}) { totalCount }
   steps(first: 1000, orderBy: {field: NAME}) { totalCount nodes { stepId name status attempt durationMs } }
   aggregate(groupBy: {attribute: $key}, measures: [{op: COUNT}, {op: COUNT, query: "IsLatest"}]) {
     nodes { keys { text } values { text } }
