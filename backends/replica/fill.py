@@ -23,7 +23,7 @@ from ..sharding.backend import Backend, ShardWork
 from ..sharding.cluster import get_stored
 from ..sharding.stored_shard import StoredShard
 from .changes import ChangeReader
-from .engine import connect
+from .engine import connect, in_thread
 from .folder import finished, new_draft, require_room
 from .shard_copy import require_same_history
 from .shard_file import ShardFile
@@ -110,7 +110,7 @@ async def _fill(job: Job, backend: Backend) -> None:
         """Reading and writing take turns. Side by side they would be a little quicker, but hold two cores."""
         require_room(folder)
         batch = await backend.read(job.namespace, read, RequestBudget(backend.own_budget))
-        batch.write()
+        await in_thread(batch.write)
         return batch.done
 
     async def copy_all(read: ShardWork[_Batch]) -> None:
