@@ -2,6 +2,7 @@
 and each costs the driver time on every row."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ ColumnsByName = dict[sa.Column[Any], Sequence[Any]]
 
 class SparseColumns:
     def __init__(self, columns: Sequence[sa.Column[Any]]) -> None:
-        self._all = columns
+        self._all = tuple(columns)
         self._use({column for column in columns if not column.nullable})
 
     async def read(self, run: Callable[[Select], Awaitable[Columns]]) -> ColumnsByName:
@@ -29,10 +30,17 @@ class SparseColumns:
 
     def _use(self, wanted: set[sa.Column[Any]]) -> None:
         self._used = [column for column in self._all if column in wanted]
-        has_others = sa.or_(
-            sa.false(), *(column.is_not(None) for column in self._all if column not in wanted)
-        )
-        self._select, self._whole = (
-            sa.select(*self._used, sa.case((has_others, sa.literal_column("1", sa.Integer)))),
-            sa.select(*self._all),
-        )
+        self._select, self._whole = _selecting(self._all, *self._used), _selecting_all(self._all)
+
+
+# Compiled statements are cached by these objects. If each new file made its own, it would fill those caches.
+@lru_cache(maxsize=256)
+def _selecting(columns: tuple[sa.Column[Any], ...], *used: sa.Column[Any]) -> Select:
+    wanted = set(used)
+    has_others = sa.or_(sa.false(), *(column.is_not(None) for column in columns if column not in wanted))
+    return sa.select(*used, sa.case((has_others, sa.literal_column("1", sa.Integer))))
+
+
+@cache
+def _selecting_all(columns: tuple[sa.Column[Any], ...]) -> Select:
+    return sa.select(*columns)
