@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import compress, count, repeat
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any, assert_never, cast
 
 from msgspec import structs
 
@@ -173,12 +173,15 @@ def _parts_from(op: MeasureOp, results: Columns, weights: Sequence[int]) -> Sequ
     """A measure's part for each group, or None if a group is too large for the dialect's percentile."""
     groups = zip(*results, strict=True)
     match op:
-        case MeasureOp.PERCENTILE if len(results) > 1:
-            return None if any(value is None and size for value, size in groups) else results[0]
+        case MeasureOp.PERCENTILE:  # a dialect that limits a group's size gives that size too
+            is_too_large = len(results) > 1 and any(value is None and size for value, size in groups)
+            return None if is_too_large else results[0]
         case MeasureOp.SUM | MeasureOp.AVG:
             return [Total(_weighed(row, weights), row[0]) if row[0] else None for row in groups]
-        case _:
+        case MeasureOp.COUNT | MeasureOp.COUNT_DISTINCT | MeasureOp.RATIO | MeasureOp.MIN | MeasureOp.MAX:
             return results[0]
+        case _:
+            assert_never(op)
 
 
 def _weighed(terms: Sequence[Any], weights: Sequence[int]) -> int | Fraction:

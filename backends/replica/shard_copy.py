@@ -54,6 +54,10 @@ async def require_same_history(transaction: Transaction, shard: StoredShard, pro
         raise Diverged
 
 
+def _is_level(progress: Progress, shard: StoredShard) -> bool:
+    return (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token)
+
+
 class _Current(NamedTuple):
     """What else the transaction saw whose changes the file has just taken, all of them."""
 
@@ -138,8 +142,7 @@ class ShardCopy:
     async def _require_current(self, transaction: Transaction, shard: StoredShard) -> None:
         """Only a snapshot of the store can bring the file up to date, or show that it has diverged."""
         progress = self.file.progress
-        is_level = (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token)
-        if self._is_closed or self._current is None or not is_level:
+        if self._is_closed or self._current is None or not _is_level(progress, shard):
             raise NeedsSnapshot
         try:
             await require_same_history(transaction, shard, progress)
@@ -159,7 +162,7 @@ class ShardCopy:
             if self._current is None or progress.commit.number <= shard.commit.number:
                 raise CannotAnswer from None
             return False
-        if (progress.position, progress.registry_token) == (shard.last_position, shard.registry_token):
+        if _is_level(progress, shard):
             self._current = self._current or await _current_in(transaction, shard)
             return False
         changes = await self._reader.changes(

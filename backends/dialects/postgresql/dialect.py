@@ -28,7 +28,7 @@ def _timeouts(milliseconds: int) -> dict[str, str]:
 
 
 def _array_text(numbers: Sequence[float | None]) -> str:
-    """asyncpg would ask of each number whether it is a nested array, which takes ten times as long."""
+    """Given a sequence, asyncpg would ask of each number whether it is a nested array."""
     return f"{{{msgspec.json.encode(numbers)[1:-1].decode()}}}"
 
 
