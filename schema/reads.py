@@ -1,9 +1,10 @@
-"""Makes a field's list query once, and has it read only the members that the selected fields need."""
+"""Makes a field's query once, and has a list read only the members that the selected fields need."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
+from ..core.aggregates.tree import AggregateQuery
 from ..core.entities import EVENTS, EXECUTIONS, Entity, Row
 from ..core.model import Event, ExecutionRow
 from ..core.query import ListQuery
@@ -37,8 +38,17 @@ _MEMBERS: dict[Entity[object], tuple[str, ...]] = {
 }
 
 
-def query_of(info: Info | PlannedInfo, translate: Callable[[], ListQuery[Row]]) -> ListQuery[Row]:
+def aggregate_of(info: Info | PlannedInfo, translate: Callable[[], AggregateQuery]) -> AggregateQuery:
     """`translate` must depend on nothing but the field's arguments."""
+    if not isinstance(info, PlannedInfo):
+        return translate()
+    if info.call.query is None:
+        info.call.query = translate()
+    return info.call.query
+
+
+def query_of(info: Info | PlannedInfo, translate: Callable[[], ListQuery[Row]]) -> ListQuery[Row]:
+    """As `aggregate_of`, for a list."""
     if not isinstance(info, PlannedInfo):
         return translate()
     if info.call.query is None:

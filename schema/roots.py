@@ -47,7 +47,7 @@ from .global_ids import Kind, decode, given_to_lookup
 from .monitors import MonitorMutations, MonitorQueries
 from .nodes import Found, Node, look_up
 from .paging import Listed
-from .reads import query_of
+from .reads import aggregate_of, query_of
 from .registry import AttributeMutations, AttributeQueries
 from .scalars import SCALARS
 from .sources import Source
@@ -171,16 +171,19 @@ class Query(AttributeQueries, ComparisonQueries, MonitorQueries, ViewQueries):
         first: First = 100,
         after: After = None,
     ) -> Listed[Group]:
-        asked = AggregateQuery(
-            EXECUTIONS,
-            tuple(map(aggregates.measure, measures)),
-            tuple(map(aggregates.dimension, group_by or ())),
-            translate.execution_filter(where),
-            translate.query_text(query),
-            tuple(test for entry in having or () for test in aggregates.havings(entry)),
-            tuple(map(aggregates.group_order, order_by or ())),
-            given(first, 100),
-            after,
+        asked = aggregate_of(
+            info,
+            lambda: AggregateQuery(
+                EXECUTIONS,
+                tuple(map(aggregates.measure, measures)),
+                tuple(map(aggregates.dimension, group_by or ())),
+                translate.execution_filter(where),
+                translate.query_text(query),
+                tuple(test for entry in having or () for test in aggregates.havings(entry)),
+                tuple(map(aggregates.group_order, order_by or ())),
+                given(first, 100),
+                after,
+            ),
         )
         return Listed(await info.context.merged_reader(namespace, namespaces).aggregate(asked))
 
@@ -231,16 +234,19 @@ class Query(AttributeQueries, ComparisonQueries, MonitorQueries, ViewQueries):
         first: First = 100,
         after: After = None,
     ) -> Listed[Group]:
-        asked = AggregateQuery(
-            STEPS,
-            tuple(map(aggregates.step_measure, measures)),
-            tuple(map(aggregates.step_dimension, group_by or ())),
-            translate.step_filter(where),
-            translate.query_text(query),
-            tuple(test for entry in having or () for test in aggregates.havings(entry)),
-            tuple(map(aggregates.group_order, order_by or ())),
-            given(first, 100),
-            after,
+        asked = aggregate_of(
+            info,
+            lambda: AggregateQuery(
+                STEPS,
+                tuple(map(aggregates.step_measure, measures)),
+                tuple(map(aggregates.step_dimension, group_by or ())),
+                translate.step_filter(where),
+                translate.query_text(query),
+                tuple(test for entry in having or () for test in aggregates.havings(entry)),
+                tuple(map(aggregates.group_order, order_by or ())),
+                given(first, 100),
+                after,
+            ),
         )
         return Listed(await info.context.merged_reader(namespace, namespaces).aggregate(asked))
 

@@ -8,8 +8,11 @@ import sqlalchemy as sa
 from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from .sql import SqlDialect, fraction_just_below
+from ...core.limits import MAX_PAGE_SIZE
+from .sql import Select, SqlDialect, fraction_just_below
 
+# Up to this limit, one scan finds a page's rows by their sort keys, and another reads their other columns.
+MOST_ROWS_READ_LATE = MAX_PAGE_SIZE + 1
 # Runs are mostly searched for by a part of their workflow id. This column has a bit set for each three
 # characters of that id, as in a Bloom filter, so that few of the ids that lack the part are searched.
 ID_TRIGRAMS = "workflow_id_trigrams"
@@ -56,6 +59,10 @@ class DuckDB(SqlDialect):
         That is few enough for a join to build its hash table from those steps, and not from all the runs.
         """
         return sa.func.coalesce(test, sa.false(), type_=sa.Boolean)
+
+    def limit_of_few(self, ordered: Select, size: int) -> Select:
+        """With few rows, one scan of all the columns is quicker than two. A subquery keeps its order."""
+        return sa.select(ordered.limit(MOST_ROWS_READ_LATE + 1).subquery()).limit(size)
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         test = sa.func.contains(text, part, type_=sa.Boolean)

@@ -16,6 +16,7 @@ MOST_LISTED = 100_000
 
 Statement = TypeVar("Statement")
 Index = sa.Index | sa.PrimaryKeyConstraint
+Select = sa.Select[*tuple[Any, ...]]
 
 
 class SqlDialect(ABC):
@@ -86,11 +87,13 @@ class SqlDialect(ABC):
         """A true condition, for a subquery that needs only the first rows of the table with this column."""
         return sa.true()
 
-    def force_index(
-        self, statement: sa.Select[*tuple[Any, ...]], index: Index, alias: sa.FromClause | None = None
-    ) -> sa.Select[*tuple[Any, ...]]:
+    def force_index(self, statement: Select, index: Index, alias: sa.FromClause | None = None) -> Select:
         """Forces the use of an index, on a database whose planner is slow to compare the others."""
         return statement
+
+    def limit_of_few(self, ordered: Select, size: int) -> Select:
+        """Limits a page for which few rows are likely to compete."""
+        return ordered.limit(size)
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return sa.func.instr(text, part) > 0

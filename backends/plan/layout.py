@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ...core.entities import EXECUTIONS, Entity, Relation
 from ...core.fields import BuiltIn, Field
 from ...core.paging import SortRule
-from ...core.query import Compare, Filter, Key, Order, Related, base_of, conjuncts, id_tests
+from ...core.query import Compare, Filter, Key, Operator, Order, Related, base_of, conjuncts, id_tests
 from ...core.values import STORED_CLASS
 from ..connections.statements import Slot
 from .compiler import Compiler, Condition, Expression
@@ -16,6 +16,9 @@ from .indexes import DRIVING_SIDE, has_index, in_side_table, names_executions, s
 from .keyset import SortKey
 from .plans import Target
 from .storage import SORT_COLUMNS, SORTED_AS, STORAGE
+
+_IDS = (Field.ID, Field.WORKFLOW_ID)
+_FEW_COLUMNS = 12
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -58,6 +61,9 @@ class Layout:
         tests = [part for part in parts if isinstance(part, Compare) and part.subject is not by]
         only_compares = all(isinstance(part, Compare) for part in parts)
         seeks = (has_index(target.shard, entity, test) or any(id_tests(test)) for test in tests)
+        # A search for part of an id seldom matches many rows. If it does, a few columns cost little to read.
+        has_search = any(test.subject in _IDS and test.operator is Operator.CONTAINS for test in tests)
+        self.is_search = has_search and len(listing.members) <= _FEW_COLUMNS
         self.can_seek = only_compares and all(seeks)
         # In the default order, neither a bound on that field nor a cursor changes which index is best.
         has_slots = any(isinstance(each, Slot) for test in tests for each in test.operands)

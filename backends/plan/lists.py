@@ -17,11 +17,12 @@ from ...core.query import Age, Compare, Filter, Flag, Order, Related, all_of, co
 from ...core.slices import in_slices
 from ..connections.bulk import in_lists
 from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject, slot_list
+from ..dialects.sql import Select
 from ..sharding.stored_shard import StoredShard
 from ..tables import NO_START, executions
 from .indexes import in_side_table, names_executions, reach, seeks_one_value
 from .layout import Listing
-from .pages import Pages, Select
+from .pages import Pages
 from .plans import ListPlan, Probe, Several, Target
 from .storage import STORAGE, members_to_read
 

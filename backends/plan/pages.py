@@ -12,15 +12,15 @@ from ...core.check import CheckedList
 from ...core.entities import Relation
 from ...core.paging import Paging, fingerprint
 from ...core.query import EVERYTHING, reversed_orders
+from ..connections.arrays import as_arrays
 from ..connections.statements import Columns, Compiled, Slot, parameter, slot_list
+from ..dialects.sql import Select
 from .compiler import number
 from .keyset import beyond
 from .layout import Layout, Listing
 from .plans import Form, ListPlan, Probe, Scan, Target
 from .storage import STORAGE
 from .validation import cache_validation
-
-Select = sa.Select[*tuple[Any, ...]]
 
 
 class Pages(msgspec.Struct, frozen=True):
@@ -83,7 +83,7 @@ class Pages(msgspec.Struct, frozen=True):
             page = (
                 layout.rows().where(by == listed.c.owner).order_by(*layout.order).limit(self.paging.first + 1)
             )
-            arrays = _as_arrays(page.correlate(listed).lateral()).lateral()
+            arrays = as_arrays(page.correlate(listed).lateral()).lateral()
             return sa.select(arrays, listed.c.owner).select_from(listed.join(arrays, sa.true()))
 
         scan = self._prepared("each", [*self.values, tuple(dict.fromkeys(owners))], statement)
@@ -107,7 +107,7 @@ class Pages(msgspec.Struct, frozen=True):
         start = len(self.values) + len(owner)
 
         def statement(layout: Layout) -> Select:
-            page = self._of_owner(layout.rows(), owner).order_by(*layout.order).limit(self.paging.first + 1)
+            page = self._of_owner(layout.rows(), owner).order_by(*layout.order)
             if layout.best_index is not None:
                 page = target.dialect.force_index(page, layout.best_index)
             if after:
@@ -121,7 +121,9 @@ class Pages(msgspec.Struct, frozen=True):
                 value, rule = layout.sort[0]
                 last = parameter(Slot(len(values) - 1), value)
                 page = page.where(value >= last if rule.descending else value <= last)
-            return _as_arrays(page.subquery()) if target.dialect.has_lateral_arrays else page
+            size = self.paging.first + 1
+            page = target.dialect.limit_of_few(page, size) if edge or layout.is_search else page.limit(size)
+            return as_arrays(page.subquery()) if target.dialect.has_lateral_arrays else page
 
         nulls = after and tuple([member is None for member in after.position])
         scan = self._prepared((nulls, bool(edge)), values, statement, range(start, len(values)))
@@ -177,11 +179,6 @@ class Pages(msgspec.Struct, frozen=True):
             compile,
         )
         return replace(scan, values=values, query=fingerprint(scan.query, self.values))
-
-
-def _as_arrays(page: sa.FromClause) -> Select:
-    """An aggregate keeps the order of a subquery, as long as nothing is joined to it."""
-    return sa.select(*(sa.func.array_agg(column).label(column.name) for column in page.c))
 
 
 def _padded(rows: Select, layout: Layout) -> Select:

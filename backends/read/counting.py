@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress, filterfalse
 from operator import sub
 from typing import Any, NamedTuple
-
-from msgspec.structs import replace
 
 from ...core.aggregates.merge import GroupColumns
 from ...core.aggregates.tree import AggregateQuery, Dimension, Measure, MeasureOp

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import chain, compress
+from itertools import compress
 from operator import length_hint
 from typing import Any
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...core.columnar import Columnar
 from ...core.freshness import Freshness
 from ...core.paging import Page, Paging, merge_pages
+from ..connections.arrays import from_arrays
 from ..connections.snapshot import Mode, Snapshot
 from ..connections.statements import Columns
 from ..connections.transaction import NeedsSnapshot
@@ -60,7 +61,7 @@ def _unpacked(scan: Scan, columns: list[Sequence[Any]]) -> tuple[Columns, dict[H
         return [array or () for (array,) in columns], {}  # the array of no rows is null
     *arrays, owners = columns
     sizes = dict(zip(owners, map(length_hint, arrays[0]), strict=True))
-    return [list(chain.from_iterable(filter(None, each))) for each in arrays], sizes
+    return from_arrays(arrays), sizes
 
 
 def _split(

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from ...core import instants
-from ...core.aggregates.check import CheckedAggregate, check_aggregate
 from ...core.aggregates.merge import Grouped, merge_groups
 from ...core.aggregates.partials import PartialGroups, WindowTooNarrow
 from ...core.aggregates.reduce import page_of_groups
@@ -33,7 +32,7 @@ from ..connections.transaction import NeedsSnapshot, Transaction
 from ..plan.aggregates import AggregatePlan
 from ..plan.lists import plan_count, plan_lookups
 from ..plan.plans import Target
-from ..plan.scans import scanned_by_aggregate, scanned_by_count
+from ..plan.scans import scanned_by_count
 from ..plan.storage import STORAGE
 from ..replica import Replica
 from ..sharding.backend import ShardWork
@@ -43,7 +42,7 @@ from ..write.derived.key_counts import degraded_keys
 from .grouping import read_groups
 from .merging import MergedRegistry
 from .pages import read_pages
-from .prepared_lists import PreparedList
+from .prepared_queries import PreparedAggregate, PreparedList, reused
 from .routing import Router
 
 Result = TypeVar("Result")
@@ -57,14 +56,11 @@ _FIRST_SPREAD = 4
 class _Asked(NamedTuple):
     """An aggregate as one shard has checked it."""
 
-    query: CheckedAggregate
-    identity: bytes
-    used: list[str]  # the keys of attributes, as are the next two
-    grouped_by: list[str]
+    query: PreparedAggregate
     degraded: frozenset[str]
 
     def degraded_in(self, snapshot: Snapshot) -> frozenset[str]:
-        return self.degraded | snapshot.degraded.intersection(self.grouped_by)
+        return self.degraded | snapshot.degraded.intersection(self.query.grouped_by)
 
 
 class Reader:
@@ -89,8 +85,8 @@ class Reader:
         paging, router = query.paging(), self._router()
 
         async def work(transaction: Transaction, shard: StoredShard) -> list[Page[Row]]:
-            prepare = PreparedList if self.is_merged else PreparedList.of
-            prepared = prepare(self._as_queried(shard), query, paging, relation)
+            prepare = partial(PreparedList, self._as_queried(shard), query, paging, relation)
+            prepared = reused({} if self.is_merged else query.prepared, shard, relation, prepare)
             await _note_gaps(transaction, shard, prepared.checked.used, prepared.checked.needs_steps)
 
             def read(snapshot: Snapshot) -> Awaitable[list[Page[Row]]]:
@@ -206,19 +202,19 @@ class Reader:
                 _require_snapshot(snapshot)
                 plan = partial(AggregatePlan, self._target(snapshot, shard))
                 plans = [
-                    plan(each.query, meter.budget, shards, spread, each.degraded_in(snapshot), first)
+                    plan(each.query.checked, meter.budget, shards, spread, each.degraded_in(snapshot), first)
                     for each in asked
                 ]
                 return read_groups(snapshot, plans)
 
-            groups = await router.run(transaction, shard, read, lambda: scanned_by_aggregate(asked[0].query))
+            groups = await router.run(transaction, shard, read, lambda: asked[0].query.scanned)
             return list(zip(asked, groups, strict=True))
 
         def merged(parts: Sequence[tuple[_Asked, PartialGroups]], freshness: Freshness) -> Grouped:
-            _require_agreement(asked.identity for asked, _ in parts)
-            asked = parts[0][0]
-            columns = merge_groups(asked.query, [groups for _, groups in parts], meter)
-            return Grouped(asked.query, columns, asked.identity, asked.used, freshness)
+            _require_agreement(asked.query.identity for asked, _ in parts)
+            asked = parts[0][0].query
+            columns = merge_groups(asked.checked, [groups for _, groups in parts], meter)
+            return Grouped(asked.checked, columns, asked.identity, asked.used, freshness)
 
         while queries:
             async with self._cluster.aggregate_limiter.acquire(self._budget):
@@ -232,14 +228,16 @@ class Reader:
     async def _asked(
         self, transaction: Transaction, shard: StoredShard, query: AggregateQuery, now: int
     ) -> _Asked:
-        checker = Checker(self._as_queried(shard).registry, query.entity)
-        checked, used = check_aggregate(checker, query, now), sorted(checker.used)
-        await _note_gaps(transaction, shard, used, checker.needs_steps)
-        grouped_by = sorted({each.dimension.subject.label for each in checked.dimensions} & {*used})
-        identity = self._target(transaction, shard).identity(checker.used, checked)
+        prepared = reused(
+            {} if self.is_merged else query.prepared,
+            shard,
+            None,
+            lambda: PreparedAggregate(self._target(transaction, shard), query, now),
+        )
+        await _note_gaps(transaction, shard, prepared.used, prepared.needs_steps)
         # With no snapshot, only the replica can answer, and it knows which of its attributes are degraded.
-        unknown = () if transaction.mode is Mode.SINGLE_STATEMENT else grouped_by
-        return _Asked(checked, identity, used, grouped_by, await degraded_keys(transaction, shard, unknown))
+        unknown = () if transaction.mode is Mode.SINGLE_STATEMENT else prepared.grouped_by
+        return _Asked(prepared, await degraded_keys(transaction, shard, unknown))
 
     def _router(self) -> Router:
         return Router(self._replica, self._target)

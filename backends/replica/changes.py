@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
+from ..connections.arrays import as_arrays, from_arrays
 from ..connections.prepared import ByKeys, Prepared, slot
 from ..connections.statements import Columns, Compiled, Slot, parameter
 from ..connections.transaction import Transaction
+from ..dialects.sql import Select, SqlDialect
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, past_executions, steps, tombstones
 from ..write.derived.past import is_remembered
-from .sparse import ColumnsByName, Select, SparseColumns
+from .sparse import ColumnsByName, SparseColumns
 from .wide import wide_columns
 
 
@@ -101,13 +103,13 @@ async def _end_of_batch(
         size = sa.func.length(executions.c.packed_attributes) + executions.c.event_count * (
             _BYTES_AN_EVENT * with_steps
         )
-        ahead = sa.select(position, size).where(
+        ahead = sa.select(position, size.label("size")).where(
             shard.owns(executions), position > parameter(Slot(0), position)
         )
-        return Compiled(transaction.sql, ahead.order_by(position).limit(most_runs))
+        return Compiled(transaction.sql, _packed(transaction.sql, ahead.order_by(position).limit(most_runs)))
 
     statement = transaction.sql.cached_statement(("replica", shard.id, most_runs, with_steps), compile)
-    positions, sizes = await transaction.look_up(statement, [after])
+    positions, sizes = _unpacked(transaction.sql, await transaction.look_up(statement, [after]))
     cells = len(shard.registry.definitions) * _BYTES_A_CELL  # a column is as long, however few runs fill it
     fitting = max(bisect_right(list(accumulate(size + cells for size in sizes)), _MOST_BYTES), 1)
     return shard.last_position if len(positions) <= min(fitting, most_runs - 1) else positions[fitting - 1]
@@ -120,21 +122,32 @@ async def _in_range(
         table = _table_of(select)
         position = table.c.position
         in_range = position.between(parameter(Slot(0), position), parameter(Slot(1), position))
-        return Compiled(transaction.sql, select.where(shard.owns(table), in_range).order_by(position))
+        rows = select.where(shard.owns(table), in_range).order_by(position)
+        return Compiled(transaction.sql, _packed(transaction.sql, rows))
 
     statement = transaction.sql.cached_statement((shard.id, select), compile)
-    return await transaction.look_up(statement, [after + 1, through])
+    return _unpacked(transaction.sql, await transaction.look_up(statement, [after + 1, through]))
 
 
 async def _of_executions(
     transaction: Transaction, shard: StoredShard, keys: Sequence[bytes], select: Select
 ) -> Columns:
-    return await _by_execution(select).run(transaction, shard.id, keys)
+    found = await _by_execution(transaction.sql, select).run(transaction, shard.id, keys)
+    return _unpacked(transaction.sql, found)
 
 
 @lru_cache(maxsize=256)
-def _by_execution(select: Select) -> ByKeys:
-    return ByKeys(_table_of(select).c.execution_key, select.where)
+def _by_execution(sql: SqlDialect, select: Select) -> ByKeys:
+    return ByKeys(_table_of(select).c.execution_key, lambda chosen: _packed(sql, select.where(chosen)))
+
+
+def _packed(sql: SqlDialect, rows: Select) -> Select:
+    """While rows stream in, the database and the reader each hold a core. With arrays they take turns."""
+    return as_arrays(rows.subquery()) if sql.has_lateral_arrays else rows
+
+
+def _unpacked(sql: SqlDialect, columns: Columns) -> Columns:
+    return from_arrays(columns) if sql.has_lateral_arrays else columns
 
 
 def _table_of(select: Select) -> sa.Table:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from ...core.limits import MAX_PAGE_SIZE
+from ..dialects.duckdb import MOST_ROWS_READ_LATE
 from .folder import room_in
 
 Result = TypeVar("Result")
@@ -38,7 +38,7 @@ def connect(folder: Path, memory_mb: int, spill: str = "spill", **other_settings
     }
     connection = duckdb.connect(config=settings | other_settings)
     connection.execute("SET allowed_directories = ?", [[str(folder)]])
-    connection.execute(f"SET GLOBAL late_materialization_max_rows = {MAX_PAGE_SIZE + 1}")
+    connection.execute(f"SET GLOBAL late_materialization_max_rows = {MOST_ROWS_READ_LATE}")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 

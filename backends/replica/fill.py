@@ -29,6 +29,7 @@ from .shard_copy import require_same_history
 from .shard_file import ShardFile
 
 _RUNS_AT_ONCE = 25_000
+_NICENESS = 19
 
 
 class Job(msgspec.Struct):
@@ -64,6 +65,7 @@ async def run(job: Job) -> AsyncGenerator[Report]:
     assert process.stdin
     assert process.stdout
     try:
+        _lower_priority(process.pid)
         process.stdin.write(msgspec.json.encode(job))
         process.stdin.close()
         async for line in process.stdout:
@@ -74,6 +76,15 @@ async def run(job: Job) -> AsyncGenerator[Report]:
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
+
+
+def _lower_priority(pid: int) -> None:
+    """The server does this for the process, which would have to finish its imports first."""
+    with suppress(OSError):
+        if hasattr(os, "setpriority"):
+            os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
+        # Linux may schedule each session as a group, and then only the group's niceness counts.
+        Path(f"/proc/{pid}/autogroup").write_text(str(_NICENESS))
 
 
 def _report(**members: object) -> None:
@@ -142,10 +153,6 @@ async def _run_job() -> None:
 
 
 def main() -> None:
-    if hasattr(os, "nice"):
-        os.nice(19)
-    with suppress(OSError):  # Linux may schedule each session as a group, and then only this niceness counts
-        Path("/proc/self/autogroup").write_text("19")
     gc.set_threshold(10**7)  # collecting among a batch's rows took a third of the time
     with suppress(KeyboardInterrupt):
         asyncio.run(_run_job())

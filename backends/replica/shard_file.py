@@ -15,6 +15,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ...core.freshness import NO_COMMIT, Commit
+from ...core.model import Status, StepStatus
 from ..dialects.duckdb import ID_TRIGRAMS, TRIGRAMS_MACRO
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, steps
@@ -31,15 +32,17 @@ _SORTED_BY = {
     executions: ("status", "workflow_type", "duration_ms"),
     steps: ("status", "name", "duration_ms"),
 }
+_STATUSES = {executions: Status, steps: StepStatus}
 _VECTOR_SIZE = 2_048
 
 
 def _create(table: sa.Table, columns: Iterable[sa.Column[Any]], *others: str) -> str:
-    listed = (
-        declared(column) + " USING COMPRESSION uncompressed" * (column.name in _UNCOMPRESSED)
-        for column in columns
-    )
-    return f"CREATE TABLE {table.name} ({', '.join((*listed, *others))});"
+    def defined(column: sa.Column[Any]) -> str:
+        if column.name == "status":  # an enum is quicker to test and to group by, and sorts as it is listed
+            return f"status ENUM {tuple(sorted(map(str, _STATUSES[table])))}"
+        return declared(column) + " USING COMPRESSION uncompressed" * (column.name in _UNCOMPRESSED)
+
+    return f"CREATE TABLE {table.name} ({', '.join((*map(defined, columns), *others))});"
 
 
 # Another version of DuckDB may hash differently.

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..connections.statements import Columns
+from ..dialects.sql import Select
 
-Select = sa.Select[*tuple[Any, ...]]
 ColumnsByName = dict[sa.Column[Any], Sequence[Any]]
 
 
@@ -38,7 +38,7 @@ class SparseColumns:
 def _selecting(columns: tuple[sa.Column[Any], ...], *used: sa.Column[Any]) -> Select:
     wanted = set(used)
     has_others = sa.or_(sa.false(), *(column.is_not(None) for column in columns if column not in wanted))
-    return sa.select(*used, sa.case((has_others, sa.literal_column("1", sa.Integer))))
+    return sa.select(*used, sa.case((has_others, sa.literal_column("1", sa.Integer))).label("has_others"))
 
 
 @cache

@@ -1,7 +1,9 @@
 """The query tree's part for aggregates, and their answer."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 import msgspec
 
@@ -71,7 +73,8 @@ class GroupOrder(msgspec.Struct, frozen=True):
     descending: bool = False
 
 
-class AggregateQuery(msgspec.Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class AggregateQuery:
     entity: Entity[object]
     measures: tuple[Measure, ...]
     dimensions: tuple[Dimension, ...] = ()
@@ -85,6 +88,10 @@ class AggregateQuery(msgspec.Struct, frozen=True):
     # shard applies it in SQL, so that those groups do not count against the budget.
     min_count: int = 0
     most_measures: int = limits.MAX_MEASURES  # a comparison asks for more than a client may
+    # As in a `ListQuery`.
+    prepared: dict[Hashable, Any] = field(
+        default_factory=dict[Hashable, Any], init=False, compare=False, repr=False
+    )
 
 
 class Group(msgspec.Struct, frozen=True):

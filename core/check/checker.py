@@ -59,7 +59,7 @@ class Checker:
         self._now = now
         if text is None:
             return self.filter(where), ()
-        self.depends_on_now = True  # it may have relative times
+        self.depends_on_now |= language.may_use_now(text.text)
         self._characters += len(text.text)
         if len(text.text) <= limits.MAX_QUERY_CHARACTERS < self._characters:
             raise _too_big(f"has more than {limits.MAX_QUERY_CHARACTERS:,} characters of text in all", where)

@@ -10,12 +10,17 @@ from .full import FullReader
 from .strict import STATUS_BUCKETS, STRICT_FIELDS, read_strict
 from .syntax import mistake
 
-__all__ = ["STATUS_BUCKETS", "STRICT_FIELDS", "Parsed", "mistake", "parse"]
+__all__ = ["STATUS_BUCKETS", "STRICT_FIELDS", "Parsed", "may_use_now", "mistake", "parse"]
 
 
 class Parsed(NamedTuple):
     where: Filter
     order: tuple[Order, ...] = ()
+
+
+def may_use_now(text: str) -> bool:
+    """It errs towards true, as for the word "known". An escape might spell the word too."""
+    return "now" in text.lower() or "\\u" in text
 
 
 def parse(

@@ -47,7 +47,7 @@ def as_it_stood(rule: Rule) -> AggregateQuery:
         (*_age_starts(measure, age, now), size) if isinstance(age, Age) else (_measure(measure, now), size)
     )
     where = _rows(checked.entity, checked.where, now)
-    return structs.replace(rule.query, measures=measures, where=where, text=None)
+    return replace(rule.query, measures=measures, where=where, text=None)
 
 
 def groups_as_they_stood(rule: Rule, groups: Iterable[Group]) -> Iterable[Group]:

@@ -4,10 +4,8 @@ import math
 import operator
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
-
-from msgspec.structs import replace
 
 from ..aggregates.check import CheckedAggregate, check_aggregate
 from ..aggregates.terms import CONDITION, Terms, parts_of, threshold
