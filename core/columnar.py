@@ -65,7 +65,7 @@ class Part(Sequence[Row]):
 def joined(lists: Sequence[Sequence[Row]]) -> Sequence[Row]:
     """All the parts of one `Columnar`, in order, give it back with no row built."""
     if set(map(type, lists)) == {Part}:
-        parts = cast(Sequence[Part[Row]], lists)
+        parts = cast("Sequence[Part[Row]]", lists)
         whole, starts, ends = parts[0].whole, [each.start for each in parts], [each.end for each in parts]
         if all(each.whole is whole for each in parts) and [0, *ends] == [*starts, len(whole)]:
             return whole

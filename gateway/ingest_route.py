@@ -79,6 +79,8 @@ def _format_of(request: Request) -> Format:
 
 
 def _table_options(request: Request) -> TableOptions:
+    if not request.scope["query_string"]:  # even an empty one is slow to parse
+        return TableOptions()
     decimal_mark = request.query_params.get("decimal_mark")
     if decimal_mark not in (None, *DECIMAL_MARKS):
         raise BadRequest("decimal_mark is a point or a comma.")

@@ -37,7 +37,7 @@ class Services:
 
 
 def services_of(request: HTTPConnection) -> Services:
-    return request.state.services
+    return request.scope["state"]["services"]
 
 
 @asynccontextmanager

@@ -185,7 +185,7 @@ class Executor:
         self, field: PlannedField, values: Sequence[Any], are_lists: bool = True
     ) -> Sequence[Any]:
         if field.selection and are_lists and len(values) == 1 and isinstance(page := values[0], Columnar):
-            return [await self._objects(field.selection, cast(Columnar[object], page))]
+            return [await self._objects(field.selection, cast("Columnar[object]", page))]
         if field.selection and not are_lists and isinstance(values, Columnar):  # it has no null
             return await self._objects(field.selection, values)
         present = [value for value in values if value is not None and value.__class__ is not _Failed]

@@ -23,6 +23,7 @@ _encoder = msgspec.json.Encoder(decimal_format="number")
 _NOT_FINITE = re.compile(rb"[:,\[] ?(?:NaN|-?Infinity)[,\]}]")
 REQUIRED_MEMBERS = ("workflow_id", "sequence", "event_type")
 _MOST_SPELLINGS_TRIED = 30
+_SHORT_NAME = limits.MAX_NAME_BYTES // 4  # so many characters fit, whatever they are
 
 
 class ParsedEvent(NamedTuple):
@@ -47,7 +48,7 @@ def decode_record(text: bytes) -> dict[str, object]:
     if not isinstance(members, dict):
         advice = " For a JSON array of records, give the format as json." * isinstance(members, list)
         raise InvalidRecord(f"The record is not a JSON object.{advice}")
-    return cast(dict[str, object], members)
+    return cast("dict[str, object]", members)
 
 
 def _advice_for(malformed: bytes) -> str:
@@ -64,14 +65,14 @@ def parse_event(members: Mapping[str, object]) -> ParsedEvent:
     values: dict[str, Any] = {}
     ignored: list[str] = []
     for spelled, value in members.items():
-        name = spelled if spelled in _READERS else spelled.strip().lower()
-        if name not in _READERS:
+        read = _READERS.get(name := spelled) or _READERS.get(name := spelled.strip().lower())
+        if read is None:
             ignored.append(spelled)
         elif name in values:
             raise InvalidRecord(f"{name} is given twice, in different spellings.")
-        elif value is not None and (value != "" or name in _MAY_BE_EMPTY):
+        elif value or (value is not None and (value != "" or name in _MAY_BE_EMPTY)):
             try:
-                values[name] = _READERS[name](value)
+                values[name] = read(value)
             except ValueError as error:
                 raise InvalidRecord(f"{name} {error}") from None
     for name in REQUIRED_MEMBERS:
@@ -133,7 +134,7 @@ def attribute_writes(attributes: Mapping[str, object], sequence: int) -> tuple[W
             if fault := key_fault(key):
                 raise InvalidRecord(f"The attribute key {quoted(key)} {fault}.")
             if isinstance(value, dict):
-                pending.append((key + ".", cast(dict[str, object], value)))
+                pending.append((key + ".", cast("dict[str, object]", value)))
             elif key in writes:
                 raise InvalidRecord(f"The attribute {quoted(key)} is given twice: nested, and with a dot.")
             elif len(writes) == limits.MAX_ATTRIBUTES_PER_RECORD:
@@ -151,7 +152,7 @@ def _write(key: str, value: object, sequence: int) -> Write:
     except RecursionError:
         raise InvalidRecord(f"A value of the attribute {quoted(key)} nests too deeply.") from None
     if isinstance(value, list):
-        members = (member for member in cast(list[object], value) if isinstance(member, str))
+        members = (member for member in cast("list[object]", value) if isinstance(member, str))
         faults = (text_fault(member, limits.MAX_VALUE_BYTES) for member in members)
         fault = text_fault(text, limits.MAX_LIST_BYTES) or next(filter(None, faults), None)
     else:
@@ -182,7 +183,7 @@ def _shown(value: object) -> str:
 
 
 def _name(value: object) -> str:
-    if type(value) is str and len(value) <= limits.MAX_NAME_BYTES // 4 and value.isprintable():
+    if type(value) is str and len(value) <= _SHORT_NAME and value.isprintable():
         return value  # nearly every name is like this, and can have no fault
     if type(value) is int:  # some engines' ids are numbers
         value = str(value)

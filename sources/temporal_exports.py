@@ -109,6 +109,8 @@ class ExportedRuns:
 
     async def batches(self, size: int) -> AsyncIterator[tuple[Scope, Placed]]:
         """Store each before taking the next, as a run that comes again is merged with what was stored."""
+        if not self._runs:
+            return
         rounds = defaultdict[int, list[tuple[Place, "ExportedRun"]]](list)
         times_seen = Counter[tuple[str, str]]()
         for place, run in self._runs:

@@ -1,7 +1,8 @@
 """Writes many rows at once, with no work by SQLAlchemy for each of them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
@@ -12,7 +13,7 @@ from ..dialects.base import Insert
 from .transaction import Transaction
 
 Item = TypeVar("Item")
-Rows = Sequence[Mapping[str, Any]]
+Rows = Sequence[dict[str, Any]]
 
 # Well inside every database's limit on the parameters of one statement.
 _MOST_IN_A_LIST = 5_000
@@ -22,8 +23,21 @@ ROWS_AT_ONCE = 200
 
 async def insert(transaction: Transaction, table: sa.Table, rows: Rows) -> None:
     """A column that a row leaves out is null."""
-    if rows:  # most rows leave most columns out, and each parameter costs the driver time
-        await _write(transaction, _statement(table, frozenset[str]().union(*rows)), rows)
+    await Inserts(transaction, table).add(rows)
+
+
+class Inserts:
+    """Inserts rows a part at a time. Each names the columns of those before, so that they can go together."""
+
+    def __init__(self, transaction: Transaction, table: sa.Table) -> None:
+        self._transaction = transaction
+        self._table = table
+        self._given = frozenset[str]()  # most rows leave most columns out, and each costs the driver time
+
+    async def add(self, rows: Rows) -> None:
+        if rows:
+            self._given = self._given.union(*rows)
+            await _write(self._transaction, _statement(self._table, self._given), rows)
 
 
 async def upsert(
@@ -46,7 +60,8 @@ async def _write(transaction: Transaction, statement: Insert, rows: Rows) -> Non
     try:
         values = list(map(cast(Callable[[Any], tuple[Any, ...]], itemgetter(*names)), rows))
     except KeyError:
-        values = [tuple(map(row.get, names)) for row in rows]
+        columns = (map(dict[str, Any].get, rows, repeat(name)) for name in names)
+        values = list(zip(*columns, strict=True))
     await transaction.insert(statement, values)
 
 

@@ -36,6 +36,8 @@ class Dialect(SqlDialect):
     driver_errors: ClassVar[tuple[type[Exception], ...]]
     # Whether writers of different namespaces can work at once.
     has_row_locks: ClassVar[bool] = True
+    # Whether an update rewrites the index of every column that it sets, even to the value that it had.
+    rewrites_set_indexes: ClassVar[bool] = False
     # Whether an empty database is set up on first use, with no `runglass migrate`.
     creates_itself: ClassVar[bool] = False
     # The command that refreshes a table's statistics, if plans rely on them to know a namespace's size.

@@ -38,6 +38,7 @@ _ROWS_A_STATEMENT = 128
 # They are no Python functions, so that its thread is not made to give up the GIL half way through a row.
 sqlite3.register_adapter(type(None), dict[None, None]().get)
 sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
 
 
 class _Progress:
@@ -71,6 +72,7 @@ class SQLite(Dialect):
     counts_steps = True
     has_statistics = False
     has_row_locks = False
+    rewrites_set_indexes = True
     creates_itself = True
 
     def create_engine(self) -> AsyncEngine:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from cachetools import FIFOCache
+from msgspec.structs import replace
 
 from ...core.budget import Budget
 from ...core.errors import InvalidQuery, Misconfigured, Unavailable
@@ -64,7 +64,7 @@ class Backend:
             stored = await self._loader.open(transaction, name, False, epoch)
             registry_token = stored.registry_token
             if single_statement and stored.id:
-                self._last_seen[name] = copy(stored)  # the work leaves its own notes on it
+                self._last_seen[name] = replace(stored)  # the work leaves its own notes on it
             return await work(transaction, stored)
 
         async def has_same_registry(transaction: Transaction) -> bool:
@@ -74,7 +74,7 @@ class Backend:
         if single_statement and has_snapshot and (seen := self._last_seen.get(name)):
             try:
                 return await self.query(
-                    lambda each: work(each, copy(seen)), request_budget, Mode.SINGLE_STATEMENT
+                    lambda each: work(each, replace(seen)), request_budget, Mode.SINGLE_STATEMENT
                 )
             except DatabaseUnavailable:
                 raise

@@ -6,7 +6,7 @@ from ...core import instants
 from ...core.identity import execution_key
 from ...core.records import Record
 from ...core.slices import in_slices
-from ..connections.bulk import ROWS_AT_ONCE, insert, upsert
+from ..connections.bulk import ROWS_AT_ONCE, Inserts, upsert
 from ..connections.transaction import Transaction
 from ..sharding.commits import record_commit
 from ..sharding.stored_shard import StoredShard
@@ -28,8 +28,9 @@ async def project(
     loaded = await load(transaction, shard, keyed, caps_keys)
     batch = new_batch(shard, loaded, keyed, now)
     async with transaction.overlapping():
+        new_events = Inserts(transaction, events)
         for some in in_slices(keyed, ROWS_AT_ONCE):
-            await insert(transaction, events, fold(shard, loaded, batch, some))
+            await new_events.add(fold(shard, loaded, batch, some))
         await upsert(transaction, events, list(batch.filled_in_events.values()), ["extra_fields"])
         await write(transaction, shard, batch)
         if batch.changed:

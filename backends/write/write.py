@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from ...core.slices import in_slices
-from ..connections.bulk import ROWS_AT_ONCE, insert, upsert
+from ..connections.bulk import ROWS_AT_ONCE, Inserts, upsert
 from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions
@@ -30,10 +30,11 @@ async def write(transaction: Transaction, shard: StoredShard, batch: Batch) -> N
     step_changes = await step_table.prepare(transaction, shard, changes)
     await past.update(transaction, shard, Diff(batch, changes))
     await _update(transaction, changes)
+    inserts = Inserts(transaction, executions)
     for some in in_slices([each for each in batch.changed.values() if not each.old_row], ROWS_AT_ONCE):
         new = diff(shard, some)
         step_changes += await step_table.prepare(transaction, shard, new)
-        await insert(transaction, executions, [each.row for each in new])
+        await inserts.add([each.row for each in new])
         changes += new
     await step_table.store(transaction, shard, step_changes)
     for update in _DERIVED:
@@ -41,9 +42,10 @@ async def write(transaction: Transaction, shard: StoredShard, batch: Batch) -> N
 
 
 async def _update(transaction: Transaction, changes: list[Change]) -> None:
-    """Sets only the columns that changed. SQLite rewrites the index of every column that a statement sets.
+    """Sets only the columns that changed.
 
-    Rows share a statement if they agree on whether they change the attributes, and an index but `position`'s.
+    Rows share a statement if they agree on whether they change the attributes. Where it costs anything, they
+    must also agree on whether they change an index other than that of `position`.
     """
     alike = defaultdict[tuple[bool, tuple[bool, ...]], list[dict[str, Any]]](list)
     for change in changes:
@@ -52,7 +54,8 @@ async def _update(transaction: Transaction, changes: list[Change]) -> None:
     groups = defaultdict[tuple[bool, bool], tuple[set[str], list[dict[str, Any]]]](lambda: (set(), []))
     for (has_attributes, differs), rows in alike.items():
         names = set(compress(STATE_COLUMNS, differs)) - {"packed_attributes"}
-        updated, grouped = groups[has_attributes, has_attributes or names & _INDEXED != {"position"}]
+        is_costly = transaction.dialect.rewrites_set_indexes and names & _INDEXED != {"position"}
+        updated, grouped = groups[has_attributes, has_attributes or is_costly]
         updated.update(names, (f"{name}_folded" for name in names.intersection(FOLDABLE)))
         updated.update(_OF_ATTRIBUTES if has_attributes else ())
         grouped += rows

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...core.errors import BadRequest
-from .size_limits import check_size, read_all
+from .size_limits import check_size
 
 BODY_SECONDS = 30
 
@@ -38,20 +38,30 @@ async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]
     while has_more:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                message = await request.receive()
+                chunk, has_more = await _next_chunk(request)
         except TimeoutError:
             raise BodyTooSlow(f"No more of the request body came for {BODY_SECONDS} seconds.") from None
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunk, has_more = message.get("body", b""), message.get("more_body", False)
         check_size(received := received + len(chunk), most_bytes)
         yield chunk
 
 
 async def read_body(request: Request, most_bytes: int) -> bytes:
     check_size(int(request.headers.get("content-length", 0)), most_bytes)
+    body, has_more = bytearray(), True
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            return await read_all(request.stream(), most_bytes)
+            while has_more:
+                chunk, has_more = await _next_chunk(request)
+                body += chunk
+                check_size(len(body), most_bytes)
     except TimeoutError:
         raise BodyTooSlow(f"The request body took more than {BODY_SECONDS} seconds to arrive.") from None
+    return bytes(body)
+
+
+async def _next_chunk(request: Request) -> tuple[bytes, bool]:
+    """Also tells whether more will come."""
+    message = await request.receive()
+    if message["type"] == "http.disconnect":
+        raise ClientDisconnect
+    return message.get("body", b""), message.get("more_body", False)

@@ -1,6 +1,6 @@
-"""Reads downloads and streams under a size limit. The command line uses this, so it imports no server."""
+"""Reads downloads under a size limit. The command line uses this, so it imports no server."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
 import httpx2
@@ -18,15 +18,11 @@ async def download(
         client.stream("GET", url, headers={"Accept-Encoding": "identity"}) as response,
     ):
         check_status(response.status_code)
-        return response.status_code, await read_all(response.aiter_raw(), most_bytes)
-
-
-async def read_all(chunks: AsyncIterator[bytes], most_bytes: int) -> bytes:
-    body = bytearray()
-    async for chunk in chunks:
-        body += chunk
-        check_size(len(body), most_bytes)
-    return bytes(body)
+        body = bytearray()
+        async for chunk in response.aiter_raw():
+            body += chunk
+            check_size(len(body), most_bytes)
+        return response.status_code, bytes(body)
 
 
 def check_size(size: int, most_bytes: int) -> None:

@@ -109,7 +109,7 @@ class Quotas:
 
     @contextmanager
     def admit_ingest(self, namespace: str) -> Generator["IngestPermit"]:
-        (quota,) = self._tenants_of([namespace]).values()
+        quota = self._quota_of(namespace)
         limits = {_WHOLE_SERVER: max(_MOST_INGESTS, quota.max_ingests), quota.tenant: quota.max_ingests}
         release = _take(self._ingests, limits, "max_ingests", "ingests running", quota.ceiling)
         permit = IngestPermit(quota.tenant, quota.max_ingest_bytes, self._ingest_bytes)
@@ -128,8 +128,10 @@ class Quotas:
         return min(tenants), ceiling, {_WHOLE_SERVER: self._most_at_once} | limits
 
     def _tenants_of(self, namespaces: Iterable[str]) -> dict[str, _Quota]:
-        quotas = (self._listed.get(name) or _Quota(name, *self._default[1:]) for name in namespaces)
-        return {each.tenant: each for each in quotas}
+        return {each.tenant: each for each in map(self._quota_of, namespaces)}
+
+    def _quota_of(self, namespace: str) -> _Quota:
+        return self._listed.get(namespace) or _Quota(namespace, *self._default[1:])
 
 
 def _quota(tenant: str, policy: TenantPolicy, inherited: _Quota) -> _Quota:

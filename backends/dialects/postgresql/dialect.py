@@ -18,6 +18,7 @@ from . import citus, lookups
 from .connection import DRIVER_ERRORS, connect, set_config_sql
 from .url import PostgreSQLUrl
 
+_FEWEST_COPIED = 150
 _REPEATS = 2
 _MOST_RECENT = 64  # asyncpg keeps 100 prepared statements for each connection
 _ERRORS_BY_CLASS = {"23": IntegrityError, "42": ProgrammingError}  # the first two characters of a SQLSTATE
@@ -60,7 +61,10 @@ class PostgreSQL(Dialect):
         return await driver.fetch(sql, *parameters)
 
     async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
-        """One array for each column is as quick as COPY into indexed tables, and serves upserts too."""
+        """COPY takes a further round trip, and cannot upsert. Otherwise each column goes as one array."""
+        if len(rows) >= _FEWEST_COPIED and not (statement.key or driver.is_pooled or self.is_distributed):
+            await driver.copy_records_to_table(statement.table.name, records=rows, columns=statement.names)
+            return
 
         def compile() -> tuple[str, list[bool]]:
             types = [statement.table.c[name].type for name in statement.names]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ....core.slices import in_slices
-from ...connections.bulk import ROWS_AT_ONCE, in_lists, insert
+from ...connections.bulk import ROWS_AT_ONCE, Inserts, in_lists
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import attribute_values
@@ -35,10 +35,9 @@ async def _replace(
     for keys in in_lists([change.pending.key for change in changes if change.pending.old_attributes]):
         old = attribute_values.delete().where(shard.owns_executions(attribute_values, keys))
         await transaction.execute(old if slots is None else old.where(attribute_values.c.slot.in_(slots)))
+    inserts = Inserts(transaction, attribute_values)
     for some in in_slices(changes, ROWS_AT_ONCE):
-        await insert(
-            transaction, attribute_values, [row for each in some for row in _rows(shard, each, slots)]
-        )
+        await inserts.add([row for each in some for row in _rows(shard, each, slots)])
 
 
 def _rows(shard: StoredShard, change: Change, slots: Collection[int] | None) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from ....core.model import OPEN_STATUSES, StepStatus
 from ....core.pairing import OPEN_QUEUES, Queue
-from ...connections.bulk import ROWS_AT_ONCE, in_lists, insert, upsert
+from ...connections.bulk import ROWS_AT_ONCE, Inserts, in_lists, upsert
 from ...connections.prepared import ByKeys
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
@@ -29,6 +29,9 @@ from .step_rows import (
     stored_step_event,
 )
 
+# An upsert is slower than an insert, but for this many rows by less than a statement costs.
+_MOST_NEW_UPSERTED = 16
+_RUNS_BETWEEN_YIELDS = 10
 _LEDGERS_BY_KEY = ByKeys(steps.c.execution_key, LEDGERS.where)
 BACKLOG = sa.select(*step_backlog.c["execution_key", "next_sequence"])
 
@@ -115,20 +118,25 @@ async def _read(transaction: Transaction, shard: StoredShard, batch: Sequence[St
 async def store(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
     new: list[dict[str, Any]] = []
     changed: list[dict[str, Any]] = []
-    for changes in batch:
+    inserts = Inserts(transaction, steps)
+    for index, changes in enumerate(batch):
+        if index % _RUNS_BETWEEN_YIELDS == 0:
+            await transaction.advance_queue()
         states, owner = changes.apply(), shard.owner_columns(changes.key)
         for step_id, state in states.items():
             if (ledger := encode_state(state)) != changes.stored.get(step_id):
                 row = row_of(state, changes.run_is_open)
                 row.update(owner, step_id=step_id, ledger=ledger)
                 (changed if step_id in changes.stored else new).append(row)
-        for gone in in_lists(list(changes.stored.keys() - states.keys())):
+        for gone in in_lists(list(changes.stored.keys() - states.keys())) if changes.stored else ():
             own = shard.owns_executions(steps, [changes.key])
             await transaction.execute(steps.delete().where(own, steps.c.step_id.in_(gone)))
         if len(new) >= ROWS_AT_ONCE:
-            await insert(transaction, steps, new)
+            await inserts.add(new)
             new = []
-    await insert(transaction, steps, new)
+    if changed and len(new) <= _MOST_NEW_UPSERTED:
+        new, changed = [], changed + new
+    await inserts.add(new)
     await upsert(transaction, steps, changed)
 
 
