@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from operator import itemgetter
 
 import msgspec
 from cachetools import FIFOCache
@@ -14,6 +15,7 @@ from .operations import Operation, prepare_async
 _LONGEST_QUERY = 8_192
 _LONGEST_VARIABLES = 2_048
 _MOST_WEIGHT = 50_000  # in the units of `Document.weight`
+_CHARACTERS_A_CONDITION = 8
 _MOST_SEEN = 4_096
 
 
@@ -24,7 +26,7 @@ class OperationCache:
     """
 
     def __init__(self) -> None:
-        self._operations = FIFOCache[Hashable, Operation](_MOST_WEIGHT, _weight)
+        self._operations = FIFOCache[Hashable, tuple[Operation, int]](_MOST_WEIGHT, itemgetter(1))
         self._seen = set[int]()
 
     async def get(
@@ -35,13 +37,13 @@ class OperationCache:
             encoded = msgspec.json.encode(variables)  # because 1, 1.0 and true are equal in Python
         key = (grant, query, name, encoded, schema)
         try:
-            return self._operations[key]
+            return self._operations[key][0]
         except KeyError:
             pass
         operation = await prepare_async(query, name, variables, schema)
         is_small = len(query) <= _LONGEST_QUERY and len(encoded) <= _LONGEST_VARIABLES
         if is_small and operation.kind is OperationType.QUERY and self._has_seen(hash(key)):
-            self._operations[key] = operation
+            self._operations[key] = operation, _weight(operation, len(query) + len(encoded))
         return operation
 
     def _has_seen(self, digest: int) -> bool:
@@ -54,6 +56,7 @@ class OperationCache:
         return False
 
 
-def _weight(operation: Operation) -> int:
+def _weight(operation: Operation, characters: int) -> int:
     """It may outlive its document's place in that cache, and every field may translate the variables."""
-    return min(_MOST_WEIGHT, operation.document.weight + operation.argument_values)
+    conditions = characters // _CHARACTERS_A_CONDITION  # any string may be a filter, which is kept parsed
+    return min(_MOST_WEIGHT, operation.document.weight + operation.argument_values + conditions)

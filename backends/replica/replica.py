@@ -98,6 +98,9 @@ class Replica:
             self._scans["store"] += 1
             _note_progress(meter, progress)
             raise
+        except RunglassError:
+            _note_progress(meter, progress)
+            raise
         _note_progress(meter, 1)
         if reached.position > shard.last_position:  # the answer has those later writes too
             shard.last_position, shard.commit = reached.position, reached.commit

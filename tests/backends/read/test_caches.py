@@ -3,6 +3,8 @@
 import hashlib
 import time
 
+import pytest
+
 from testkit import stores
 from testkit.gateways import event, wait_until
 from testkit.listing import having
@@ -146,3 +148,34 @@ def test_a_repeated_request_vouches_for_no_other_token_or_kind_of_value(sqlite_g
 
     assert stranger.error(document, name=owner.namespace, first=1)["code"] == "FORBIDDEN"
     assert owner.error(document, name=owner.namespace, first=True)["code"] == "INVALID_QUERY"
+
+
+def test_a_repeated_aggregate_is_checked_again_after_its_attribute_changes_type(tenant):
+    tenant.register(Amount="int")
+    tenant.ingest(*(event(f"run-{amount}", attributes={"Amount": amount}) for amount in ("2", "10")))
+    document = '{ aggregate(measures: {op: MAX, attribute: "Amount"}) { nodes { values { text } } } }'
+
+    def highest():
+        return {tenant.query(document)["aggregate"]["nodes"][0]["values"][0]["text"] for _ in range(4)}
+
+    assert highest() == {"10"}
+    tenant.register(Amount="keyword")
+    assert highest() == {"2"}
+
+
+@pytest.mark.parametrize("now", ["now", "NOW", r"'\u006eow'"])
+def test_now_moves_on_in_a_repeated_request(sqlite_tenant, now):
+    document = """query ($text: String) {
+        executions(query: $text) { nodes { workflowId } }
+        aggregate(measures: {op: COUNT, query: $text}) { nodes { values { number } } }
+    }"""
+    sqlite_tenant.ingest(event("future", at=time.time_ns() // 10**6 + 3_600_000))
+    for _ in range(4):
+        sqlite_tenant.query(document, text=f"StartTime <= {now}")
+    time.sleep(0.002)
+    sqlite_tenant.ingest(event("run", at=time.time_ns() // 10**6))
+
+    answer = sqlite_tenant.query(document, text=f"StartTime <= {now}")
+
+    assert answer["executions"]["nodes"] == [{"workflowId": "run"}]
+    assert answer["aggregate"]["nodes"] == [{"values": [{"number": 1}]}]

@@ -13,9 +13,11 @@ from urllib.parse import urlsplit
 import duckdb
 import pytest
 
+from runglass.backends.connections.request_budget import RequestBudget
 from runglass.backends.maintenance import batches
 from runglass.backends.maintenance.purging import Purge
 from runglass.backends.replica import fill, folder, replica, shard_copy, upkeep
+from runglass.backends.replica.changes import ChangeReader
 from runglass.backends.replica.replica import Replica
 from runglass.backends.replica.shard_copy import CopySnapshot
 from runglass.backends.replica.shard_file import ShardFile
@@ -153,6 +155,24 @@ def test_after_a_scan_the_next_write_is_applied_with_no_other_read(deployment, m
 
         wait_until(lambda: applied)
         assert (counts(from_replica(tenant, WITH_STEPS)), len(applied)) == ([21, 21], 1)
+
+
+def test_new_files_share_the_statements_that_read_their_changes(deployment):
+    async def cached_after_each_reader(transaction, shard):
+        sizes = []
+        for _ in range(3):
+            await ChangeReader().changes(transaction, shard, 0, 100, with_steps=True)
+            sizes.append(len(transaction.sql._statements))
+        return sizes
+
+    async def measure():
+        backend = Backend("main", deployment.settings.backends["main"].url)
+        try:
+            return await backend.read(ORDERS, cached_after_each_reader, RequestBudget(backend.own_budget))
+        finally:
+            await backend.runner.close()
+
+    assert len(set(asyncio.run(measure()))) == 1
 
 
 def test_a_batch_that_is_sorted_on_its_way_in_can_be_changed_later(deployment):
@@ -412,9 +432,10 @@ def with_endless_executions(tenant):
 
 def test_the_deadline_stops_a_query_in_the_replica(deployment):
     with deployment.serving() as tenant, with_endless_executions(tenant):
-        error = with_budget(tenant, {"max_time_ms": 300}, COUNTS % "")["errors"][0]
+        answer = with_budget(tenant, {"max_time_ms": 300}, COUNTS % "")
 
-        assert error["extensions"]["code"] == "DEADLINE_EXCEEDED"
+        assert answer["errors"][0]["extensions"]["code"] == "DEADLINE_EXCEEDED"
+        assert answer["extensions"]["cost"]["replica_progress"] == 1
 
 
 def test_a_client_that_hangs_up_stops_its_query_in_the_replica(deployment, monkeypatch):

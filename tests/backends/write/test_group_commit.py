@@ -120,12 +120,14 @@ def test_a_run_too_large_for_the_server_does_not_touch_the_others(server, empty_
     assert set(unpack_writes(stored.decode())) == set(of_size("large", 9_000_000).attributes)
 
 
-def test_an_insert_that_fails_in_the_background_fails_the_transaction(empty_database_url):
+@pytest.mark.parametrize("others", [0, 500])  # PostgreSQL is sent many rows in another way
+def test_an_insert_that_fails_in_the_background_fails_the_transaction(empty_database_url, others):
     async def clash(transaction, stored):
         row = {"namespace_id": stored.id, "name": "shop", "state": "page 7"}
         async with transaction.overlapping():
             for name in ("kept", "shop", "shop", "later"):
-                await insert(transaction, sources, [row | {"name": name}])
+                names = [name, *(f"{name}-{number}" for number in range(others))]
+                await insert(transaction, sources, [row | {"name": each} for each in names])
 
     async def work(store):
         (shard,) = store.cluster.shards("orders")
