@@ -43,7 +43,8 @@ class OperationCache:
         operation = await prepare_async(query, name, variables, schema)
         is_small = len(query) <= _LONGEST_QUERY and len(encoded) <= _LONGEST_VARIABLES
         if is_small and operation.kind is OperationType.QUERY and self._has_seen(hash(key)):
-            self._operations[key] = operation, _weight(operation, len(query) + len(encoded))
+            characters = len(query) + len(encoded) * query.count("$")  # each use of a variable is a copy
+            self._operations[key] = operation, _weight(operation, characters)
         return operation
 
     def _has_seen(self, digest: int) -> bool:

@@ -62,7 +62,7 @@ class DuckDB(SqlDialect):
 
     def limit_of_few(self, ordered: Select, size: int) -> Select:
         """With few rows, one scan of all the columns is quicker than two. A subquery keeps its order."""
-        return sa.select(ordered.limit(MOST_ROWS_READ_LATE + 1).subquery()).limit(size)
+        return sa.select(ordered.limit(max(size, MOST_ROWS_READ_LATE + 1)).subquery()).limit(size)
 
     def contains(self, text: sa.ColumnElement[Any], part: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         test = sa.func.contains(text, part, type_=sa.Boolean)

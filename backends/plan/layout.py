@@ -6,10 +6,10 @@ import msgspec
 import sqlalchemy as sa
 
 from ...core.entities import EXECUTIONS, Entity, Relation
-from ...core.fields import BuiltIn, Field
+from ...core.fields import BuiltIn, Field, StepField
 from ...core.paging import SortRule
 from ...core.query import Compare, Filter, Key, Operator, Order, Related, base_of, conjuncts, id_tests
-from ...core.values import STORED_CLASS
+from ...core.values import STORED_CLASS, AttributeType
 from ..connections.statements import Slot
 from .compiler import Compiler, Condition, Expression
 from .indexes import DRIVING_SIDE, has_index, in_side_table, names_executions, side_test
@@ -18,6 +18,7 @@ from .plans import Target
 from .storage import SORT_COLUMNS, SORTED_AS, STORAGE
 
 _IDS = (Field.ID, Field.WORKFLOW_ID)
+_DURATIONS = (Field.DURATION_MS, StepField.DURATION_MS)
 _FEW_COLUMNS = 12
 
 
@@ -64,6 +65,9 @@ class Layout:
         # A search for part of an id seldom matches many rows. If it does, a few columns cost little to read.
         has_search = any(test.subject in _IDS and test.operator is Operator.CONTAINS for test in tests)
         self.is_search = has_search and len(listing.members) <= _FEW_COLUMNS
+        first = listing.orders[0].subject
+        is_time = isinstance(first, BuiltIn) and first.type is AttributeType.DATETIME
+        self.has_few_ties = is_time or first in _DURATIONS
         self.can_seek = only_compares and all(seeks)
         # In the default order, neither a bound on that field nor a cursor changes which index is best.
         has_slots = any(isinstance(each, Slot) for test in tests for each in test.operands)

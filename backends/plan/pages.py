@@ -122,7 +122,8 @@ class Pages(msgspec.Struct, frozen=True):
                 last = parameter(Slot(len(values) - 1), value)
                 page = page.where(value >= last if rule.descending else value <= last)
             size = self.paging.first + 1
-            page = target.dialect.limit_of_few(page, size) if edge or layout.is_search else page.limit(size)
+            are_few = layout.is_search or (edge and layout.has_few_ties)
+            page = target.dialect.limit_of_few(page, size) if are_few else page.limit(size)
             return as_arrays(page.subquery()) if target.dialect.has_lateral_arrays else page
 
         nulls = after and tuple([member is None for member in after.position])

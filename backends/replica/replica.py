@@ -87,21 +87,22 @@ class Replica:
         if upkeep is None:
             raise CannotAnswer
         copy, progress = upkeep.copy, upkeep.status.filled or 0
+
+        def noted_read(snapshot: Snapshot) -> Awaitable[Result]:
+            _note_progress(meter, 1)  # at once, as a request may run out of time during the read
+            return read(snapshot)
+
         try:
             if copy is None or (with_steps and not (copy.file.progress.has_steps and shard.has_all_steps)):
                 raise CannotAnswer
             if with_steps:
                 await copy.require_no_purge_under_way(transaction, shard)
             progress = copy.file.progress.position / max(shard.last_position, 1)
-            result, reached = await upkeep.read(copy, transaction, shard, read)
+            result, reached = await upkeep.read(copy, transaction, shard, noted_read)
         except CannotAnswer:
             self._scans["store"] += 1
             _note_progress(meter, progress)
             raise
-        except RunglassError:
-            _note_progress(meter, progress)
-            raise
-        _note_progress(meter, 1)
         if reached.position > shard.last_position:  # the answer has those later writes too
             shard.last_position, shard.commit = reached.position, reached.commit
         meter.answered_by.add("replica")

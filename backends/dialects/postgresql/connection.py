@@ -63,6 +63,24 @@ class Connection(asyncpg.Connection):
         except DRIVER_ERRORS as error:
             raise ConnectionError(str(error)) from None
 
+    async def copy_rows(self, table: str, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """If the connection is lost, asyncpg goes on waiting for room in the socket, so it is cancelled."""
+        driver: Any = self
+        copying = asyncio.create_task(driver.copy_records_to_table(table, records=rows, columns=names))
+
+        def stop(_: object) -> None:
+            copying.cancel()
+
+        driver.add_termination_listener(stop)
+        try:
+            await copying
+        except (Exception, asyncio.CancelledError):
+            if self.is_closed():
+                raise ConnectionError("the connection was lost") from None
+            raise
+        finally:
+            driver.remove_termination_listener(stop)
+
     async def fetch_pooled(self, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
         """Caches the statement's description, which saves a round trip the next time."""
         driver: Any = self

@@ -61,9 +61,9 @@ class PostgreSQL(Dialect):
         return await driver.fetch(sql, *parameters)
 
     async def insert(self, driver: Any, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
-        """COPY takes a further round trip, and cannot upsert. Otherwise each column goes as one array."""
+        """COPY is quicker for many rows, but it cannot upsert. Otherwise each column goes as one array."""
         if len(rows) >= _FEWEST_COPIED and not (statement.key or driver.is_pooled or self.is_distributed):
-            await driver.copy_records_to_table(statement.table.name, records=rows, columns=statement.names)
+            await driver.copy_rows(statement.table.name, statement.names, rows)
             return
 
         def compile() -> tuple[str, list[bool]]:

@@ -5,15 +5,18 @@ import socket
 import struct
 from contextlib import asynccontextmanager, suppress
 
+import asyncpg
 import pytest
 import sqlalchemy as sa
 import uvloop
 
+from runglass.backends.connections.bulk import insert
 from runglass.backends.connections.request_budget import RequestBudget
 from runglass.backends.connections.runner import Runner
 from runglass.backends.connections.snapshot import Mode
 from runglass.backends.dialects import dialect_for
 from runglass.core.budget import Budget
+from runglass.core.errors import Unavailable
 
 
 @asynccontextmanager
@@ -64,3 +67,34 @@ def test_a_reset_connection_is_replaced_silently_and_closed(server, empty_databa
     uvloop.run(run())  # the server's loop, which refuses a write to a reset socket in a way of its own
 
     assert not caplog.records
+
+
+def test_a_large_insert_fails_as_soon_as_its_connection_is_lost(server, empty_database_url):
+    if server.kind != "postgresql":
+        pytest.skip("Only PostgreSQL is sent rows as a stream")
+    notes = sa.Table("notes", sa.MetaData(), sa.Column("id", sa.Integer), sa.Column("text", sa.Text))
+    waiting = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'"
+
+    async def write(transaction):
+        rows = [{"id": 1, "text": "x" * 100_000}] * 500  # more than the sockets' buffers hold
+        await insert(transaction, notes, rows)
+
+    async def main():
+        runner, other = Runner(dialect_for(empty_database_url), 1), await asyncpg.connect(empty_database_url)
+        try:
+            await other.execute(
+                "CREATE TABLE IF NOT EXISTS notes (text text, id int CHECK (pg_advisory_lock(1) NOTNULL));"
+                "SELECT pg_advisory_lock(1)"  # so that the server stops reading at the first row
+            )
+            budget = RequestBudget(Budget(max_time_ms=20_000))
+            writing = asyncio.create_task(runner.run(write, budget, mode=Mode.WRITE))
+            while not await other.fetch(f"SELECT pg_terminate_backend(pid) {waiting}"):
+                await asyncio.sleep(0.01)
+            with pytest.raises(Unavailable):
+                await writing
+        finally:
+            await other.close()
+            await runner.close()
+
+    uvloop.run(main())
+    asyncio.run(main())

@@ -114,6 +114,29 @@ def test_scans_go_to_the_replica_and_indexed_pages_and_small_namespaces_do_not(d
     assert [file.parent.stat().st_mode & 0o777 for file in files(deployment)] == [0o700]
 
 
+@pytest.mark.parametrize(
+    ("field", "selected"),
+    [
+        ('executions(query: "ORDER BY Status DESC, Id"', "executionId"),
+        (
+            "aggregate(groupBy: [{field: STATUS}, {field: WORKFLOW_ID}], measures: {op: COUNT}",
+            "keys { text }",
+        ),
+    ],
+)
+def test_the_store_continues_from_a_cursor_of_the_replica(deployment, monkeypatch, field, selected):
+    page = f"""query ($after: String) {{
+        page: {field}, first: 7, after: $after) {{ nodes {{ {selected} }} pageInfo {{ endCursor }} }}
+    }}"""
+    with deployment.serving() as tenant:
+        after = from_replica(tenant, page)["page"]["pageInfo"]["endCursor"]
+        copied = from_replica(tenant, page, after=after)
+        monkeypatch.setattr(Replica, "covers", lambda *_: False)
+
+        assert answered(tenant, page, after=after) == (copied, False)
+        assert len(copied["page"]["nodes"]) == 7
+
+
 def test_an_answer_has_every_acknowledged_write_and_is_of_one_position(deployment):
     with deployment.serving() as tenant, ThreadPoolExecutor(4) as threads:
         from_replica(tenant, WITH_STEPS)
