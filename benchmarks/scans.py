@@ -35,6 +35,7 @@ _IN_2020 = 1_580_000_000_000  # the runs that are ingested meanwhile are purged 
 def scans(bench: Bench) -> Measured:
     count, url = bench.dataset.count("large"), bench.loaded("large")
     variables = bench.replica_variables(_FOLDER, fresh=True)
+    bench.settle("large")  # a kept server has lost its counts of changes, as after a crash
     with connect(url) as store:  # a store that is being served has its runs in the cache
         store.fetch(
             "SELECT MAX(LENGTH(packed_attributes)) FROM executions WHERE namespace_id > 0 AND position > 0"

@@ -92,6 +92,10 @@ class Dialect(SqlDialect):
     async def after_migration(self, connection: AsyncConnection) -> None:
         """Prepares the tables after a migration."""
 
+    async def changes_since_analyze(self, connection: AsyncConnection, tables: Sequence[str]) -> int | None:
+        """Returns about how many of the tables' rows have changed since `analyze`, if that is known."""
+        return None
+
     async def await_commits(self, connection: AsyncConnection) -> None:
         """Waits until every node of a distributed database shows the commits seen so far."""
 

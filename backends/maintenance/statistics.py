@@ -15,6 +15,7 @@ from ..sharding.backend import Backend
 from ..tables import attribute_values, events, executions, namespaces, steps
 
 _SIZES = sa.select(*namespaces.c["id", "last_position"])
+_TABLES = (executions, steps, attribute_values, events)
 _FEW_RECORDS = 256  # any plan is quick for these
 LEAST_SECONDS_APART = 60
 
@@ -22,7 +23,7 @@ LEAST_SECONDS_APART = 60
 class Statistics:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._sizes: dict[int, int] = {}  # as of the last refresh
+        self._sizes: dict[int, int] | None = None  # as of the last refresh
         self._next_at = 0.0
 
     async def refresh(self) -> None:
@@ -30,11 +31,20 @@ class Statistics:
         if not backend.runner.dialect.analyze or time.monotonic() < self._next_at:
             return
         rows = await backend.query(lambda each: each.fetch(_SIZES), RequestBudget(backend.own_budget))
+        if self._sizes is None:
+            # So that a start need not refresh them, each namespace is taken to have had all the changes.
+            changes = await backend.query(_changes, RequestBudget(backend.own_budget))
+            self._sizes = {} if changes is None else {id: size - changes for id, size in rows}
         if any(size > max(_FEW_RECORDS, 2 * self._sizes.get(id, 0)) for id, size in rows):
             self._next_at = time.monotonic() + LEAST_SECONDS_APART
-            for table in (executions, steps, attribute_values, events):
+            for table in _TABLES:
                 await backend.query(partial(_analyze, table), RequestBudget(backend.own_budget))
             self._sizes = {row.id: row.last_position for row in rows}
+
+
+async def _changes(transaction: Transaction) -> int | None:
+    names = [table.name for table in _TABLES]
+    return await transaction.dialect.changes_since_analyze(transaction.live_connection(), names)
 
 
 async def _analyze(table: sa.Table, transaction: Transaction) -> None:

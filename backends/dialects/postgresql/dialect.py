@@ -22,6 +22,12 @@ _FEWEST_COPIED = 150
 _REPEATS = 2
 _MOST_RECENT = 64  # asyncpg keeps 100 prepared statements for each connection
 _ERRORS_BY_CLASS = {"23": IntegrityError, "42": ProgrammingError}  # the first two characters of a SQLSTATE
+# A crash or a failover resets the counts, and the times with them.
+_CHANGES_SINCE_ANALYZE = sa.text(
+    "SELECT sum(n_mod_since_analyze)::bigint FROM pg_stat_user_tables "
+    "WHERE relid = ANY(CAST(:tables AS text[])::regclass[]) "
+    "HAVING every(coalesce(last_analyze, last_autoanalyze) IS NOT NULL)"
+)
 
 
 def _timeouts(milliseconds: int) -> dict[str, str]:
@@ -110,6 +116,11 @@ class PostgreSQL(Dialect):
 
     async def after_migration(self, connection: AsyncConnection) -> None:
         await citus.distribute(connection)
+
+    async def changes_since_analyze(self, connection: AsyncConnection, tables: Sequence[str]) -> int | None:
+        if self.is_distributed:  # only the workers count them
+            return None
+        return await connection.scalar(_CHANGES_SINCE_ANALYZE, {"tables": tables})
 
     async def await_commits(self, connection: AsyncConnection) -> None:
         if self.is_distributed:
