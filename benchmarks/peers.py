@@ -3,9 +3,9 @@
 import asyncio
 import csv
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import asyncpg
 import duckdb
@@ -65,6 +65,15 @@ def duckdb_peer(bench: Bench, count: int) -> Iterator[duckdb.DuckDBPyConnection]
 
 
 @contextmanager
+def on_postgresql(bench: Bench) -> Iterator[Bench]:
+    if bench.kind == "postgresql":
+        yield bench
+        return
+    with kept_server("postgresql", bench.workspace) as server:
+        yield replace(bench, kind="postgresql", server=server)
+
+
+@contextmanager
 def postgresql_peer(bench: Bench, count: int) -> Iterator[Driver]:
     async def load() -> None:
         connection = await asyncpg.connect(url)
@@ -75,16 +84,11 @@ def postgresql_peer(bench: Bench, count: int) -> Iterator[Driver]:
             await connection.execute(statement)
         await connection.close()
 
-    with ExitStack() as running:
-        is_ours = bench.kind == "postgresql"
-        server = (
-            bench.server if is_ours else running.enter_context(kept_server("postgresql", bench.workspace))
-        )
-        url = urlsplit(server.url)._replace(path="/peer").geturl()
-        if not server.query("SELECT 1 FROM pg_database WHERE datname = 'peer'"):
-            server.query("CREATE DATABASE peer TEMPLATE template0 LOCALE 'C'")
-            asyncio.run(load())
-        driver = running.enter_context(connect(url))
+    url = bench.url("peer")
+    if not bench.server.query("SELECT 1 FROM pg_database WHERE datname = 'peer'"):
+        bench.server.query("CREATE DATABASE peer TEMPLATE template0 LOCALE 'C'")
+        asyncio.run(load())
+    with connect(url) as driver:
         driver.fetch("SET work_mem = '256MB'")
         yield driver
 

@@ -22,7 +22,7 @@ from . import realistic
 from .databases import Bench
 from .dataset import NAMESPACE
 from .gateways import Client, Release, gateway, gateway_process, token_for
-from .peers import duckdb_peer, postgresql_peer, store_as_peer
+from .peers import duckdb_peer, on_postgresql, postgresql_peer, store_as_peer
 from .queries import PAGE
 from .questions import FURTHER, ORDINARY, Question, rows_of
 from .surfaces import surfaces
@@ -111,22 +111,22 @@ def _first_fill(bench: Bench, client: Client) -> list[Figure]:
 def _questions(bench: Bench, client: Client, count: int) -> list[Figure]:
     times: dict[str, dict[str, Spread]] = {}
     with ExitStack() as peers:
-        bare, narrow = (
+        bare, postgresql = (
             peers.enter_context(duckdb_peer(bench, count)),
-            peers.enter_context(postgresql_peer(bench, count)),
+            peers.enter_context(on_postgresql(bench)),
         )
+        narrow = peers.enter_context(postgresql_peer(postgresql, count))
+        store = peers.enter_context(store_as_peer(postgresql.loaded("large")))
         contenders: dict[str, Callable[[Question], object]] = {
             "ours": lambda question: client.query(question.document, {}),
             _DUCKDB: lambda question: bare.execute(question.sql).fetchall(),
         }
         by_sql = {
-            "SQL on PostgreSQL, in narrow tables": lambda each: list(map(tuple, narrow.fetch(each.sql)))
-        }
-        if bench.kind == "postgresql":
-            store = peers.enter_context(store_as_peer(bench.url("large")))
-            by_sql["SQL on the store's own tables"] = lambda each: list(
+            "SQL on PostgreSQL, in narrow tables": lambda each: list(map(tuple, narrow.fetch(each.sql))),
+            "SQL on the store's own tables": lambda each: list(
                 map(tuple, store.fetch(each.sql_in_store or each.sql))
-            )
+            ),
+        }
         for question in (*ORDINARY, *FURTHER):
             ours = rows_of(client.query(question.document, {}))
             for name, peer in ((_DUCKDB, contenders[_DUCKDB]), *by_sql.items()):

@@ -13,7 +13,6 @@ from ...core.fields import Field, StepField
 from ...core.query import Age, And, Compare, Filter, Not, Operand, Operator, Or, Related, Subject, stored
 from ..dialects.sql import PLAIN_TEXT, SqlDialect
 
-Columns = Sequence[Sequence[Any]]
 Statement = sa.Select[*tuple[Any, ...]] | sa.Insert | sa.Update | sa.Delete
 
 _FEW_VALUES = (Field.STATUS, Field.WORKFLOW_TYPE, StepField.STATUS)

@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from .hosts import Hosts
-from .sql import SqlDialect
+from .sql import Columns, Select, SqlDialect
 
 
 class Watcher(Protocol):
@@ -110,6 +110,14 @@ class Dialect(SqlDialect):
             return await self.fetch(connection.info["driver"], sql, parameters)
         except self.driver_errors as error:
             raise self.wrapped(error) from None
+
+    def packed(self, rows: Select) -> Select:
+        """Rewrites a statement that gives many rows into the form that is quickest to read."""
+        return rows
+
+    def unpacked(self, rows: Select, columns: Columns) -> Columns:
+        """Turns the result of `packed` back into the columns of `rows`."""
+        return columns
 
     def wrapped(self, error: Exception) -> Exception:
         """Gives a driver's error the class that SQLAlchemy would."""

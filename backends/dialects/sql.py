@@ -16,6 +16,7 @@ MOST_LISTED = 100_000
 
 Statement = TypeVar("Statement")
 Index = sa.Index | sa.PrimaryKeyConstraint
+Columns = Sequence[Sequence[Any]]
 Select = sa.Select[*tuple[Any, ...]]
 
 

@@ -19,7 +19,8 @@ from ...core.fields import Field
 from ...core.query import EVERYTHING, Filter, Key, Subject, base_of
 from ...core.slices import in_slices
 from ...core.values import AttributeType
-from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject
+from ..connections.statements import Compiled, shape_of, shape_of_subject
+from ..dialects.sql import Columns
 from ..tables.slots import members_of
 from .compiler import Compiler, Condition, Expression, number
 from .first_groups import FirstGroups

@@ -16,8 +16,8 @@ from ...core.paging import Paging
 from ...core.query import Age, Compare, Filter, Flag, Order, Related, all_of, conjuncts, id_tests
 from ...core.slices import in_slices
 from ..connections.bulk import in_lists
-from ..connections.statements import Columns, Compiled, shape_of, shape_of_subject, slot_list
-from ..dialects.sql import Select
+from ..connections.statements import Compiled, shape_of, shape_of_subject, slot_list
+from ..dialects.sql import Columns, Select
 from ..sharding.stored_shard import StoredShard
 from ..tables import NO_START, executions
 from .indexes import in_side_table, names_executions, reach, seeks_one_value

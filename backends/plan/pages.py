@@ -12,9 +12,9 @@ from ...core.check import CheckedList
 from ...core.entities import Relation
 from ...core.paging import Paging, fingerprint
 from ...core.query import EVERYTHING, reversed_orders
-from ..connections.arrays import as_arrays
-from ..connections.statements import Columns, Compiled, Slot, parameter, slot_list
-from ..dialects.sql import Select
+from ..connections.statements import Compiled, Slot, parameter, slot_list
+from ..dialects.arrays import as_arrays
+from ..dialects.sql import Columns, Select
 from .compiler import number
 from .keyset import beyond
 from .layout import Layout, Listing

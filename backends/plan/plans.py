@@ -11,8 +11,8 @@ from ...core.columnar import Columnar
 from ...core.entities import Entity
 from ...core.paging import SortRule, fingerprint
 from ...core.query import Filter
-from ..connections.statements import Columns, Compiled
-from ..dialects.sql import SqlDialect
+from ..connections.statements import Compiled
+from ..dialects.sql import Columns, SqlDialect
 from ..sharding.stored_shard import StoredShard
 from .compiler import Compiler, Condition
 from .storage import STORAGE

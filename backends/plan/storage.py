@@ -16,8 +16,7 @@ from ...core.entities import EVENTS, EXECUTIONS, STEPS, WORKFLOWS, Entity, StepS
 from ...core.fields import Field, StepField
 from ...core.model import Event, Status, StepStatus, Workflow
 from ...core.query import Subject
-from ..connections.statements import Columns
-from ..dialects.sql import Index
+from ..dialects.sql import Columns, Index
 from ..sharding.stored_shard import StoredShard
 from ..tables import (
     events,

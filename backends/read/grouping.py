@@ -16,7 +16,8 @@ from ...core.aggregates.tree import Measure, MeasureOp
 from ...core.query import EVERYTHING
 from ...core.slices import in_slices
 from ..connections.snapshot import Rows, Snapshot
-from ..connections.statements import Columns, Compiled
+from ..connections.statements import Compiled
+from ..dialects.sql import Columns
 from ..plan.aggregates import AggregatePlan, plan_buckets
 from ..plan.first_groups import UNPLACED
 from ..plan.grouping_sets import can_share_scan, plan_grouping_sets

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from ...core.columnar import Columnar
 from ...core.freshness import Freshness
 from ...core.paging import Page, Paging, merge_pages
-from ..connections.arrays import from_arrays
 from ..connections.snapshot import Mode, Snapshot
-from ..connections.statements import Columns
 from ..connections.transaction import NeedsSnapshot
+from ..dialects.arrays import from_arrays
+from ..dialects.sql import Columns
 from ..plan.plans import Form, ListPlan, Probe, Scan, Several
 from ..plan.validation import note_validation
 from ..sharding.stored_shard import StoredShard

@@ -27,8 +27,8 @@ from ...core.query import EVERYTHING, Filter, ListQuery, id_tests
 from ..attributes import registry
 from ..connections.request_budget import RequestBudget
 from ..connections.snapshot import Mode, Snapshot
-from ..connections.statements import Columns
 from ..connections.transaction import NeedsSnapshot, Transaction
+from ..dialects.sql import Columns
 from ..plan.aggregates import AggregatePlan
 from ..plan.lists import plan_count, plan_lookups
 from ..plan.plans import Target

@@ -2,17 +2,16 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from ..connections.arrays import as_arrays, from_arrays
 from ..connections.prepared import ByKeys, Prepared, slot
-from ..connections.statements import Columns, Compiled, Slot, parameter
+from ..connections.statements import Compiled, Slot, parameter
 from ..connections.transaction import Transaction
-from ..dialects.sql import Select, SqlDialect
+from ..dialects.sql import Columns, Select
 from ..sharding.stored_shard import StoredShard
 from ..tables import executions, past_executions, steps, tombstones
 from ..write.derived.past import is_remembered
@@ -40,6 +39,13 @@ _REPLACED = Prepared(
 _MOST_BYTES = 32 * 2**20
 _BYTES_A_CELL = 16
 _BYTES_AN_EVENT = 100  # an event opens at most one step
+_SIZE = sa.func.length(executions.c.packed_attributes)
+_SIZES = {  # by whether the steps are read too
+    False: sa.select(executions.c.position, _SIZE.label("size")),
+    True: sa.select(
+        executions.c.position, (_SIZE + executions.c.event_count * _BYTES_AN_EVENT).label("size")
+    ),
+}
 
 
 class Changes(NamedTuple):
@@ -97,19 +103,15 @@ async def _end_of_batch(
     transaction: Transaction, shard: StoredShard, after: int, most_runs: int, with_steps: bool
 ) -> int:
     """Keeps a batch small, however large its runs are."""
+    dialect, select = transaction.dialect, _SIZES[with_steps]
 
     def compile() -> Compiled:
         position = executions.c.position
-        size = sa.func.length(executions.c.packed_attributes) + executions.c.event_count * (
-            _BYTES_AN_EVENT * with_steps
-        )
-        ahead = sa.select(position, size.label("size")).where(
-            shard.owns(executions), position > parameter(Slot(0), position)
-        )
-        return Compiled(transaction.sql, _packed(transaction.sql, ahead.order_by(position).limit(most_runs)))
+        ahead = select.where(shard.owns(executions), position > parameter(Slot(0), position))
+        return Compiled(dialect, dialect.packed(ahead.order_by(position).limit(most_runs)))
 
-    statement = transaction.sql.cached_statement(("replica", shard.id, most_runs, with_steps), compile)
-    positions, sizes = _unpacked(transaction.sql, await transaction.look_up(statement, [after]))
+    statement = dialect.cached_statement(("replica", shard.id, most_runs, with_steps), compile)
+    positions, sizes = dialect.unpacked(select, await transaction.look_up(statement, [after]))
     cells = len(shard.registry.definitions) * _BYTES_A_CELL  # a column is as long, however few runs fill it
     fitting = max(bisect_right(list(accumulate(size + cells for size in sizes)), _MOST_BYTES), 1)
     return shard.last_position if len(positions) <= min(fitting, most_runs - 1) else positions[fitting - 1]
@@ -118,36 +120,28 @@ async def _end_of_batch(
 async def _in_range(
     transaction: Transaction, shard: StoredShard, after: int, through: int, select: Select
 ) -> Columns:
+    dialect = transaction.dialect
+
     def compile() -> Compiled:
         table = _table_of(select)
         position = table.c.position
         in_range = position.between(parameter(Slot(0), position), parameter(Slot(1), position))
-        rows = select.where(shard.owns(table), in_range).order_by(position)
-        return Compiled(transaction.sql, _packed(transaction.sql, rows))
+        return Compiled(dialect, dialect.packed(select.where(shard.owns(table), in_range).order_by(position)))
 
-    statement = transaction.sql.cached_statement((shard.id, select), compile)
-    return _unpacked(transaction.sql, await transaction.look_up(statement, [after + 1, through]))
+    statement = dialect.cached_statement((shard.id, select), compile)
+    return dialect.unpacked(select, await transaction.look_up(statement, [after + 1, through]))
 
 
 async def _of_executions(
     transaction: Transaction, shard: StoredShard, keys: Sequence[bytes], select: Select
 ) -> Columns:
-    found = await _by_execution(transaction.sql, select).run(transaction, shard.id, keys)
-    return _unpacked(transaction.sql, found)
+    dialect = transaction.dialect
 
+    def build() -> ByKeys:
+        return ByKeys(_table_of(select).c.execution_key, lambda chosen: dialect.packed(select.where(chosen)))
 
-@lru_cache(maxsize=256)
-def _by_execution(sql: SqlDialect, select: Select) -> ByKeys:
-    return ByKeys(_table_of(select).c.execution_key, lambda chosen: _packed(sql, select.where(chosen)))
-
-
-def _packed(sql: SqlDialect, rows: Select) -> Select:
-    """While rows stream in, the database and the reader each hold a core. With arrays they take turns."""
-    return as_arrays(rows.subquery()) if sql.has_lateral_arrays else rows
-
-
-def _unpacked(sql: SqlDialect, columns: Columns) -> Columns:
-    return from_arrays(columns) if sql.has_lateral_arrays else columns
+    by_keys = dialect.cached_statement(("replica", select), build)
+    return dialect.unpacked(select, await by_keys.run(transaction, shard.id, keys))
 
 
 def _table_of(select: Select) -> sa.Table:

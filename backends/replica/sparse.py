@@ -7,8 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..connections.statements import Columns
-from ..dialects.sql import Select
+from ..dialects.sql import Columns, Select
 
 ColumnsByName = dict[sa.Column[Any], Sequence[Any]]
 

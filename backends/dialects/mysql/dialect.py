@@ -17,9 +17,10 @@ from ....core.errors import TooLarge
 from ....core.limits import MAX_VALUE_BYTES
 from ..base import Dialect, Insert, Watcher, engine_for
 from ..hosts import CONNECT_SECONDS
-from ..sql import MOST_LISTED, Index
+from ..sql import MOST_LISTED, Columns, Index, Select
 from ..tls import Mode
 from ..urls import Host
+from . import packing
 from .literals import MOST_CHARACTERS, value_lists
 from .url import MySQLUrl
 
@@ -156,6 +157,12 @@ class MySQL(Dialect):
                 if len(sql.encode()) >= most:
                     raise TooLarge(f"A run is larger than the database's max_allowed_packet, {most:,} bytes.")
             await driver.query(sql)
+
+    def packed(self, rows: Select) -> Select:
+        return packing.packed(rows)
+
+    def unpacked(self, rows: Select, columns: Columns) -> Columns:
+        return packing.unpacked(rows, columns)
 
     async def begin(self, connection: AsyncConnection, writing: bool, watcher: Watcher) -> None:
         # Under repeatable read, gap locks would let writers of neighbouring namespaces deadlock.

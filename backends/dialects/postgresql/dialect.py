@@ -12,8 +12,9 @@ from cachetools import LRUCache
 from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
+from ..arrays import as_arrays, from_arrays
 from ..base import Dialect, Insert, Watcher, engine_for
-from ..sql import PLAIN_TEXT, fraction_just_below
+from ..sql import PLAIN_TEXT, Columns, Select, fraction_just_below
 from . import citus, lookups
 from .connection import DRIVER_ERRORS, connect, set_config_sql
 from .url import PostgreSQLUrl
@@ -91,6 +92,13 @@ class PostgreSQL(Dialect):
             await self.fetch(
                 driver, sql, [_array_text(each) if is_text else each for each, is_text in columns]
             )
+
+    def packed(self, rows: Select) -> Select:
+        """While rows stream in, the server and the reader each hold a core. With arrays they take turns."""
+        return as_arrays(rows.subquery())
+
+    def unpacked(self, rows: Select, columns: Columns) -> Columns:
+        return from_arrays(columns)
 
     def wrapped(self, error: Exception) -> Exception:
         kind = _ERRORS_BY_CLASS.get(str(getattr(error, "sqlstate", ""))[:2], OperationalError)

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..dialects.sql import Select
+from .sql import Select
 
 
 def as_arrays(rows: sa.FromClause) -> Select:
