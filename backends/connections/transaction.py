@@ -151,11 +151,6 @@ class Transaction(Snapshot):
             if await queue.abandon():
                 self._has_statement_failed = True
 
-    async def advance_queue(self) -> None:
-        """Call this during long work in Python, or the database waits for its next statement."""
-        if self._queue:
-            await self._queue.advance()
-
     async def _insert(self, statement: Insert, rows: Sequence[tuple[Any, ...]]) -> None:
         driver = (await self._planned_connection(is_by_key=True)).info["driver"]
         try:

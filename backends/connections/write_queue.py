@@ -36,10 +36,6 @@ class WriteQueue:
         else:
             await self.add(_Inserts(statement, list(rows)))
 
-    async def advance(self) -> None:
-        if self._waiting:
-            await self._keep_sending()
-
     async def finish(self) -> None:
         """Raises the error of a statement that failed. Those after it are never sent."""
         if self._sending:

@@ -31,7 +31,6 @@ from .step_rows import (
 
 # An upsert is slower than an insert, but for this many rows by less than a statement costs.
 _MOST_NEW_UPSERTED = 16
-_RUNS_BETWEEN_YIELDS = 10
 _LEDGERS_BY_KEY = ByKeys(steps.c.execution_key, LEDGERS.where)
 BACKLOG = sa.select(*step_backlog.c["execution_key", "next_sequence"])
 
@@ -119,9 +118,7 @@ async def store(transaction: Transaction, shard: StoredShard, batch: Sequence[St
     new: list[dict[str, Any]] = []
     changed: list[dict[str, Any]] = []
     inserts = Inserts(transaction, steps)
-    for index, changes in enumerate(batch):
-        if index % _RUNS_BETWEEN_YIELDS == 0:
-            await transaction.advance_queue()
+    for changes in batch:
         states, owner = changes.apply(), shard.owner_columns(changes.key)
         for step_id, state in states.items():
             if (ledger := encode_state(state)) != changes.stored.get(step_id):
