@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from typing import TypeVar
 
-from ..core.aggregates.tree import AggregateQuery
 from ..core.entities import EVENTS, EXECUTIONS, Entity, Row
 from ..core.model import Event, ExecutionRow
 from ..core.query import ListQuery
 from .context import Info
 from .executor import PlannedInfo
+
+Query = TypeVar("Query")
 
 _ATTRIBUTES = ("packed_attributes", "registry_epoch", "key")  # the key, for their histories
 # A field that is not here is a member of its own name. The status is always read.
@@ -38,7 +40,7 @@ _MEMBERS: dict[Entity[object], tuple[str, ...]] = {
 }
 
 
-def aggregate_of(info: Info | PlannedInfo, translate: Callable[[], AggregateQuery]) -> AggregateQuery:
+def translated_once(info: Info | PlannedInfo, translate: Callable[[], Query]) -> Query:
     """`translate` must depend on nothing but the field's arguments."""
     if not isinstance(info, PlannedInfo):
         return translate()
@@ -48,13 +50,13 @@ def aggregate_of(info: Info | PlannedInfo, translate: Callable[[], AggregateQuer
 
 
 def query_of(info: Info | PlannedInfo, translate: Callable[[], ListQuery[Row]]) -> ListQuery[Row]:
-    """As `aggregate_of`, for a list."""
-    if not isinstance(info, PlannedInfo):
-        return translate()
-    if info.call.query is None:
+    def narrowed() -> ListQuery[Row]:
         query = translate()
-        info.call.query = replace(query, reads=_members(query.entity, info.call.node_fields))
-    return info.call.query
+        if not isinstance(info, PlannedInfo):
+            return query
+        return replace(query, reads=_members(query.entity, info.call.node_fields))
+
+    return translated_once(info, narrowed)
 
 
 @lru_cache(maxsize=1_024)

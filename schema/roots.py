@@ -47,7 +47,7 @@ from .global_ids import Kind, decode, given_to_lookup
 from .monitors import MonitorMutations, MonitorQueries
 from .nodes import Found, Node, look_up
 from .paging import Listed
-from .reads import aggregate_of, query_of
+from .reads import query_of, translated_once
 from .registry import AttributeMutations, AttributeQueries
 from .scalars import SCALARS
 from .sources import Source
@@ -171,7 +171,7 @@ class Query(AttributeQueries, ComparisonQueries, MonitorQueries, ViewQueries):
         first: First = 100,
         after: After = None,
     ) -> Listed[Group]:
-        asked = aggregate_of(
+        asked = translated_once(
             info,
             lambda: AggregateQuery(
                 EXECUTIONS,
@@ -234,7 +234,7 @@ class Query(AttributeQueries, ComparisonQueries, MonitorQueries, ViewQueries):
         first: First = 100,
         after: After = None,
     ) -> Listed[Group]:
-        asked = aggregate_of(
+        asked = translated_once(
             info,
             lambda: AggregateQuery(
                 STEPS,

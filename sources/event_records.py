@@ -65,14 +65,14 @@ def parse_event(members: Mapping[str, object]) -> ParsedEvent:
     values: dict[str, Any] = {}
     ignored: list[str] = []
     for spelled, value in members.items():
-        read = _READERS.get(name := spelled) or _READERS.get(name := spelled.strip().lower())
-        if read is None:
+        name = spelled if spelled in _READERS else spelled.strip().lower()
+        if name not in _READERS:
             ignored.append(spelled)
         elif name in values:
             raise InvalidRecord(f"{name} is given twice, in different spellings.")
-        elif value or (value is not None and (value != "" or name in _MAY_BE_EMPTY)):
+        elif value is not None and (value != "" or name in _MAY_BE_EMPTY):
             try:
-                values[name] = read(value)
+                values[name] = _READERS[name](value)
             except ValueError as error:
                 raise InvalidRecord(f"{name} {error}") from None
     for name in REQUIRED_MEMBERS:

@@ -49,11 +49,14 @@ class PreparedAggregate:
         self.checked = check_aggregate(checker, query, now)
         self.depends_on_now, self.needs_steps = checker.depends_on_now, checker.needs_steps
         self.identity = target.identity(checker.used, self.checked)
-        self.scanned = scanned_by_aggregate(self.checked)
         # These two hold the keys of attributes.
         self.used = sorted(checker.used)
         dimensions = {each.dimension.subject.label for each in self.checked.dimensions}
         self.grouped_by = sorted(dimensions & checker.used.keys())
+
+    @cached_property
+    def scanned(self) -> Scanned | None:
+        return scanned_by_aggregate(self.checked)
 
 
 Prepared = TypeVar("Prepared", PreparedList, PreparedAggregate)

@@ -125,7 +125,7 @@ async def store(transaction: Transaction, shard: StoredShard, batch: Sequence[St
                 row = row_of(state, changes.run_is_open)
                 row.update(owner, step_id=step_id, ledger=ledger)
                 (changed if step_id in changes.stored else new).append(row)
-        for gone in in_lists(list(changes.stored.keys() - states.keys())) if changes.stored else ():
+        for gone in in_lists(list(changes.stored.keys() - states.keys())):
             own = shard.owns_executions(steps, [changes.key])
             await transaction.execute(steps.delete().where(own, steps.c.step_id.in_(gone)))
         if len(new) >= ROWS_AT_ONCE:
