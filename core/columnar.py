@@ -1,6 +1,6 @@
 """Rows that are still the columns that a database gave."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, repeat
 from operator import attrgetter
@@ -36,40 +36,53 @@ class Columnar(Sequence[Row]):
     def __getitem__(self, index: int | slice) -> Row | list[Row]:
         return self._rows[index]
 
-    def parts(self, sizes: Sequence[int]) -> list["Part[Row]"]:
-        """Cuts it into the lists of several parents."""
-        ends = list(accumulate(sizes))
-        return list(map(Part, repeat(self), [0, *ends], ends))
-
 
 class Part(Sequence[Row]):
-    __slots__ = ("end", "start", "whole")
+    __slots__ = ("among", "span")
 
-    def __init__(self, whole: Columnar[Row], start: int, end: int) -> None:
-        self.whole, self.start, self.end = whole, start, end
+    def __init__(self, among: "Parts[Row]", span: slice) -> None:
+        self.among, self.span = among, span
 
     def __len__(self) -> int:
-        return self.end - self.start
+        return self.span.stop - self.span.start
 
     def __iter__(self) -> Iterator[Row]:
-        return iter(self.whole[self.start : self.end])
+        return iter(self.among.whole[self.span])
 
     @overload
     def __getitem__(self, index: int) -> Row: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Row]: ...
-    def __getitem__(self, index: int | slice) -> Row | list[Row]:
-        return self.whole[self.start : self.end][index]
+    def __getitem__(self, index: slice) -> Sequence[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | Sequence[Row]:
+        return self.among.whole[self.span][index]
 
 
-def joined(lists: Sequence[Sequence[Row]]) -> Sequence[Row]:
-    """All the parts of one `Columnar`, in order, give it back with no row built."""
+class Parts(Sequence[Part[Row]]):
+    """Cuts rows into the lists of several parents. A part is made only if it is asked for."""
+
+    def __init__(self, whole: Sequence[Row], sizes: Iterable[int]) -> None:
+        ends = list(accumulate(sizes))
+        self.whole, self.spans = whole, list(map(slice, [0, *ends], ends))
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __iter__(self) -> Iterator[Part[Row]]:
+        return map(Part, repeat(self), self.spans)
+
+    def __getitem__(self, index: int) -> Part[Row]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return Part(self, self.spans[index])
+
+
+def joined(lists: Sequence[Sequence[Row]]) -> Parts[Row]:
+    """All the parts of one `Parts`, in order, give it back with no row built."""
+    if isinstance(lists, Parts):
+        return cast("Parts[Row]", lists)
     if set(map(type, lists)) == {Part}:
-        parts = cast("Sequence[Part[Row]]", lists)
-        whole, starts, ends = parts[0].whole, [each.start for each in parts], [each.end for each in parts]
-        if all(each.whole is whole for each in parts) and [0, *ends] == [*starts, len(whole)]:
-            return whole
-    return list(chain.from_iterable(lists))
+        parts, *others = set(map(attrgetter("among"), lists))
+        if not others and list(map(attrgetter("span"), lists)) == parts.spans:
+            return parts
+    return Parts(list(chain.from_iterable(lists)), map(len, lists))
 
 
 def column_of(rows: Sequence[object], member: str) -> Sequence[Any]:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from .attributes import AttributeState, Registry, unpack_writes, values_in
-from .columnar import Columnar, Columns, column_of
+from .columnar import Columnar, Columns, Parts, column_of
 from .fields import STORED_FIELDS
 from .values import Raw, Value
 
@@ -125,7 +125,7 @@ def attributes_of(
         owners = chain.from_iterable(map(repeat, executions, sizes))
         return [Attribute(owner, *astuple(write)) for owner, write in zip(owners, writes, strict=True)]
 
-    return Columnar({"key": column_of(writes, "key"), "raw": column_of(writes, "text")}, rows).parts(sizes)
+    return Parts(Columnar({"key": column_of(writes, "key"), "raw": column_of(writes, "text")}, rows), sizes)
 
 
 _OTHER_FIELDS = [field.column for field in STORED_FIELDS if field.column not in Execution.__struct_fields__]

@@ -2,11 +2,14 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
+from typing import cast
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.routing import Route, WebSocketRoute
+from starlette.types import ASGIApp
 
 from . import console, explorer, openapi, rpc, sign_in, workflow_metrics
 from .compat.shims import SHIMS
@@ -23,6 +26,12 @@ from .operations.heap import trimming_heap
 from .operations.request_records import ID_HEADER
 from .services import start_services
 from .settings import DEFAULT_PORT, Settings, load_settings
+
+
+class _Application(Starlette):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Leaves out Starlette's outermost wrapper, since `RecordRequests` answers for any failure."""
+        return cast(ServerErrorMiddleware, super().build_middleware_stack()).app
 
 
 def create_app(settings: Settings | None = None, listening_at: str | None = None) -> Starlette:
@@ -70,4 +79,4 @@ def create_app(settings: Settings | None = None, listening_at: str | None = None
         *explorer.routes,
         *monitoring.routes(chosen.operations),
     ]
-    return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)
+    return _Application(routes=routes, middleware=middleware, lifespan=lifespan)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from operator import length_hint
 from typing import Any, cast
 
@@ -18,7 +18,7 @@ import msgspec
 from graphql import GraphQLError, located_error
 from graphql.execution.values import VariableValues
 
-from ..core.columnar import Columnar, Columns, joined
+from ..core.columnar import Columnar, Columns, Parts, joined
 from ..core.errors import RunglassError, TooLarge
 from . import bounds
 from .context import Context
@@ -49,6 +49,9 @@ class PlannedInfo(msgspec.Struct, frozen=True):
 @dataclass(frozen=True, slots=True, eq=False)
 class _Failed:
     error: Exception
+
+
+_ABSENT = {type(None), _Failed}
 
 
 class _Propagated(Exception):
@@ -110,24 +113,25 @@ class Executor:
 
     async def _resolve_batches(
         self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]
-    ) -> list[Any]:
-        values: list[Any] = []
+    ) -> Sequence[Any]:
+        batches: list[Sequence[Any]] = []
         most = _MOST_AWAITED if resolver.is_async else _MOST_CALLED
         for start in range(0, len(sources), most):
             if start and not resolver.is_async and self._context.request_budget.seconds_left < 0:
                 raise self._context.request_budget.meter.overdue()  # no database is there to notice
             some = sources if len(sources) <= most else sources[start : start + most]
-            values += self._counted(field, await self._resolved(field, resolver, some))
+            batches.append(self._counted(field, await self._resolved(field, resolver, some)))
             if time.monotonic() > self._turn_ends_at:
                 await asyncio.sleep(0)
                 self._turn_ends_at = time.monotonic() + _TURN_SECONDS
-        return values
+        return batches[0] if len(batches) == 1 else list(chain.from_iterable(batches))
 
     def _counted(self, field: PlannedField, values: Sequence[Any]) -> Sequence[Any]:
         """`bounds.Cost` could not know the length of a text, or of a list that has no pages."""
         self._characters += len(field.key) * len(values)
         if field.is_list and field.selection:  # in advance, so that no more of them are made
-            self._values += sum(map(length_hint, values)) * len(field.selection.fields)
+            items = len(values.whole) if type(values) is Parts else sum(map(length_hint, values))
+            self._values += items * len(field.selection.fields)
         elif not (field.selection or field.serialise):
             texts = chain.from_iterable(filter(length_hint, values)) if field.is_list else values
             self._characters += sum(map(length_hint, texts))  # 0 for a null, a bool or a failure
@@ -138,7 +142,9 @@ class Executor:
             )
         return values
 
-    async def _resolved(self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]) -> list[Any]:
+    async def _resolved(
+        self, field: PlannedField, resolver: Resolver, sources: Sequence[Any]
+    ) -> Sequence[Any]:
         try:
             if resolver not in self._calls:
                 self._calls[resolver] = Call(resolver.arguments(self._variables), field.names_beneath)
@@ -168,7 +174,7 @@ class Executor:
 
     async def _answers(
         self, resolver: Resolver, arguments: dict[str, Any], sources: Sequence[Any]
-    ) -> list[Any]:
+    ) -> Sequence[Any]:
         """Makes one call, for the one source or for all. Each answer may be an error."""
         try:
             answer = resolver.call(sources if resolver.takes_all_parents else sources[0], arguments)
@@ -176,6 +182,8 @@ class Executor:
                 answer = await answer
         except Exception as error:
             return [self._failed(error)] * len(sources)
+        if type(answer) is Parts:  # it holds no error
+            return answer
         answers = answer if resolver.takes_all_parents else [answer]
         if refusal := resolver.refusal:
             answers = [each if isinstance(each, Exception) else refusal(each) or each for each in answers]
@@ -188,12 +196,15 @@ class Executor:
             return [await self._objects(field.selection, cast("Columnar[object]", page))]
         if field.selection and not are_lists and isinstance(values, Columnar):  # it has no null
             return await self._objects(field.selection, values)
-        present = [value for value in values if value is not None and value.__class__ is not _Failed]
+        present = values
+        if type(values) is not Parts and not _ABSENT.isdisjoint(map(type, values)):
+            present = [value for value in values if type(value) not in _ABSENT]
         if not present:
             return values
         if field.is_list and are_lists:
-            items = iter(await self._nested(field, joined(present), are_lists=False))
-            done = [list(islice(items, len(each))) for each in present]
+            lists = joined(present)
+            items = await self._nested(field, lists.whole, are_lists=False)
+            done = list(map(items.__getitem__, lists.spans))
         elif field.selection:
             done = await self._objects(field.selection, present)
         else:
@@ -201,7 +212,7 @@ class Executor:
         if len(done) == len(values):
             return done
         filling = iter(done)
-        return [value if value is None or value.__class__ is _Failed else next(filling) for value in values]
+        return [value if type(value) in _ABSENT else next(filling) for value in values]
 
     def _serialised(self, field: PlannedField, values: Sequence[Any]) -> list[Any]:
         serialise: Any = field.serialise
@@ -215,7 +226,7 @@ class Executor:
         serialised: list[Any] = []
         for value in values:
             try:
-                serialised.append(value if value is None or value.__class__ is _Failed else serialise(value))
+                serialised.append(value if type(value) in _ABSENT else serialise(value))
             except Exception as error:
                 serialised.append(self._failed(error))
         return serialised

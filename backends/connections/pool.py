@@ -5,11 +5,20 @@ of all that a page of executions may cost.
 """
 
 import asyncio
+from functools import cached_property
+from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 # In session mode, a pooler keeps one of its few server connections for each of ours, even an idle one.
 SURPLUS_SECONDS = 5
+
+
+class _Connection(AsyncConnection):
+    @cached_property
+    def info(self) -> dict[Any, Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """Each statement reads this, and SQLAlchemy would go through five properties every time."""
+        return super().info
 
 
 class Pool:
@@ -79,7 +88,7 @@ class Pool:
         self._capacity.release()
 
     async def _connect(self) -> AsyncConnection:
-        connection = await self._engine.connect()
+        connection = await _Connection(self._engine)
         connection.info["driver"] = (await connection.get_raw_connection()).driver_connection
         return connection
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...core.columnar import Columnar
+from ...core.columnar import Columnar, Parts
 from ...core.freshness import Freshness
 from ...core.paging import Page, Paging, merge_pages
 from ..connections.snapshot import Mode, Snapshot
@@ -68,12 +68,12 @@ def _split(
     whole: Page[Any], nodes: Columnar[Any], owners: Sequence[Hashable], sizes: dict[Hashable, int], first: int
 ) -> list[Page[Any]]:
     sizes = sizes | {owner: 0 for owner in owners if owner not in sizes}
-    parts = nodes.parts([first if size > first else size for size in sizes.values()])
+    parts = Parts(nodes, [first if size > first else size for size in sizes.values()])
     pages = {
         owner: replace(
             whole,
             nodes=part,
-            positions=whole.positions[part.start : part.end],
+            positions=whole.positions[part.span],
             has_next_page=size > first,
             owner=owner,
         )

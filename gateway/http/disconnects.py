@@ -21,7 +21,7 @@ class CancelOnDisconnect:
 
         async def send_and_stop_watching(message: Message) -> None:
             # An answer of known length has no work left to stop, and cancelling could leave its file open.
-            if any(name == b"content-length" for name, _ in message.get("headers", ())):
+            if b"content-length" in dict(message.get("headers", ())):
                 watch.stop()
             await send(message)
 
