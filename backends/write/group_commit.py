@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from ...core.budget import Meter
 from ...core.errors import RunglassError, TooLarge
 from ...core.placement import Shard
 from ...core.records import Record
@@ -30,12 +31,17 @@ class _Request(NamedTuple):
     records: Sequence[Record]
     outcomes: asyncio.Future[list[Outcome]]
 
+    def fail(self, error: Exception) -> None:
+        if not self.outcomes.done():
+            self.outcomes.set_exception(error)
+
 
 class _Queue:
     def __init__(self) -> None:
         self.requests = deque[_Request]()
         self.writers = 0  # how many were in the last commit, or queued when it ended
-        self._arrival = asyncio.Event()
+        self._awaited = 0
+        self._all_back = asyncio.Event()
 
     @property
     def records(self) -> int:
@@ -43,15 +49,17 @@ class _Queue:
 
     def add(self, request: _Request) -> None:
         self.requests.append(request)
-        self._arrival.set()
+        if len(self.requests) >= self._awaited:
+            self._all_back.set()
 
     async def gather(self, count: int, seconds: float) -> None:
         """Waits until so many requests are queued, or the time is up."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while len(self.requests) < count:
-                    self._arrival.clear()
-                    await self._arrival.wait()
+        if len(self.requests) < count:
+            self._awaited = count
+            self._all_back.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._all_back.wait()
 
     def take(self, most_records: int) -> list[_Request]:
         """Takes at least one request whose caller is still waiting, if there is one."""
@@ -71,19 +79,20 @@ class GroupCommits:
 
     async def project(self, shard: Shard, records: Sequence[Record]) -> list[Outcome]:
         """If the caller leaves, its records may still be stored with the others of their group."""
-        request = _Request(records, asyncio.get_running_loop().create_future())
+        loop = asyncio.get_running_loop()
+        request = _Request(records, loop.create_future())
         if shard not in self._queues:
             self._queues[shard] = _Queue()
             writer = asyncio.create_task(self._drain(shard))
             self._writers.add(writer)
             writer.add_done_callback(self._writers.discard)
         self._queues[shard].add(request)
-        budget = self._cluster.internal_budget()
+        budget = self._cluster.backends[shard.backend].own_budget
+        timer = loop.call_later(budget.max_time_ms / 1_000, lambda: request.fail(Meter(budget).overdue()))
         try:
-            async with asyncio.timeout(budget.seconds_left):
-                return await request.outcomes
-        except TimeoutError:
-            raise budget.meter.overdue() from None
+            return await request.outcomes
+        finally:
+            timer.cancel()
 
     async def close(self) -> None:
         for writer in self._writers:
@@ -130,8 +139,7 @@ class GroupCommits:
                     await self._commit(shard, [request])
                 return
             for request in group:
-                if not request.outcomes.done():
-                    request.outcomes.set_exception(error)
+                request.fail(error)
             return
         queue = self._queues[shard]
         queue.writers = len(group) + len(queue.requests)  # a caller that is answered may queue again at once

@@ -1,5 +1,6 @@
-"""The first stage reads what a batch touches: executions, tombstones, keys, and events it may repeat."""
+"""The first stage reads what a batch touches: runs, steps, tombstones, keys, and events it may repeat."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -9,6 +10,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ...core.attributes import KeyReport
+from ...core.records import Snapshot
 from ...core.state import ExecutionState, FieldSequences
 from ..connections.bulk import in_lists
 from ..connections.prepared import ByKeys
@@ -16,6 +18,7 @@ from ..connections.transaction import Transaction
 from ..sharding.stored_shard import StoredShard
 from ..tables import attribute_keys, events, executions
 from .derived.key_counts import key_reports
+from .derived.step_rows import steps_of_short_runs
 from .fold import EventIdentity, KeyedRecords, Loaded
 from .key_caps import KeyCaps, unknown_keys
 from .pending import STATES, PendingExecution, StoredState, history_of
@@ -41,6 +44,7 @@ async def load(
 
     rows = map(StoredState, *await _STATES_BY_KEY.run(transaction, shard.id, keys))
     held = {row.execution_key: _pending(row) for row in rows}
+    await _load_steps(transaction, shard, held, records)
 
     # An event past either end of its execution's history is new, which is the usual case.
     maybe_held = {
@@ -59,6 +63,22 @@ async def load(
     reports = {each.key: each for each in await key_reports(transaction, shard, sorted(written))}
     caps = await _key_caps(transaction, shard, reports) if caps_keys else None
     return Loaded(held, purged, known, reports, caps)
+
+
+async def _load_steps(
+    transaction: Transaction,
+    shard: StoredShard,
+    held: Mapping[bytes, PendingExecution],
+    records: KeyedRecords,
+) -> None:
+    """Read later, they would have to wait for the batch's events to be written."""
+    told = Counter(
+        key for key, each in records if isinstance(each, Snapshot) or each.node_status or each.step_change
+    )
+    states = ((key, held[key].state) for key in told if key in held)
+    runs = ((key, state.event_count, told[key]) for key, state in states if state.has_steps)
+    for key, ledgers in (await steps_of_short_runs(transaction, shard, runs)).items():
+        held[key].ledgers = ledgers
 
 
 async def _key_caps(

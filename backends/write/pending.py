@@ -57,6 +57,7 @@ class PendingExecution:
     step_events: StepEvents = field(default_factory=StepEvents)
     snapshot: Snapshot | None = None  # the batch's newest, unless the store has a newer one
     stored_key_count: int = 0
+    ledgers: dict[str, str] | None = None  # of all its stored steps, if they have been loaded
 
     @property
     def key_count(self) -> int:

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from ....core.attributes import Write, pack_writes
 from ...connections.bulk import insert
-from ...connections.prepared import ByKeys, slot
+from ...connections.prepared import ByKeys, Prepared, slot
 from ...connections.transaction import Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import executions, past_executions
@@ -19,11 +19,15 @@ REMEMBERED = 100_000
 # Up to this length, packed attributes take about as much room as the rest of a row, and are copied whole.
 _MOST_COPIED = 512
 
+_owner, _replaced_at = past_executions.c["namespace_id", "replaced_at"]
 _KEPT = [column.name for column in executions.columns if column.name in past_executions.columns]
-_COPIED = sa.select(*executions.c[*_KEPT], slot(0, past_executions.c.replaced_at))
+_COPIED = sa.select(*executions.c[*_KEPT], slot(0, _replaced_at))
 _COPY = ByKeys(
     executions.c.execution_key,
     lambda chosen: past_executions.insert().from_select([*_KEPT, "replaced_at"], _COPIED.where(chosen)),
+)
+_EXPIRE = Prepared(
+    past_executions.delete().where(_owner == slot(0, _owner), _replaced_at <= slot(1, _replaced_at))
 )
 
 
@@ -46,8 +50,7 @@ async def update(transaction: Transaction, shard: StoredShard, diff: Diff) -> No
     await insert(transaction, past_executions, partial)
     step = max(1, REMEMBERED // 100)  # most small batches are spared a statement
     if shard.last_position > REMEMBERED and shard.last_position // step != diff.batch.last_position // step:
-        expired = past_executions.c.replaced_at <= shard.last_position - REMEMBERED
-        await transaction.execute(past_executions.delete().where(shard.owns(past_executions), expired))
+        await _EXPIRE.run(transaction, shard.id, shard.last_position - REMEMBERED)
 
 
 def is_remembered(shard: StoredShard, since: int) -> bool:

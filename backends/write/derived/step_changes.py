@@ -14,7 +14,6 @@ class StepChanges:
     key: bytes
     run_is_open: bool
     event_count: int
-    has_stored_steps: bool = True
     events: list[StepEvent] = field(default_factory=list[StepEvent])
     snapshot: Snapshot | None = None
     # These steps start afresh, so `events` must come to hold all their events.
@@ -22,6 +21,7 @@ class StepChanges:
     redone_node_ids: set[str] = field(default_factory=set[str])
     backlog_from: int | None = None  # events from this sequence on are left to the backfill
     stored: Ledgers = field(default_factory=Ledgers)
+    is_loaded: bool = False  # whether `stored` has every stored step
 
     def is_redone(self, event: StepEvent | None) -> bool:
         if event is None:

@@ -1,6 +1,6 @@
 """Builds the rows of `steps`, and reads back as few of them as a batch needs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
@@ -13,6 +13,7 @@ from ....core.pairing import OPEN_QUEUES, Queue, queue_of, searches
 from ....core.records import StepSnapshot
 from ....core.steps import StepEvent, StepState, counted, step_event
 from ...connections.bulk import in_lists
+from ...connections.prepared import ByKeys
 from ...connections.transaction import Row, Transaction
 from ...sharding.stored_shard import StoredShard
 from ...tables import NO_START, events, steps
@@ -25,11 +26,13 @@ Ledgers = dict[str, str]  # each step's `StepState` as JSON, by its id
 _FROM_EVENTS, _IN_SNAPSHOT = 0, 1
 # Reading this many steps takes about as long as one more statement.
 READ_PER_STATEMENT = 32
+EVENTS_PER_STEP = 3  # roughly
 
-LEDGERS = sa.select(*steps.c["execution_key", "step_id", "ledger"])
+_LEDGERS = sa.select(*steps.c["execution_key", "step_id", "ledger"])
 EVENTS = sa.select(
     *events.c["execution_key", "sequence", "type", "at", "node_name", "node_status", "extra_fields"]
 )
+_LEDGERS_BY_KEY = ByKeys(steps.c.execution_key, _LEDGERS.where)
 _FOLDABLE = foldable_columns(steps)
 _IN_ANY_QUEUE = steps.c.queue.in_([queue.value for queue in Queue])
 decode_state = msgspec.json.Decoder(StepState).decode
@@ -72,11 +75,27 @@ def _key_of(name: str) -> int:
     return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), signed=True) | 2
 
 
+async def steps_of_short_runs(
+    transaction: Transaction, shard: StoredShard, runs: Iterable[tuple[bytes, int, int]]
+) -> dict[bytes, Ledgers]:
+    """Each run is a key, its count of events, and the number of events to apply to its steps.
+
+    One statement reads all the steps of the short ones. A long one is left to a `StepLoader`.
+    """
+    short = {
+        key: Ledgers() for key, count, new in runs if count < EVENTS_PER_STEP * (new + READ_PER_STATEMENT)
+    }
+    found = await _LEDGERS_BY_KEY.run(transaction, shard.id, sorted(short))
+    for key, step_id, ledger in zip(*found, strict=True):
+        short[key][step_id] = ledger
+    return short
+
+
 async def steps_in_snapshots(
     transaction: Transaction, shard: StoredShard, keys: Sequence[bytes]
 ) -> list[tuple[bytes, StepSnapshot]]:
     """Returns the steps of these executions' newest snapshots, each after its execution's key."""
-    shown = LEDGERS.where(
+    shown = _LEDGERS.where(
         shard.owns_executions(steps, keys), _IN_ANY_QUEUE, steps.c.pairing_key == _IN_SNAPSHOT
     )
     rows = await transaction.fetch(transaction.dialect.force_index(shown, steps_by_queue))
@@ -89,7 +108,7 @@ class StepLoader:
     def __init__(self, transaction: Transaction, shard: StoredShard, key: bytes, ledgers: Ledgers) -> None:
         self._transaction = transaction
         self._ledgers = ledgers
-        self._own = LEDGERS.where(shard.owns(steps), steps.c.execution_key == key)
+        self._own = _LEDGERS.where(shard.owns(steps), steps.c.execution_key == key)
 
     async def with_ids(self, ids: Sequence[str]) -> None:
         for some in in_lists(ids):

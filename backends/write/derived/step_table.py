@@ -21,17 +21,15 @@ from ..diff import Change
 from .step_changes import StepChanges
 from .step_rows import (
     EVENTS,
-    LEDGERS,
-    READ_PER_STATEMENT,
     StepLoader,
     encode_state,
     row_of,
+    steps_of_short_runs,
     stored_step_event,
 )
 
 # An upsert is slower than an insert, but for this many rows by less than a statement costs.
 _MOST_NEW_UPSERTED = 16
-_LEDGERS_BY_KEY = ByKeys(steps.c.execution_key, LEDGERS.where)
 BACKLOG = sa.select(*step_backlog.c["execution_key", "next_sequence"])
 
 
@@ -81,9 +79,10 @@ def _changes_of(change: Change, backlog_from: int | None) -> StepChanges:
         pending.key,
         run_is_open=change.row["status"] in OPEN_STATUSES,
         event_count=pending.state.event_count,
-        has_stored_steps=bool(old and old.has_steps),
         snapshot=pending.snapshot,
         backlog_from=backlog_from,
+        stored=pending.ledgers or {},
+        is_loaded=pending.ledgers is not None or not (old and old.has_steps),
     )
     last_sequence = old.last_sequence if old and old.has_steps else None
     for sequence, (before, after) in pending.step_events.items():
@@ -103,12 +102,18 @@ def _changes_of(change: Change, backlog_from: int | None) -> StepChanges:
 
 
 async def apply(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
+    sizes = ((each.key, each.event_count, len(each.events)) for each in batch)
+    short = await steps_of_short_runs(transaction, shard, sizes)
+    for changes in batch:
+        changes.stored, changes.is_loaded = short.get(changes.key, {}), changes.key in short
     await _read(transaction, shard, batch)
     await store(transaction, shard, batch)
 
 
 async def _read(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
-    await _load(transaction, shard, [changes for changes in batch if changes.has_stored_steps])
+    for changes in batch:
+        if not changes.is_loaded:
+            await _load_needed(transaction, shard, changes)
     await _read_again(
         transaction, shard, [each for each in batch if each.redone_names or each.redone_node_ids]
     )
@@ -137,22 +142,13 @@ async def store(transaction: Transaction, shard: StoredShard, batch: Sequence[St
     await upsert(transaction, steps, changed)
 
 
-async def _load(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:
-    """One statement reads all the steps of the short runs. Each long run has statements of its own."""
-    short: dict[bytes, StepChanges] = {}
-    for changes in batch:
-        if changes.event_count <= 3 * (len(changes.events) + READ_PER_STATEMENT):  # a step has about three
-            short[changes.key] = changes
-            continue
-        loader = StepLoader(transaction, shard, changes.key, changes.stored)
-        await loader.with_ids(changes.step_ids())
-        await loader.named(list(changes.redone_names))
-        await loader.partners(changes.events_to_pair(), changes.event_count)
-        if changes.snapshot:
-            await loader.in_snapshot()
-    found = await _LEDGERS_BY_KEY.run(transaction, shard.id, list(short))
-    for key, step_id, ledger in zip(*found, strict=True):
-        short[key].stored[step_id] = ledger
+async def _load_needed(transaction: Transaction, shard: StoredShard, changes: StepChanges) -> None:
+    loader = StepLoader(transaction, shard, changes.key, changes.stored)
+    await loader.with_ids(changes.step_ids())
+    await loader.named(list(changes.redone_names))
+    await loader.partners(changes.events_to_pair(), changes.event_count)
+    if changes.snapshot:
+        await loader.in_snapshot()
 
 
 async def _read_again(transaction: Transaction, shard: StoredShard, batch: Sequence[StepChanges]) -> None:

@@ -132,12 +132,17 @@ def long_run(count, shape, with_ids):
 def test_the_rows_that_a_long_run_reads_grow_with_its_size(
     sqlite_gateway, monkeypatch, shape, with_ids, is_shuffled, batch_size
 ):
-    read, fetch = [], Transaction.fetch
+    read, fetch, look_up = [], Transaction.fetch, Transaction.look_up
 
     async def counting(self, statement, *arguments, **options):
         rows = await fetch(self, statement, *arguments, **options)
         read.append(1 + len(rows) if {"steps", "events"} & set(str(statement).split()) else 0)
         return rows
+
+    async def counting_columns(self, statement, values):
+        columns = await look_up(self, statement, values)
+        read.append(1 + len(columns[0]) if columns and "steps" in statement.sql.split() else 0)
+        return columns
 
     def cost(count):
         tenant, records = sqlite_gateway.tenant(), long_run(count, shape, with_ids)
@@ -149,6 +154,7 @@ def test_the_rows_that_a_long_run_reads_grow_with_its_size(
         ):
             store.project(records.pop(0))
             patch.setattr(Transaction, "fetch", counting)
+            patch.setattr(Transaction, "look_up", counting_columns)
             read.clear()
             for start in range(0, len(records), batch_size):
                 store.project(*records[start : start + batch_size])

@@ -5,7 +5,7 @@ from random import Random
 import msgspec
 import pytest
 
-from runglass.backends.write.derived import step_rows, step_table
+from runglass.backends.write.derived import step_rows
 from runglass.core.model import Status, StepStatus
 from runglass.core.records import StepSnapshot
 from runglass.sources.event_records import parse_event
@@ -26,7 +26,7 @@ def store(tenant):
 
 def treat_every_run_as_long(monkeypatch):
     """A writer then reads only the steps that it needs, as it does in a run with thousands."""
-    monkeypatch.setattr(step_table, "READ_PER_STATEMENT", -(10**6))
+    monkeypatch.setattr(step_rows, "EVENTS_PER_STEP", 0)
     monkeypatch.setattr(step_rows, "READ_PER_STATEMENT", 0)
 
 
