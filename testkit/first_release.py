@@ -5,8 +5,8 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
+from zipfile import ZipFile
 
 from testkit.tools import TESTS, missing, require
 
@@ -17,12 +17,12 @@ PACKAGES = ("backends", "core", "gateway", "migrations", "schema", "sources")
 def unpack(folder):
     """Afterwards, a Python that starts in the folder imports that release and its test helpers."""
     for prefix, paths in (("runglass/", PACKAGES), ("", ["tests", "docs", "README.md"])):
-        command = [require("git"), "archive", f"--prefix={prefix}", COMMIT, *paths]
+        command = [require("git"), "archive", "--format=zip", f"--prefix={prefix}", COMMIT, *paths]
         archive = subprocess.run(command, cwd=TESTS.parent, capture_output=True)
         if archive.returncode:
             missing(f"git history lacks commit {COMMIT}: run `git fetch --unshallow`")
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
+        with ZipFile(io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder)
     Path(folder, "runglass", "__init__.py").touch()
     return folder
 
