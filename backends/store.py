@@ -71,27 +71,30 @@ class Store:
         batch shares its commit with those that arrive together, and is held to the caps on attribute keys.
         """
         scope.grant.require(Permission.INGEST)
-        outcomes: dict[int, Outcome] = {}
-
-        async def write(shard: Shard, indexes: Sequence[int]) -> None:
-            if some := [records[index] for index in indexes]:
-                if seen is None:
-                    done = await self.group_commits.project(shard, some)
-                else:
-                    done = await self.cluster.write(shard, partial(_follow, some, seen), create=True)
-                outcomes.update(zip(indexes, done, strict=True))
-
         shards = self.cluster.shards(scope.namespace)
         if len(shards) == 1:
-            await write(shards[0], range(len(records)))
-        else:
-            hashes = [hash_of_workflow(record.workflow_id) for record in records]
-            writes = (
-                write(shard, [at for at, hash in enumerate(hashes) if shard.owns(hash)]) for shard in shards
-            )
-            if failure := next(filter(None, await asyncio.gather(*writes, return_exceptions=True)), None):
-                raise PartlyStored(failure, outcomes) if isinstance(failure, RunglassError) else failure
+            return await self._project_on(shards[0], records, seen)
+        hashes = [hash_of_workflow(record.workflow_id) for record in records]
+        outcomes: dict[int, Outcome] = {}
+
+        async def write(shard: Shard) -> None:
+            indexes = [at for at, hash in enumerate(hashes) if shard.owns(hash)]
+            done = await self._project_on(shard, [records[index] for index in indexes], seen)
+            outcomes.update(zip(indexes, done, strict=True))
+
+        results = await asyncio.gather(*map(write, shards), return_exceptions=True)
+        if failure := next(filter(None, results), None):
+            raise PartlyStored(failure, outcomes) if isinstance(failure, RunglassError) else failure
         return [outcomes[index] for index in range(len(records))]
+
+    async def _project_on(
+        self, shard: Shard, records: Sequence[Record], seen: SeenCommits | None
+    ) -> list[Outcome]:
+        if not records:
+            return []
+        if seen is None:
+            return await self.group_commits.project(shard, records)
+        return await self.cluster.write(shard, partial(_follow, records, seen), create=True)
 
 
 async def _follow(

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from .programs import HERE, clean_environment, find, serving
 Json = dict[str, Any]
 
 _SECRET = secrets.token_hex(32)
+_USUAL_LINE_BYTES = 230
 _IDLE_SECONDS = 2  # well before any of the servers hangs up
 
 
@@ -78,11 +80,13 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def start_wrk(self, bodies: Sequence[bytes], connections: int, seconds: int) -> subprocess.Popen[bytes]:
+    def start_wrk(
+        self, bodies: Sequence[bytes], connections: int, seconds: int, path: str = "/graphql"
+    ) -> subprocess.Popen[bytes]:
         """Sends the bodies in turn. It prints requests a second, then the number that failed."""
         command = [find("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=120s"]
         command += ["-s", str(HERE / "requests.lua"), "-H", f"Authorization: {self.authorization}"]
-        command += [f"http://127.0.0.1:{self.port}/graphql", "--", *(body.decode() for body in bodies)]
+        command += [f"http://127.0.0.1:{self.port}{path}", "--", *(body.decode() for body in bodies)]
         return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 
@@ -115,6 +119,17 @@ class Stream:
 
     def rate(self, lines: int, producers: int, seconds: int) -> float:
         return self.finish(self.start(lines, producers, seconds))
+
+    def rate_of_blanks(self, lines: int, producers: int, seconds: int) -> float:
+        """Returns the lines taken a second, if they are blank and so are neither parsed nor stored."""
+        body = f"{' ' * _USUAL_LINE_BYTES}\n".encode() * lines
+        return lines * rate_of(self._client.start_wrk([body], producers, seconds, f"/ingest/{NAMESPACE}"))
+
+    def take(self, count: int) -> list[bytes]:
+        """Gives the next lines to the caller to store."""
+        start, self._sent = self._sent, self._sent + count
+        with self._file.open("rb") as file:
+            return list(islice(file, start, self._sent))
 
 
 def token_for(namespace: str) -> str:

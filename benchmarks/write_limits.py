@@ -2,19 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import nullcontext
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 from runglass.backends.connections.transaction import Transaction
-from runglass.backends.store import open_store
+from runglass.backends.store import Store, open_store
 from runglass.core.access import Grant
+from runglass.core.slices import in_slices
 from runglass.gateway.settings.deployment import cluster_of
 from runglass.sources.files.entries import Entry
-from runglass.sources.ingest import FILE_BATCH_LINES, Ingest
+from runglass.sources.ingest import FILE_BATCH, Ingest
 from testkit.drivers import connect
 from testkit.figures import check_equal
 from testkit.gateways import settings_for
@@ -29,13 +28,6 @@ _SIZES = {
     "SELECT relname, indisprimary, pg_relation_size(indexrelid) "
     "FROM pg_stat_user_indexes JOIN pg_index USING (indexrelid)",
 }
-
-
-class Limits(NamedTuple):
-    """Events a second, if only that part took any time."""
-
-    statements: float  # in the database and its driver, with the commit
-    python: float
 
 
 class _Stopwatch:
@@ -57,36 +49,42 @@ class _Stopwatch:
         return run
 
 
-def limits(url: str, file: Path, size: int, count: int, untimed: int = 0) -> Limits:
-    """Writes batches one after another in this process, with no HTTP and nothing overlapped."""
+def limits(url: str, lines: Sequence[bytes], size: int) -> dict[str, float]:
+    """Returns the events a second if only the database, or only the rest, took any time.
 
-    async def measure() -> Limits:
+    Batches are written one after another in this process, with no HTTP and nothing overlapped.
+    The first tenth is not timed, as it opens the connection and compiles the statements.
+    """
+    batches = list(in_slices(lines, size))
+    untimed, timed = batches[: len(batches) // 10], batches[len(batches) // 10 :]
+
+    async def measure() -> dict[str, float]:
         async with open_store(cluster_of(settings_for(url))) as store:
             (backend,), watch = store.cluster.backends.values(), _Stopwatch()
-            dialect, grant = backend.runner.dialect, Grant.for_operator("benchmark")
-
-            async def write(most: int) -> int:
-                entries: list[Entry] = [(number, 0, line) for number, line in islice(lines, most)]
-
-                async def batches() -> AsyncIterator[list[Entry]]:
-                    yield entries
-
-                ingest = Ingest(store, grant, NAMESPACE, print, FILE_BATCH_LINES)
-                await ingest.run(batches())
-                check_equal("Events stored", ingest.report.stored, len(entries))
-                return len(entries)
-
-            await write(untimed)
-            timed = {name: watch.timed(getattr(dialect, name)) for name in ("begin", "fetch", "insert")}
-            with patch.multiple(dialect, **timed), patch.object(Transaction, "overlapping", nullcontext):
+            dialect = backend.runner.dialect
+            await _write(store, untimed)
+            calls = {name: watch.timed(getattr(dialect, name)) for name in ("begin", "fetch", "insert")}
+            with patch.multiple(dialect, **calls), patch.object(Transaction, "overlapping", nullcontext):
                 began = time.perf_counter()
-                events = sum([await write(size) for _ in range(count)])
+                await _write(store, timed)
                 seconds = time.perf_counter() - began
-        return Limits(events / watch.seconds, events / (seconds - watch.seconds))
+        events = sum(map(len, timed))
+        return {
+            "Its statements alone": events / watch.seconds,
+            "Its Python alone": events / (seconds - watch.seconds),
+        }
 
-    with file.open("rb") as opened:
-        lines = enumerate(opened, start=1)
-        return asyncio.run(measure())
+    return asyncio.run(measure())
+
+
+async def _write(store: Store, batches: Sequence[Sequence[bytes]]) -> None:
+    async def entries(lines: Sequence[bytes]) -> AsyncIterator[list[Entry]]:
+        yield [(number, 0, line) for number, line in enumerate(lines, start=1)]
+
+    for lines in batches:
+        ingest = Ingest(store, Grant.for_operator("benchmark"), NAMESPACE, print, FILE_BATCH)
+        await ingest.run(entries(lines))
+        check_equal("Events stored", ingest.report.stored, len(lines))
 
 
 def parts_of_disk(kind: str, url: str) -> dict[str, int]:

@@ -4,17 +4,16 @@ SQLite and PostgreSQL are measured beside release 0.1.0, which wrote no steps an
 MySQL are compared with what the same part gave on PostgreSQL, earlier in the same run.
 """
 
-import math
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from runglass.sources.ingest import FILE_BATCH_LINES
+from runglass.sources.ingest import FILE_BATCH
 from testkit.drivers import connect
 from testkit.figures import Figure, Measured, Skipped, Spread, check_equal
 
@@ -58,9 +57,9 @@ def writes(bench: Bench) -> Measured:
     find("wrk")
     file, figures = stream_file(bench, 20_000), list[Figure]()
     with ExitStack() as running:
-        streams: dict[str, Stream] = {}
+        streams, urls = dict[str, Stream](), dict[str, str]()
         for name, release in _releases(bench).items():
-            url = bench.create(_DATABASES[name], release)
+            url = urls[name] = bench.create(_DATABASES[name], release)
             running.callback(bench.drop, _DATABASES[name])
             replica = {} if release.folder else bench.replica_variables("writes-replica", fresh=True)
             streams[name] = Stream(running.enter_context(gateway(url, release, replica)), file)
@@ -70,20 +69,18 @@ def writes(bench: Bench) -> Measured:
             for _ in range(_ROUNDS):
                 for name, stream in streams.items():
                     rates[name].append(stream.rate(work.lines, work.producers, seconds=2))
-            figures.append(_rate(bench, work.name, rates, work.least))
-    explained: list[Figure] = []
-    for work, figure in zip(_OVER_HTTP, figures, strict=True):
-        size = work.lines * work.producers  # their requests share a commit
-        explained += _with_limits(bench, figure, file, size, count=min(100, 16_000 // size), untimed=20_000)
-    return Measured(explained)
+            figures.append(figure := _rate(bench, work.name, rates, work.least))
+            if _is_missed(figure):
+                figures += _beside(figure, _limits_over_http(urls[_OURS], streams[_OURS], work))
+    return Measured(figures)
 
 
 def files(bench: Bench) -> Measured:
     figures = list(_new_runs(bench, bench.dataset.count("small"), with_limits=True))
     count = bench.dataset.scaled(20_000)
-    loads = _loads(bench, stream_file(bench, count), count)
+    loads = _loads(bench, file := stream_file(bench, count), count)
     rates = {name: [each.events_a_second] for name, each in loads.items()}
-    figures.append(_rate(bench, f"A file of the stream, {count:,} runs", rates, 1))
+    figures += _with_limits(bench, _rate(bench, f"A file of the stream, {count:,} runs", rates, 1), file)
     work, ours = "Disk for each of those runs", loads[_OURS]
     disk = Spread.of([ours.disk_bytes / count])
     if _FIRST not in loads:
@@ -126,16 +123,31 @@ def _rate(bench: Bench, work: str, rates: dict[str, list[float]], least: float) 
     return Figure(work, "events/s", ours)
 
 
-def _with_limits(
-    bench: Bench, figure: Figure, file: Path, size: int, count: int, untimed: int = 0
-) -> Iterator[Figure]:
-    """Follows a missed target with the rates that its two halves would each reach alone."""
+def _is_missed(figure: Figure) -> bool:
+    return figure.headroom is not None and figure.headroom < 1
+
+
+def _beside(figure: Figure, rates: Mapping[str, float]) -> list[Figure]:
+    return [
+        Figure(work, "events/s", Spread.of([rate]), figure.against, figure.theirs)
+        for work, rate in rates.items()
+    ]
+
+
+def _limits_over_http(url: str, stream: Stream, work: _Work) -> dict[str, float]:
+    """The rate that each part of the work would reach alone, on the store as the rounds have left it."""
+    size = work.lines * work.producers  # their requests share a commit
+    rates = limits(url, stream.take(size * min(150, 12_000 // size)), size)
+    rates["Its requests alone"] = stream.rate_of_blanks(work.lines, work.producers, seconds=2)
+    return rates | {"The three in turn": 1 / sum(1 / rate for rate in rates.values())}
+
+
+def _with_limits(bench: Bench, figure: Figure, file: Path) -> Iterator[Figure]:
     yield figure
-    if figure.headroom is not None and figure.headroom < 1:
-        found = limits(bench.create(_DATABASES[_OURS]), file, size, count, untimed)
+    if _is_missed(figure):
+        rates = limits(bench.create(_DATABASES[_OURS]), file.read_bytes().splitlines(), FILE_BATCH)
         bench.drop(_DATABASES[_OURS])
-        for work, rate in (("Its statements alone", found.statements), ("Its Python alone", found.python)):
-            yield Figure(work, "events/s", Spread.of([rate]), figure.against, figure.theirs)
+        yield from _beside(figure, rates)
 
 
 def _new_runs(bench: Bench, count: int, with_limits: bool) -> Iterator[Figure]:
@@ -143,8 +155,7 @@ def _new_runs(bench: Bench, count: int, with_limits: bool) -> Iterator[Figure]:
     loads = _loads(bench, file, count)
     rates = {name: [each.events_a_second] for name, each in loads.items()}
     figure = _rate(bench, f"A file of {count:,} new runs, one event each", rates, 2)
-    batches = math.ceil(count / FILE_BATCH_LINES)
-    yield from _with_limits(bench, figure, file, FILE_BATCH_LINES, batches) if with_limits else [figure]
+    yield from _with_limits(bench, figure, file) if with_limits else [figure]
     peak = Spread.of([loads[_OURS].peak_bytes / 1e6])
     yield Figure("Peak memory for that file", "MB", peak, target=("at most", 300))
 

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from ..backends.store import PartlyStored, Store
 from ..backends.write.fold import Outcome
@@ -18,11 +18,17 @@ from .files.entries import Entry, UnreadableFile
 from .files.report import Problem, Report
 from .temporal_exports import ExportedRuns, Place, Placed, is_exported
 
+
+class BatchSize(NamedTuple):
+    lines: int
+    runs: int  # a run takes several times the memory of an event
+    bytes: int
+
+
 # A server takes small batches, as its other requests wait while it works on one. A file takes large ones:
-# a commit rewrites every index page that it touched, and more rows share a page in a larger batch.
-BATCH_LINES = 2_000
-FILE_BATCH_LINES = 10_000
-_BATCH_BYTES = 5 * 1024 * 1024
+# more rows then share an index page, and fewer runs are written by one batch and again by the next.
+REQUEST_BATCH = BatchSize(lines=2_000, runs=2_000, bytes=5 * 1024 * 1024)
+FILE_BATCH = BatchSize(lines=30_000, runs=10_000, bytes=8 * 1024 * 1024)
 # A slow stream, such as a log being tailed, shows up after this long.
 _BATCH_SECONDS = 1.0
 _MOST_IGNORED_NAMED = 100
@@ -39,6 +45,7 @@ class _Batch:
     events: defaultdict[str, Placed] = field(default_factory=lambda: defaultdict(Placed))  # by namespace
     scopes: dict[str, Scope] = field(default_factory=dict[str, Scope])
     problems: list[tuple[Place, str, str]] = field(default_factory=list[tuple[Place, str, str]])
+    runs: set[tuple[str, str]] = field(default_factory=set[tuple[str, str]])
     entries: int = 0
     bytes: int = 0
     due_at: float = 0.0
@@ -57,7 +64,7 @@ class Ingest:
         grant: Grant,
         namespace: str | None,
         on_problem: Callable[[Problem], None],
-        batch_lines: int | None = None,
+        size: BatchSize | None = None,
     ) -> None:
         self.report = Report()
         self.bytes_held = 0  # of the records that have been read and not yet stored
@@ -65,7 +72,7 @@ class Ingest:
         self._grant = grant
         self._given = None if namespace is None else grant.scope(namespace, Permission.INGEST)
         self._on_problem = on_problem
-        self._batch_lines = batch_lines or BATCH_LINES
+        self._size = size or REQUEST_BATCH
         self._place: Place = (0, 0)
         self._exported = ExportedRuns(store, self._given, self._reject, self._note_ignored)
         self._batch = _Batch()
@@ -116,6 +123,7 @@ class Ingest:
             self._start_writing()
 
     async def _take(self, entries: list[Entry]) -> None:
+        most_lines, most_runs, most_bytes = self._size
         for line, number, text in entries:
             batch = self._batch
             if not batch.entries:
@@ -139,7 +147,7 @@ class Ingest:
                 self._exported.drop_history()
                 self._reject(self._place, error.message)
                 await asyncio.sleep(0)  # a bad line may be slow to explain, and other tasks must run
-            if batch.entries >= self._batch_lines or batch.bytes >= _BATCH_BYTES:
+            if batch.entries >= most_lines or len(batch.runs) >= most_runs or batch.bytes >= most_bytes:
                 await self._hand_over()
             if not batch.entries % _LINES_BETWEEN_YIELDS:
                 await asyncio.sleep(0)
@@ -168,6 +176,7 @@ class Ingest:
     def _accept(self, members: dict[str, object]) -> None:
         named, event, ignored = parse_event(members)
         self._batch.events[self._namespace_of(named)].append((self._place, event))
+        self._batch.runs.add((event.workflow_id, event.execution_id))
         if ignored:
             self._note_ignored(ignored)
 
@@ -201,7 +210,7 @@ class Ingest:
         try:
             for name, placed in batch.events.items():
                 await self._project(batch, batch.scopes[name], placed)
-            async for scope, placed in self._exported.batches(self._batch_lines):
+            async for scope, placed in self._exported.batches(self._size.runs):
                 await self._project(batch, scope, placed)
         finally:
             for (line, number), code, message in sorted(batch.problems):

@@ -32,7 +32,7 @@ _MOST_STEPS_BETWEEN_CHECKS = 250_000
 # SQLite cannot be interrupted while it waits for a lock, so it waits briefly and we ask again.
 _BUSY_SECONDS = 0.05
 # A statement opens every index and takes the GIL back, so it pays to give it many rows.
-_ROWS_A_STATEMENT = 128
+_ROWS_A_STATEMENT = 256
 
 # The driver binds these as it would anyway, but in a third of the time that it takes to find no adapter.
 # They are no Python functions, so that its thread is not made to give up the GIL half way through a row.

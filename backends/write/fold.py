@@ -19,6 +19,7 @@ from .typed_values import fold_case, foldable_columns
 
 KeyedRecords = Sequence[tuple[bytes, Record]]  # each record follows its execution's key
 EventIdentity = tuple[bytes, int]  # an execution's key and a sequence
+KnownEvents = dict[EventIdentity, tuple[int, str | None]]  # each event's digest and extra fields
 
 _FOLDABLE = foldable_columns(events)
 _in_order = msgspec.json.Encoder(order="sorted").encode
@@ -47,7 +48,7 @@ class Loaded(NamedTuple):
 
     executions: dict[bytes, PendingExecution]
     tombstones: dict[bytes, Tombstone]
-    events: dict[EventIdentity, dict[str, Any]]  # each has at least its digest and its extra fields
+    events: KnownEvents
     key_reports: Mapping[str, KeyReport] = {}  # of the attribute keys that the records write
     key_caps: KeyCaps | None = None
 
@@ -120,19 +121,20 @@ def _apply_event(
     if known is None:
         pending.state.apply_event(event)
         batch.last_minted_id += 1
-        row = loaded.events[identity] = _event_row(shard, batch, pending.key, event, given)
-        batch.new_events.append(row)
+        batch.new_events.append(row := _event_row(shard, batch, pending.key, event, given))
+        loaded.events[identity] = row["digest"], row["extra_fields"]
         _note_step(pending, event, None, given)
         return Outcome.STORED
     # An event that comes again may add the fields that an earlier release did not store.
-    held: dict[str, object] = msgspec.json.decode(known["extra_fields"] or "{}")
-    if known["digest"] != event.digest() or any(held.get(name, new) != new for name, new in given.items()):
+    digest, extra_fields = known
+    held: dict[str, object] = msgspec.json.decode(extra_fields or "{}")
+    if digest != event.digest() or any(held.get(name, new) != new for name, new in given.items()):
         return Outcome.CONFLICTING
     if given.keys() <= held.keys():
         return Outcome.REPEATED
     pending.state.apply_fields(event)
-    row = _event_row(shard, batch, pending.key, event, held | given)
-    loaded.events[identity] = batch.filled_in_events[identity] = row
+    row = batch.filled_in_events[identity] = _event_row(shard, batch, pending.key, event, held | given)
+    loaded.events[identity] = digest, row["extra_fields"]
     _note_step(pending, event, held, held | given)
     return Outcome.STORED
 

@@ -19,7 +19,7 @@ from ..sharding.stored_shard import StoredShard
 from ..tables import attribute_keys, events, executions
 from .derived.key_counts import key_reports
 from .derived.step_rows import steps_of_short_runs
-from .fold import EventIdentity, KeyedRecords, Loaded
+from .fold import EventIdentity, KeyedRecords, KnownEvents, Loaded
 from .key_caps import KeyCaps, unknown_keys
 from .pending import STATES, PendingExecution, StoredState, history_of
 from .tombstones import finish_purge, load_tombstones
@@ -52,12 +52,12 @@ async def load(
         for key, record in records
         if key in held and held[key].state.may_hold(record.sequence)
     }
-    known: dict[EventIdentity, dict[str, Any]] = {}
+    known: KnownEvents = {}
     for identities in in_lists(sorted(maybe_held)):
         for where in _event_conditions(held, identities):
             rows = await transaction.fetch(_DIGESTS.where(shard.owns(events), where))
             for key, sequence, digest, extra_fields in rows:
-                known[key, sequence] = {"digest": digest, "extra_fields": extra_fields}
+                known[key, sequence] = digest, extra_fields
 
     written = {write.key for _, record in records for write in record.attributes}
     reports = {each.key: each for each in await key_reports(transaction, shard, sorted(written))}

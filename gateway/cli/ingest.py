@@ -89,7 +89,7 @@ def ingest(
 async def _ingest_file(
     store: "Store", grant: Grant, namespace: str | None, source: _File, all_problems: bool
 ) -> bool:
-    from ...sources.ingest import FILE_BATCH_LINES, Ingest
+    from ...sources.ingest import FILE_BATCH, Ingest
 
     path, problems = source.path, 0
     name = "standard input" if path == "-" else inert(click.format_filename(path))
@@ -100,7 +100,7 @@ async def _ingest_file(
         if all_problems or problems <= _FIRST_PROBLEMS:
             print(f"{name}, line {problem.line}: {problem.message}", file=sys.stderr)
 
-    stream = Ingest(store, grant, namespace, show, FILE_BATCH_LINES)
+    stream = Ingest(store, grant, namespace, show, FILE_BATCH)
     try:
         with (
             click.open_file(path, "rb") as file,

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from runglass.backends.store import Store
 from runglass.gateway import ingest_route
 from runglass.sources import ingest
 from runglass.sources.files.lines import MAX_LINE_BYTES
@@ -98,8 +99,23 @@ def test_a_body_is_stored_at_its_limit_and_refused_past_it(sqlite_tenant, monkey
     assert counts(post(sqlite_tenant, body).json()) == [1, 0, 0, 0]
 
 
+@pytest.mark.parametrize(("bound", "sizes"), [({"lines": 4}, [4, 2]), ({"runs": 2}, [3, 2, 1])])
+def test_a_batch_ends_at_its_bound_on_lines_or_on_runs(sqlite_tenant, monkeypatch, bound, sizes):
+    seen, project = [], Store.project
+
+    async def counting(self, scope, records):
+        seen.append(len(records))
+        return await project(self, scope, records)
+
+    monkeypatch.setattr(Store, "project", counting)
+    monkeypatch.setattr(ingest, "REQUEST_BATCH", ingest.REQUEST_BATCH._replace(**bound))
+    report = post(sqlite_tenant, lines(*(event(run, at) for at, run in enumerate("aabbcd")))).json()
+
+    assert (report["stored"], seen) == (6, sizes)
+
+
 def test_a_database_failure_midway_reports_how_far_it_got(empty_database_url, monkeypatch):
-    monkeypatch.setattr(ingest, "BATCH_LINES", 2)
+    monkeypatch.setattr(ingest, "REQUEST_BATCH", ingest.REQUEST_BATCH._replace(lines=2))
     first, second = lines(event("a"), event("b")), lines(event("c"))
     with running_gateway(settings_for(empty_database_url)) as gateway:
         tenant = gateway.tenant()
