@@ -1,7 +1,6 @@
 """Reuses the operation of a request that is sent again and again, as a dashboard's is."""
 
 from collections.abc import Hashable
-from contextlib import suppress
 from operator import itemgetter
 
 import msgspec
@@ -32,9 +31,10 @@ class OperationCache:
     async def get(
         self, grant: Grant, query: str, name: str | None, variables: Json | None, schema: GraphQLSchema
     ) -> Operation:
-        encoded = b""
-        with suppress(RecursionError):  # `prepare_async` refuses such variables
+        try:
             encoded = msgspec.json.encode(variables)  # because 1, 1.0 and true are equal in Python
+        except RecursionError:
+            encoded = b""  # `prepare_async` refuses such variables
         key = (grant, query, name, encoded, schema)
         try:
             return self._operations[key][0]

@@ -70,7 +70,7 @@ async def subgraph_endpoint(request: Request) -> Response:
 
 async def graphql_endpoint(request: Request, schema: GraphQLSchema = SCHEMA) -> Response:
     accept = request.headers.get("accept") or _JSON
-    if request.method == "GET" and "text/html" in accept and "query" not in request.query_params:
+    if "text/html" in accept and request.method == "GET" and "query" not in request.query_params:
         return RedirectResponse("graphiql")
     accepted = _negotiate(accept[:_LONGEST_HEADER_READ])
     media_type = next(iter(accepted), _JSON)
@@ -109,7 +109,7 @@ async def _answer(request: Request, accepted: list[str], schema: GraphQLSchema) 
         return await subscribe(
             services, request.headers.get("authorization"), grant, operation, parameters.budget()
         )
-    if request.method != "POST" and operation.kind is OperationType.MUTATION:
+    if operation.kind is OperationType.MUTATION and request.method != "POST":
         raise MethodNotAllowed("Send a mutation with POST.")
     context = await admit(services, grant, operation, parameters.budget())
     with context.request_budget:

@@ -1,6 +1,7 @@
 """Reads request bodies under a size limit, and writes JSON responses."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping
 
 import msgspec
@@ -11,6 +12,7 @@ from ...core.errors import BadRequest
 from .size_limits import check_size
 
 BODY_SECONDS = 30
+HAS_ARRIVED = "runglass.has_arrived"  # our server sets this in the scope once it has the whole body
 
 
 class BodyTooSlow(BadRequest):
@@ -37,8 +39,7 @@ async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]
     received, has_more = 0, True
     while has_more:
         try:
-            async with asyncio.timeout(BODY_SECONDS):
-                chunk, has_more = await _next_chunk(request)
+            chunk, has_more = await _next_chunk(request, BODY_SECONDS)
         except TimeoutError:
             raise BodyTooSlow(f"No more of the request body came for {BODY_SECONDS} seconds.") from None
         check_size(received := received + len(chunk), most_bytes)
@@ -47,21 +48,24 @@ async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]
 
 async def read_body(request: Request, most_bytes: int) -> bytes:
     check_size(int(request.headers.get("content-length", 0)), most_bytes)
-    body, has_more = bytearray(), True
+    body, has_more, deadline = bytearray(), True, time.monotonic() + BODY_SECONDS
     try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while has_more:
-                chunk, has_more = await _next_chunk(request)
-                body += chunk
-                check_size(len(body), most_bytes)
+        while has_more:
+            chunk, has_more = await _next_chunk(request, deadline - time.monotonic())
+            body += chunk
+            check_size(len(body), most_bytes)
     except TimeoutError:
         raise BodyTooSlow(f"The request body took more than {BODY_SECONDS} seconds to arrive.") from None
     return bytes(body)
 
 
-async def _next_chunk(request: Request) -> tuple[bytes, bool]:
+async def _next_chunk(request: Request, seconds: float) -> tuple[bytes, bool]:
     """Also tells whether more will come."""
-    message = await request.receive()
+    if HAS_ARRIVED in request.scope:  # a short body comes with its head, and needs no timer
+        message = await request.receive()
+    else:
+        async with asyncio.timeout(seconds):
+            message = await request.receive()
     if message["type"] == "http.disconnect":
         raise ClientDisconnect
     return message.get("body", b""), message.get("more_body", False)

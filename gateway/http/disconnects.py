@@ -1,7 +1,6 @@
 """Cancels a handler whose client has gone, which Starlette does not do by itself."""
 
 import asyncio
-from contextlib import suppress
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -26,8 +25,9 @@ class CancelOnDisconnect:
             await send(message)
 
         try:
-            with suppress(ClientDisconnect):  # a handler that is reading the body finds out for itself
-                await self._app(scope, watch.receive, send_and_stop_watching)
+            await self._app(scope, watch.receive, send_and_stop_watching)
+        except ClientDisconnect:
+            pass  # a handler that is reading the body finds out for itself
         except asyncio.CancelledError:
             if not watch.has_cancelled or watch.handler.uncancel():
                 raise

@@ -2,9 +2,11 @@
 
 import asyncio
 from http import HTTPStatus
-from typing import cast
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from .bodies import HAS_ARRIVED
 
 MAX_HEAD_BYTES = 128 * 1024  # room for a token beside the longest URL that the parser takes, 64 KiB
 HEAD_SECONDS = 30
@@ -68,6 +70,10 @@ class BoundedHttp(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        cast("dict[str, Any]", self.scope)[HAS_ARRIVED] = True
+        super().on_message_complete()
 
     def _is_answering(self) -> bool:
         return bool(self.cycle) and not self.cycle.response_complete

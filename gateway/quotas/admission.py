@@ -81,14 +81,14 @@ class Quotas:
             for namespace in tenant.namespaces
         }
         self._cached_terms = lru_cache(maxsize=64)(self._terms_of)
-        self._requests = Counter[str]()
-        self._subscriptions = Counter[str]()
-        self._ingests = Counter[str]()
+        self._requests: dict[str, int] = {}
+        self._subscriptions: dict[str, int] = {}
+        self._ingests: dict[str, int] = {}
         self._ingest_bytes = Counter[str]()
 
     @property
     def permits_held(self) -> int:
-        return self._requests[_WHOLE_SERVER]
+        return self._requests.get(_WHOLE_SERVER, 0)
 
     def admit(self, namespaces: Iterable[str], wanted: BudgetChoice | None = None) -> RequestBudget:
         """Holds a permit of each tenant until the budget is closed and its work has stopped."""
@@ -146,21 +146,20 @@ def _quota(tenant: str, policy: TenantPolicy, inherited: _Quota) -> _Quota:
 
 
 def _take(
-    held: Counter[str], limits: dict[str, int], bound: str, doing: str, budget: Budget
+    held: dict[str, int], limits: dict[str, int], bound: str, doing: str, budget: Budget
 ) -> Callable[[], None]:
     for name, limit in limits.items():
-        if held[name] >= limit:
+        if held.get(name, 0) >= limit:
             who = "The server" if name == _WHOLE_SERVER else "This tenant"
             raise NotAdmitted(
                 f"{who} already has {limit:,} {doing}, its limit. Try again shortly.", bound, budget
             )
     for name in limits:
-        held[name] += 1
+        held[name] = held.get(name, 0) + 1
 
     def release() -> None:
         for name in limits:
-            held[name] -= 1
-            if not held[name]:
-                del held[name]
+            if others := held.pop(name) - 1:
+                held[name] = others
 
     return release
