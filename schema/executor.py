@@ -87,7 +87,7 @@ class Executor:
         if isinstance(selection, Variants):
             return await self._mixed_objects(selection, sources)
         columns: list[Sequence[Any]] = []
-        loaded: Columns = sources.columns if isinstance(sources, Columnar) else {}
+        loaded: Columns = sources.columns if type(sources) is Columnar else {}
         for field in selection.fields:
             if isinstance(field.get, Resolver):
                 values = await self._resolve_batches(field, field.get, sources)
@@ -192,9 +192,9 @@ class Executor:
     async def _nested(
         self, field: PlannedField, values: Sequence[Any], are_lists: bool = True
     ) -> Sequence[Any]:
-        if field.selection and are_lists and len(values) == 1 and isinstance(page := values[0], Columnar):
+        if field.selection and are_lists and len(values) == 1 and type(page := values[0]) is Columnar:
             return [await self._objects(field.selection, cast("Columnar[object]", page))]
-        if field.selection and not are_lists and isinstance(values, Columnar):  # it has no null
+        if field.selection and not are_lists and type(values) is Columnar:  # it has no null
             return await self._objects(field.selection, values)
         present = values
         if type(values) is not Parts and not _ABSENT.isdisjoint(map(type, values)):

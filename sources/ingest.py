@@ -199,7 +199,7 @@ class Ingest:
         if name is None:
             raise InvalidRecord("namespace is missing. Give it in the record, or with --namespace.")
         if name not in self._batch.scopes:
-            self._batch.scopes[name] = self._grant.scope(name, Permission.INGEST)
+            self._batch.scopes[name] = self._given or self._grant.scope(name, Permission.INGEST)
         return name
 
     async def _write(self, batch: _Batch, after: asyncio.Task[None] | None) -> None:

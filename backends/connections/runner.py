@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -52,13 +52,17 @@ class Runner:
         """Takes the locks, then runs the work in one transaction, committed before this returns."""
         transaction = Transaction(self.dialect, request_budget, mode)
         # It runs in a task of its own, so that a caller's cancellation cannot interrupt the clean-up.
-        task = self._start(self._transact(transaction, work, locks))
+        self._tasks.add(task := asyncio.Task(self._transact(transaction, work, locks)))
         try:
             await request_budget.wait_for(task)
         finally:
-            if not task.done():
+            if task.done():
+                self._forget(task)
+            else:
                 transaction.caller_left = True
-                self._start(self._stop(transaction, task))
+                self._tasks.add(stopping := asyncio.create_task(self._stop(transaction, task)))
+                for each in task, stopping:
+                    each.add_done_callback(self._forget)
         if transaction.caller_left:
             raise transaction.overrun()
         return task.result()
@@ -69,12 +73,6 @@ class Runner:
                 while self._tasks:
                     await asyncio.wait(self._tasks)
                 await self.pool.close()
-
-    def _start(self, coroutine: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -123,8 +123,9 @@ class Cluster:
         """Runs the work on each shard at once. Fails only if the query is at fault, or no shard answers."""
         self.activity.note(request_budget.tenant)
         replies = await self._scatter.ask(shards, work, request_budget, single_statement=single_statement)
-        is_lone = len(replies) == 1 and replies[0].stored and replies[0].stored.id  # none can disagree
-        if not is_lone and await self._out_of_step(replies, request_budget):
+        if len(replies) == 1 and (lone := replies[0]).results and lone.stored and lone.stored.id:
+            return Answers(list(lone.results), Freshness((lone.state(),)))  # none can disagree with it
+        if await self._out_of_step(replies, request_budget):
             await asyncio.sleep(_CHANGE_SECONDS)
             replies = await self._scatter.ask(shards, work, request_budget)
             for reply, failure in await self._out_of_step(replies, request_budget):

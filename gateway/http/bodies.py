@@ -13,6 +13,7 @@ from .size_limits import check_size
 
 BODY_SECONDS = 30
 HAS_ARRIVED = "runglass.has_arrived"  # our server sets this in the scope once it has the whole body
+_FIXED_HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 
 
 class BodyTooSlow(BadRequest):
@@ -29,8 +30,9 @@ def json_response(
     headers: Mapping[str, str] | None = None,
     media_type: str = "application/json",
 ) -> Response:
-    fixed = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return Response(msgspec.json.encode(content), status, {**fixed, **(headers or {})}, media_type)
+    response = Response(msgspec.json.encode(content), status, headers or None, media_type)
+    response.raw_headers += _FIXED_HEADERS
+    return response
 
 
 async def body_chunks(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
