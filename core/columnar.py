@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, repeat
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from typing import Any, TypeVar, cast, overload
 
 Row = TypeVar("Row")
@@ -74,9 +74,18 @@ class Parts(Sequence[Part[Row]]):
         return Part(self, self.spans[index])
 
 
+def are_parts(lists: object) -> bool:
+    return type(lists) is Parts
+
+
+def total_length(lists: Sequence[object]) -> int:
+    """Anything that is not a list counts as empty."""
+    return len(cast("Parts[object]", lists).whole) if are_parts(lists) else sum(map(length_hint, lists))
+
+
 def joined(lists: Sequence[Sequence[Row]]) -> Parts[Row]:
     """All the parts of one `Parts`, in order, give it back with no row built."""
-    if isinstance(lists, Parts):
+    if are_parts(lists):
         return cast("Parts[Row]", lists)
     if set(map(type, lists)) == {Part}:
         parts, *others = set(map(attrgetter("among"), lists))

@@ -18,7 +18,7 @@ import msgspec
 from graphql import GraphQLError, located_error
 from graphql.execution.values import VariableValues
 
-from ..core.columnar import Columnar, Columns, Parts, joined
+from ..core.columnar import Columnar, Columns, are_parts, joined, total_length
 from ..core.errors import RunglassError, TooLarge
 from . import bounds
 from .context import Context
@@ -87,7 +87,7 @@ class Executor:
         if isinstance(selection, Variants):
             return await self._mixed_objects(selection, sources)
         columns: list[Sequence[Any]] = []
-        loaded: Columns = sources.columns if type(sources) is Columnar else {}
+        loaded: Columns = getattr(sources, "columns", {})  # of a `Columnar`, for which `isinstance` is slow
         for field in selection.fields:
             if isinstance(field.get, Resolver):
                 values = await self._resolve_batches(field, field.get, sources)
@@ -130,8 +130,7 @@ class Executor:
         """`bounds.Cost` could not know the length of a text, or of a list that has no pages."""
         self._characters += len(field.key) * len(values)
         if field.is_list and field.selection:  # in advance, so that no more of them are made
-            items = len(values.whole) if type(values) is Parts else sum(map(length_hint, values))
-            self._values += items * len(field.selection.fields)
+            self._values += total_length(values) * len(field.selection.fields)
         elif not (field.selection or field.serialise):
             texts = chain.from_iterable(filter(length_hint, values)) if field.is_list else values
             self._characters += sum(map(length_hint, texts))  # 0 for a null, a bool or a failure
@@ -182,7 +181,7 @@ class Executor:
                 answer = await answer
         except Exception as error:
             return [self._failed(error)] * len(sources)
-        if type(answer) is Parts:  # it holds no error
+        if are_parts(answer):  # they hold no error
             return answer
         answers = answer if resolver.takes_all_parents else [answer]
         if refusal := resolver.refusal:
@@ -194,10 +193,10 @@ class Executor:
     ) -> Sequence[Any]:
         if field.selection and are_lists and len(values) == 1 and type(page := values[0]) is Columnar:
             return [await self._objects(field.selection, cast("Columnar[object]", page))]
-        if field.selection and not are_lists and type(values) is Columnar:  # it has no null
+        if field.selection and not are_lists and hasattr(values, "columns"):  # a `Columnar` has no null
             return await self._objects(field.selection, values)
         present = values
-        if type(values) is not Parts and not _ABSENT.isdisjoint(map(type, values)):
+        if not are_parts(values) and not _ABSENT.isdisjoint(map(type, values)):
             present = [value for value in values if type(value) not in _ABSENT]
         if not present:
             return values

@@ -16,7 +16,7 @@ SURPLUS_SECONDS = 5
 
 class _Connection(AsyncConnection):
     @cached_property
-    def info(self) -> dict[Any, Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def info(self) -> dict[Any, Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
         """Each statement reads this, and SQLAlchemy would go through five properties every time."""
         return super().info
 
