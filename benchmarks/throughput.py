@@ -23,7 +23,7 @@ from .queries import FIELDS, PAGE_SIZE, ids_of, type_is
 from .realistic import TYPES
 
 CONNECTIONS = 8
-_ROUNDS = 3
+_ROUNDS = 5
 _POSTGRAPHILE, _FIRST, _BASELINE = "PostGraphile", "release 0.1.0", "hand-written asyncpg and orjson"
 _OURS = """query($type: String!) { executions(where: {workflowType: {eq: $type} TESTS}, first: SIZE) {
     nodes { FIELDS } } }"""

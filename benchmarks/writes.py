@@ -24,6 +24,8 @@ from .gateways import Release, Stream, gateway
 from .programs import find
 from .write_limits import limits, parts_of_disk
 
+_Rates = dict[str, list[float]]  # of each release, in each round
+
 _OURS, _FIRST = "ours", "release 0.1.0"
 _DATABASES = {_OURS: "writes", _FIRST: "writes_first"}
 _ROUNDS = 3
@@ -65,7 +67,7 @@ def writes(bench: Bench) -> Measured:
             streams[name] = Stream(running.enter_context(gateway(url, release, replica)), file)
             streams[name].rate(lines=100, producers=1, seconds=1)  # so that updates find runs to update
         for work in _OVER_HTTP:
-            rates: dict[str, list[float]] = {name: [] for name in streams}
+            rates: _Rates = {name: [] for name in streams}
             for _ in range(_ROUNDS):
                 for name, stream in streams.items():
                     rates[name].append(stream.rate(work.lines, work.producers, seconds=2))
@@ -76,11 +78,12 @@ def writes(bench: Bench) -> Measured:
 
 
 def files(bench: Bench) -> Measured:
-    figures = list(_new_runs(bench, bench.dataset.count("small"), with_limits=True))
+    rounds = _ROUNDS if bench.dataset.scale >= 1 else 1
+    figures = list(_new_runs(bench, bench.dataset.count("small"), rounds, with_limits=True))
     count = bench.dataset.scaled(20_000)
-    loads = _loads(bench, file := stream_file(bench, count), count)
-    rates = {name: [each.events_a_second] for name, each in loads.items()}
-    figures += _with_limits(bench, _rate(bench, f"A file of the stream, {count:,} runs", rates, 1), file)
+    rates, loads = _loads(bench, file := stream_file(bench, count), count, rounds)
+    figure = _rate(bench, f"A file of the stream, {count:,} runs", rates, 1)
+    figures += _with_limits(bench, figure, file, FILE_BATCH.lines)
     work, ours = "Disk for each of those runs", loads[_OURS]
     disk = Spread.of([ours.disk_bytes / count])
     if _FIRST not in loads:
@@ -95,7 +98,7 @@ def files(bench: Bench) -> Measured:
 def large_file(bench: Bench) -> Measured:
     if not bench.has_large_files:
         raise Skipped("it needs --large-files")
-    return Measured(list(_new_runs(bench, bench.dataset.count("large"), with_limits=False)))
+    return Measured(list(_new_runs(bench, bench.dataset.count("large"), rounds=1, with_limits=False)))
 
 
 def stream_file(bench: Bench, count: int) -> Path:
@@ -112,7 +115,7 @@ def _is_beside_first(bench: Bench) -> bool:
     return bench.kind in ("sqlite", "postgresql")
 
 
-def _rate(bench: Bench, work: str, rates: dict[str, list[float]], least: float) -> Figure:
+def _rate(bench: Bench, work: str, rates: _Rates, least: float) -> Figure:
     ours = Spread.of(rates[_OURS])
     if bench.kind == "postgresql":
         _rates_on_postgresql[work] = ours
@@ -142,26 +145,32 @@ def _limits_over_http(url: str, stream: Stream, work: _Work) -> dict[str, float]
     return rates | {"The three in turn": 1 / sum(1 / rate for rate in rates.values())}
 
 
-def _with_limits(bench: Bench, figure: Figure, file: Path) -> Iterator[Figure]:
+def _with_limits(bench: Bench, figure: Figure, file: Path, size: int) -> Iterator[Figure]:
     yield figure
     if _is_missed(figure):
-        rates = limits(bench.create(_DATABASES[_OURS]), file.read_bytes().splitlines(), FILE_BATCH)
+        rates = limits(bench.create(_DATABASES[_OURS]), file.read_bytes().splitlines(), size)
         bench.drop(_DATABASES[_OURS])
         yield from _beside(figure, rates)
 
 
-def _new_runs(bench: Bench, count: int, with_limits: bool) -> Iterator[Figure]:
+def _new_runs(bench: Bench, count: int, rounds: int, with_limits: bool) -> Iterator[Figure]:
     file = bench.file(f"new-{count}.jsonl", lambda: (run.summary() for run in realistic.runs(count)))
-    loads = _loads(bench, file, count)
-    rates = {name: [each.events_a_second] for name, each in loads.items()}
+    rates, loads = _loads(bench, file, count, rounds)
     figure = _rate(bench, f"A file of {count:,} new runs, one event each", rates, 2)
-    yield from _with_limits(bench, figure, file) if with_limits else [figure]
+    yield from _with_limits(bench, figure, file, FILE_BATCH.runs) if with_limits else [figure]
     peak = Spread.of([loads[_OURS].peak_bytes / 1e6])
     yield Figure("Peak memory for that file", "MB", peak, target=("at most", 300))
 
 
-def _loads(bench: Bench, file: Path, count: int) -> dict[str, _Load]:
-    return {name: _load(bench, name, release, file, count) for name, release in _releases(bench).items()}
+def _loads(bench: Bench, file: Path, count: int, rounds: int) -> tuple[_Rates, dict[str, _Load]]:
+    """Returns each release's rates, and its last load."""
+    rates: _Rates = {}
+    loads: dict[str, _Load] = {}
+    for _ in range(rounds):
+        for name, release in _releases(bench).items():
+            loads[name] = _load(bench, name, release, file, count)
+            rates.setdefault(name, []).append(loads[name].events_a_second)
+    return rates, loads
 
 
 def _load(bench: Bench, name: str, release: Release, file: Path, count: int) -> _Load:
