@@ -18,6 +18,7 @@ from .realistic import SEED, TYPES
 from .writes import stream_file
 
 _QUIET = "billing"
+_FLOODS = ((64, 100), (8, 2_000))  # producers, and the events in each request
 _QUOTAS = (4, 64)  # one that suits a small machine, and the default
 _ROUNDS = 3
 _PAGE_SIZE = 10
@@ -30,7 +31,8 @@ _HEAVY = [
 def isolation(bench: Bench) -> Measured:
     find("wrk")
     beside_aggregates = [_at_quota(bench, quota) for quota in _QUOTAS if bench.kind == "postgresql"]
-    return Measured([*beside_aggregates, *_beside_ingests(bench)])
+    beside_ingests = [figure for flood in _FLOODS for figure in _beside_ingests(bench, *flood)]
+    return Measured([*beside_aggregates, *beside_ingests])
 
 
 def _at_quota(bench: Bench, quota: int) -> Figure:
@@ -73,7 +75,7 @@ def _at_quota(bench: Bench, quota: int) -> Figure:
     return Figure(work, "ms", Spread.of(beside), "the same pages alone", Spread.of(alone), ("at most", 3))
 
 
-def _beside_ingests(bench: Bench) -> list[Figure]:
+def _beside_ingests(bench: Bench, producers: int, size: int) -> list[Figure]:
     url, lines = bench.create("flood"), (line for run in bench.dataset.newest for line in run.lines())
     with gateway(url) as noisy, closing(Client(noisy.port, token_for(_QUIET))) as quiet:
         requests = {
@@ -93,13 +95,13 @@ def _beside_ingests(bench: Bench) -> list[Figure]:
         chance, flood = Random(SEED), Stream(noisy, stream_file(bench, 20_000))
         quiet.post(f"/ingest/{_QUIET}", b"".join(islice(lines, 1_000)))
         alone = times(bench.seconds(6))
-        wrk = flood.start(lines=100, producers=64, seconds=int(bench.seconds(8)) + 2)
+        wrk = flood.start(size, producers, seconds=int(bench.seconds(8)) + 2)
         time.sleep(0.5)
         beside, rate = times(bench.seconds(8)), flood.finish(wrk)
     bench.drop("flood")
     figures = [
         Figure(
-            f"p{rank} of {name}, beside 64 producers of 100 events a request",
+            f"p{rank} of {name}, beside {producers} producers of {size:,} events a request",
             "ms",
             Spread.of([percentile(beside[name], rank)]),
             "the same alone",

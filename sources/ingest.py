@@ -123,7 +123,7 @@ class Ingest:
             self._start_writing()
 
     async def _take(self, entries: list[Entry]) -> None:
-        most_lines, most_runs, most_bytes = self._size
+        most_lines, most_runs, most_bytes = self._present_size()
         for line, number, text in entries:
             batch = self._batch
             if not batch.entries:
@@ -149,8 +149,14 @@ class Ingest:
                 await asyncio.sleep(0)  # a bad line may be slow to explain, and other tasks must run
             if batch.entries >= most_lines or len(batch.runs) >= most_runs or batch.bytes >= most_bytes:
                 await self._hand_over()
+                most_lines, most_runs, most_bytes = self._present_size()
             if not batch.entries % _LINES_BETWEEN_YIELDS:
                 await asyncio.sleep(0)
+
+    def _present_size(self) -> BatchSize:
+        """Beside other tenants, a long request is stored in small batches, so that they wait little."""
+        most = self._given and self._store.group_commits.most_beside_others(self._given.namespace)
+        return self._size._replace(lines=most, runs=most) if most else self._size
 
     def _start_writing(self) -> asyncio.Task[None]:
         self._writing = asyncio.create_task(self._write(self._end_batch(), self._writing))
@@ -210,7 +216,7 @@ class Ingest:
         try:
             for name, placed in batch.events.items():
                 await self._project(batch, batch.scopes[name], placed)
-            async for scope, placed in self._exported.batches(self._size.runs):
+            async for scope, placed in self._exported.batches(self._present_size().runs):
                 await self._project(batch, scope, placed)
         finally:
             for (line, number), code, message in sorted(batch.problems):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...core.budget import Budget
 from ...core.errors import InvalidQuery, Misconfigured, Unavailable
 from ..connections import versions
+from ..connections.activity import Activity
 from ..connections.request_budget import RequestBudget
 from ..connections.runner import DatabaseUnavailable, Lock, Runner, Work
 from ..connections.snapshot import Mode
@@ -35,6 +36,12 @@ class Backend:
         self._most_per_tenant = max(1, pool_size // 2)
         self._tenant_limits: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._write_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._writers = Activity()
+
+    @property
+    def has_competing_writers(self) -> bool:
+        """Whether several namespaces have lately written under the one lock of the whole database."""
+        return not self.runner.dialect.has_row_locks and self._writers.has_several_tenants
 
     async def verify(self) -> None:
         """Raises `Misconfigured` unless the schema is this release's."""
@@ -101,6 +108,7 @@ class Backend:
         async def locked(transaction: Transaction) -> Result:
             return await work(transaction, await self._loader.open(transaction, name, True, epoch))
 
+        self._writers.note(name)
         # Writers of this process queue here, where they hold no connection that a reader could use.
         lock = self._write_locks.setdefault(name if self.runner.dialect.has_row_locks else "", asyncio.Lock())
         result = await self._run(locked, RequestBudget(self.own_budget), [lock], Mode.WRITE)

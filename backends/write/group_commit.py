@@ -24,6 +24,8 @@ from .projector import project
 # Python holds up the event loop for about a twentieth of a millisecond over each record.
 _MOST_RECORDS = 2_000
 _MOST_RECORDS_BESIDE_OTHERS = 100
+# Writers that compete for one lock wait for the whole commit, and not only for Python.
+_MOST_RECORDS_AHEAD_OF_OTHERS = 20
 _MOST_SECONDS_GATHERING = 0.02
 
 
@@ -94,6 +96,14 @@ class GroupCommits:
         finally:
             timer.cancel()
 
+    def most_beside_others(self, namespace: str) -> int | None:
+        """While several tenants are active, returns the most records that one commit should hold."""
+        if not self._cluster.activity.has_several_tenants:
+            return None
+        backends = (self._cluster.backends[shard.backend] for shard in self._cluster.shards(namespace))
+        is_ahead = any(backend.has_competing_writers for backend in backends)
+        return _MOST_RECORDS_AHEAD_OF_OTHERS if is_ahead else _MOST_RECORDS_BESIDE_OTHERS
+
     async def close(self) -> None:
         for writer in self._writers:
             writer.cancel()
@@ -103,13 +113,13 @@ class GroupCommits:
         queue = self._queues[shard]
         try:
             while queue.requests:
-                is_shared, began = self._cluster.activity.has_several_tenants, time.monotonic()
-                most = _MOST_RECORDS_BESIDE_OTHERS if is_shared else _MOST_RECORDS
+                paced_to, began = self.most_beside_others(shard.namespace), time.monotonic()
+                most = paced_to or _MOST_RECORDS
                 if group := queue.take(most):
                     await self._commit_unless_abandoned(shard, group)
                 took, writers, queue.writers = time.monotonic() - began, queue.writers, 0
                 if queue.records > most:
-                    if is_shared:  # a tenant with a backlog leaves half of the time to the others
+                    if paced_to:  # a tenant with a backlog leaves half of the time to the others
                         await asyncio.sleep(took)
                 elif writers > 1:
                     # Those just answered are likely to send again. Without a wait for them, busy producers

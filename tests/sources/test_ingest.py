@@ -99,19 +99,42 @@ def test_a_body_is_stored_at_its_limit_and_refused_past_it(sqlite_tenant, monkey
     assert counts(post(sqlite_tenant, body).json()) == [1, 0, 0, 0]
 
 
-@pytest.mark.parametrize(("bound", "sizes"), [({"lines": 4}, [4, 2]), ({"runs": 2}, [3, 2, 1])])
-def test_a_batch_ends_at_its_bound_on_lines_or_on_runs(sqlite_tenant, monkeypatch, bound, sizes):
-    seen, project = [], Store.project
+@pytest.fixture
+def batches_of(monkeypatch):
+    """Posts an event of each run, and gives the sizes of the batches that they were stored in."""
+    sizes, project = [], Store.project
 
     async def counting(self, scope, records):
-        seen.append(len(records))
+        sizes.append(len(records))
         return await project(self, scope, records)
 
-    monkeypatch.setattr(Store, "project", counting)
-    monkeypatch.setattr(ingest, "REQUEST_BATCH", ingest.REQUEST_BATCH._replace(**bound))
-    report = post(sqlite_tenant, lines(*(event(run, at) for at, run in enumerate("aabbcd")))).json()
+    def posting(tenant, runs):
+        sizes.clear()
+        report = post(tenant, lines(*(event(run, at) for at, run in enumerate(runs)))).json()
+        assert report["stored"] == len(runs)
+        return sizes
 
-    assert (report["stored"], seen) == (6, sizes)
+    monkeypatch.setattr(Store, "project", counting)
+    return posting
+
+
+@pytest.mark.parametrize(("bound", "sizes"), [({"lines": 4}, [4, 2]), ({"runs": 2}, [3, 2, 1])])
+def test_a_batch_ends_at_its_bound_on_lines_or_on_runs(tmp_path, monkeypatch, batches_of, bound, sizes):
+    monkeypatch.setattr(ingest, "REQUEST_BATCH", ingest.REQUEST_BATCH._replace(**bound))
+    with running_gateway(settings_for(f"sqlite:///{tmp_path / 'store.db'}")) as gateway:
+        assert batches_of(gateway.tenant(), "aabbcd") == sizes
+
+
+def test_a_long_request_is_stored_in_small_batches_beside_another_tenant(empty_database_url, batches_of):
+    with running_gateway(settings_for(empty_database_url)) as gateway:
+        busy, other = gateway.tenant(), gateway.tenant()
+        assert batches_of(busy, "a" * 200) == [200]
+
+        other.workflow_ids()
+        assert batches_of(busy, "b" * 200) == [100] * 2
+
+        batches_of(other, "c")
+        assert batches_of(busy, "d" * 200) == ([20] * 10 if "sqlite" in empty_database_url else [100] * 2)
 
 
 def test_a_database_failure_midway_reports_how_far_it_got(empty_database_url, monkeypatch):
