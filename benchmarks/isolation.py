@@ -81,6 +81,7 @@ def _beside_ingests(bench: Bench, producers: int, size: int) -> list[Figure]:
         requests = {
             "small pages": lambda _: quiet.query(PAGE, {"first": _PAGE_SIZE}),
             "one-event ingests": lambda _: quiet.post(f"/ingest/{_QUIET}", next(lines)),
+            "100-event ingests": lambda _: quiet.post(f"/ingest/{_QUIET}", b"".join(islice(lines, 100))),
         }
 
         def times(seconds: float) -> dict[str, list[float]]:

@@ -94,6 +94,10 @@ def joined(lists: Sequence[Sequence[Row]]) -> Parts[Row]:
     return Parts(list(chain.from_iterable(lists)), map(len, lists))
 
 
+def columns_of(rows: object) -> Columns:
+    """Empty unless the rows are a `Columnar`."""
+    return rows.columns if type(rows) is Columnar else {}
+
+
 def column_of(rows: Sequence[object], member: str) -> Sequence[Any]:
-    loaded: Columns = rows.columns if isinstance(rows, Columnar) else {}
-    return loaded.get(member) or list(map(attrgetter(member), rows))
+    return columns_of(rows).get(member) or list(map(attrgetter(member), rows))

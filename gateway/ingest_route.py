@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ..backends.connections.activity import Activity
 from ..core.errors import BadRequest, InvalidRecord
 from ..sources.files.cells import DECIMAL_MARKS
 from ..sources.files.columns import TableOptions
@@ -52,8 +53,7 @@ async def ingest_endpoint(request: Request) -> Response:
         grant = await services.authenticate(request)
         ingest = Ingest(services.store, grant, request.path_params["namespace"], note)
         with services.quotas.admit_ingest(request.path_params["namespace"]) as permit:
-            services.store.cluster.activity.note(permit.tenant)
-            held = _HeldBytes(ingest, permit)
+            held = _Accounting(ingest, permit, services.store.cluster.activity)
             chunks = held.chunks(_while_authorised(request, body_chunks(request, MAX_BODY_BYTES)))
             entries = read_entries(chunks, _format_of(request), _table_options(request), MAX_BODY_BYTES)
             await ingest.run(held.entries(entries))
@@ -96,11 +96,15 @@ async def _while_authorised(request: Request, chunks: AsyncIterator[bytes]) -> A
 
 
 @dataclass(slots=True)
-class _HeldBytes:
-    """Counts against the quota the records that await their commit, and the start of the next one."""
+class _Accounting:
+    """Counts against the quota the records that await their commit, and the start of the next one.
+
+    It also keeps the tenant active for as long as its body goes on.
+    """
 
     ingest: Ingest
     permit: IngestPermit
+    activity: Activity
     unparsed: int = 0
 
     async def chunks(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -112,6 +116,7 @@ class _HeldBytes:
     async def entries(self, batches: AsyncIterator[list[Entry]]) -> AsyncIterator[list[Entry]]:
         async for entries in batches:
             if entries:  # gzip may have expanded them
+                self.activity.note(self.permit.tenant)
                 self.unparsed, size = 0, sum(len(text) for *_, text in entries if isinstance(text, bytes))
                 self.permit.hold(self.ingest.bytes_held + size)
             yield entries

@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from operator import length_hint
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from graphql import GraphQLError, located_error
 from graphql.execution.values import VariableValues
 
-from ..core.columnar import Columnar, Columns, are_parts, joined, total_length
+from ..core.columnar import are_parts, columns_of, joined, total_length
 from ..core.errors import RunglassError, TooLarge
 from . import bounds
 from .context import Context
@@ -87,7 +87,7 @@ class Executor:
         if isinstance(selection, Variants):
             return await self._mixed_objects(selection, sources)
         columns: list[Sequence[Any]] = []
-        loaded: Columns = getattr(sources, "columns", {})  # of a `Columnar`, for which `isinstance` is slow
+        loaded = columns_of(sources)
         for field in selection.fields:
             if isinstance(field.get, Resolver):
                 values = await self._resolve_batches(field, field.get, sources)
@@ -191,9 +191,9 @@ class Executor:
     async def _nested(
         self, field: PlannedField, values: Sequence[Any], are_lists: bool = True
     ) -> Sequence[Any]:
-        if field.selection and are_lists and len(values) == 1 and type(page := values[0]) is Columnar:
-            return [await self._objects(field.selection, cast("Columnar[object]", page))]
-        if field.selection and not are_lists and hasattr(values, "columns"):  # a `Columnar` has no null
+        if field.selection and are_lists and len(values) == 1 and columns_of(values[0]):
+            return [await self._objects(field.selection, values[0])]
+        if field.selection and not are_lists and columns_of(values):  # it has no null
             return await self._objects(field.selection, values)
         present = values
         if not are_parts(values) and not _ABSENT.isdisjoint(map(type, values)):

@@ -22,6 +22,7 @@ Placed = list[tuple[Place | None, Record]]  # a record that is derived from othe
 Members = Mapping[str, object]
 
 _EVENTS_BETWEEN_YIELDS = 200
+_MOST_EVENTS_UNSPLIT = 2_000  # a longer history would hold the write lock for too long
 
 
 def is_exported(members: Members) -> bool:
@@ -108,7 +109,10 @@ class ExportedRuns:
             self._history, self.unfinished, self._is_skipping = None, None, True
 
     async def batches(self, size: int) -> AsyncIterator[tuple[Scope, Placed]]:
-        """Store each before taking the next, as a run that comes again is merged with what was stored."""
+        """Store each before taking the next, as a run that comes again is merged with what was stored.
+
+        A batch ends with the run that brings it to `size`, so that a failure leaves no history in part.
+        """
         if not self._runs:
             return
         rounds = defaultdict[int, list[tuple[Place, "ExportedRun"]]](list)
@@ -125,8 +129,12 @@ class ExportedRuns:
             for (place, _), (events, snapshot) in zip(runs, records, strict=True):
                 placed += [((place[0], 0), event) for event in events]
                 placed.append((None if events else place, snapshot))
-            for some in in_slices(placed, size):
-                yield self._scope, list(some)
+                if len(placed) >= size:
+                    for some in in_slices(placed, size + _MOST_EVENTS_UNSPLIT):
+                        yield self._scope, list(some)
+                    placed = []
+            if placed:
+                yield self._scope, placed
 
     async def _load(self, place: Place) -> "Exports":
         if self._scope is None:

@@ -24,8 +24,8 @@ from .projector import project
 # Python holds up the event loop for about a twentieth of a millisecond over each record.
 _MOST_RECORDS = 2_000
 _MOST_RECORDS_BESIDE_OTHERS = 100
-# Writers that compete for one lock wait for the whole commit, and not only for Python.
-_MOST_RECORDS_AHEAD_OF_OTHERS = 20
+# Writers that share one lock wait for the whole commit, and not only for Python.
+_MOST_RECORDS_UNDER_SHARED_LOCK = 20
 _MOST_SECONDS_GATHERING = 0.02
 
 
@@ -100,9 +100,10 @@ class GroupCommits:
         """While several tenants are active, returns the most records that one commit should hold."""
         if not self._cluster.activity.has_several_tenants:
             return None
-        backends = (self._cluster.backends[shard.backend] for shard in self._cluster.shards(namespace))
-        is_ahead = any(backend.has_competing_writers for backend in backends)
-        return _MOST_RECORDS_AHEAD_OF_OTHERS if is_ahead else _MOST_RECORDS_BESIDE_OTHERS
+        busy = (shard for shard in self._cluster.shards(namespace) if shard in self._queues)
+        if any(self._cluster.backends[shard.backend].has_competing_writers for shard in busy):
+            return _MOST_RECORDS_UNDER_SHARED_LOCK
+        return _MOST_RECORDS_BESIDE_OTHERS
 
     async def close(self) -> None:
         for writer in self._writers:
@@ -125,6 +126,8 @@ class GroupCommits:
                     # Those just answered are likely to send again. Without a wait for them, busy producers
                     # would split into two groups that take turns, and so need twice the commits.
                     await queue.gather(writers, min(took, _MOST_SECONDS_GATHERING))
+                elif paced_to:  # the queue stays, so a shard that writes half of the time counts as busy
+                    await queue.gather(1, took)
         finally:
             del self._queues[shard]
 

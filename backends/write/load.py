@@ -71,7 +71,7 @@ async def _load_steps(
     held: Mapping[bytes, PendingExecution],
     records: KeyedRecords,
 ) -> None:
-    """Read later, they would have to wait for the batch's events to be written."""
+    """Loads the steps of short runs now, since a later read would wait for the batch's writes."""
     told = Counter(
         key for key, each in records if isinstance(each, Snapshot) or each.node_status or each.step_change
     )

@@ -2,11 +2,14 @@ import json
 import os
 import pty
 import signal
+import time
 from codecs import BOM_UTF8
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
+from runglass.backends.connections import activity
 from runglass.backends.store import Store
 from runglass.gateway import ingest_route
 from runglass.sources import ingest
@@ -16,6 +19,7 @@ from testkit.faults import execute
 from testkit.gateways import event, running_gateway, settings_for, wait_until
 
 PLANTED = "card-4111-planted"
+PREFIX = "EVENT_TYPE_WORKFLOW_EXECUTION_"
 
 
 def lines(*records):
@@ -100,21 +104,27 @@ def test_a_body_is_stored_at_its_limit_and_refused_past_it(sqlite_tenant, monkey
 
 
 @pytest.fixture
-def batches_of(monkeypatch):
-    """Posts an event of each run, and gives the sizes of the batches that they were stored in."""
+def batch_sizes(monkeypatch):
     sizes, project = [], Store.project
 
     async def counting(self, scope, records):
         sizes.append(len(records))
         return await project(self, scope, records)
 
+    monkeypatch.setattr(Store, "project", counting)
+    return sizes
+
+
+@pytest.fixture
+def batches_of(batch_sizes):
+    """Posts an event of each run, and gives the sizes of the batches that they were stored in."""
+
     def posting(tenant, runs):
-        sizes.clear()
+        batch_sizes.clear()
         report = post(tenant, lines(*(event(run, at) for at, run in enumerate(runs)))).json()
         assert report["stored"] == len(runs)
-        return sizes
+        return batch_sizes
 
-    monkeypatch.setattr(Store, "project", counting)
     return posting
 
 
@@ -134,7 +144,53 @@ def test_a_long_request_is_stored_in_small_batches_beside_another_tenant(empty_d
         assert batches_of(busy, "b" * 200) == [100] * 2
 
         batches_of(other, "c")
-        assert batches_of(busy, "d" * 200) == ([20] * 10 if "sqlite" in empty_database_url else [100] * 2)
+        sizes = batches_of(busy, "d" * 200)
+        assert min(sizes) == (20 if "sqlite" in empty_database_url else 100)
+
+
+def test_a_tenant_that_is_not_busy_keeps_its_request_in_one_batch(tmp_path, batches_of):
+    with running_gateway(settings_for(f"sqlite:///{tmp_path / 'store.db'}")) as gateway:
+        quiet, other = gateway.tenant(), gateway.tenant()
+        batches_of(gateway.tenant(), "a")
+        batches_of(other, "a")
+
+        assert batches_of(quiet, "a" * 100) == [100]
+
+
+def test_a_body_that_outlasts_the_time_for_being_active_is_still_paced(tmp_path, monkeypatch, batch_sizes):
+    now = time.monotonic()
+    monkeypatch.setattr(activity, "time", SimpleNamespace(monotonic=lambda: now))
+    with running_gateway(settings_for(f"sqlite:///{tmp_path / 'store.db'}")) as gateway:
+        busy, other = gateway.tenant(), gateway.tenant()
+
+        def body():
+            nonlocal now
+            yield lines(event("first")).encode()
+            wait_until(lambda: batch_sizes)
+            now += 2 * activity.ACTIVE_SECONDS
+            other.workflow_ids()
+            yield lines(*(event("run", at) for at in range(300))).encode()
+
+        assert post(busy, body()).json()["stored"] == 301
+    assert batch_sizes == [1, 100, 100, 100]
+
+
+def test_a_temporal_history_is_never_split_between_batches(tmp_path, monkeypatch, batch_sizes):
+    def history(name):
+        started = {"workflowId": name, "originalExecutionRunId": name, "workflowType": {"name": "Order"}}
+        kinds = {"STARTED": {"workflowExecutionStartedEventAttributes": started}}
+        kinds["SIGNALED"] = {"workflowExecutionSignaledEventAttributes": {"signalName": "paid"}}
+        kinds["COMPLETED"] = {"workflowExecutionCompletedEventAttributes": {}}
+        events = [
+            {"eventId": at, "eventTime": "2026-01-01T00:00:00Z", "eventType": f"{PREFIX}{kind}", **members}
+            for at, (kind, members) in enumerate(kinds.items(), start=1)
+        ]
+        return {"events": events}
+
+    monkeypatch.setattr(ingest, "REQUEST_BATCH", ingest.REQUEST_BATCH._replace(runs=5))
+    with running_gateway(settings_for(f"sqlite:///{tmp_path / 'store.db'}")) as gateway:
+        assert post(gateway.tenant(), lines(*map(history, "abc"))).json()["stored"] == 9
+    assert batch_sizes == [8, 4]  # each has three events and a snapshot
 
 
 def test_a_database_failure_midway_reports_how_far_it_got(empty_database_url, monkeypatch):

@@ -16,7 +16,8 @@ from runglass.backends.write.fold import Outcome
 from runglass.core import limits
 from runglass.core.access import Grant, Permission
 from runglass.core.attributes import Write, unpack_writes
-from runglass.core.errors import TooLarge
+from runglass.core.budget import Budget
+from runglass.core.errors import DeadlineExceeded, TooLarge
 from runglass.core.records import EventRecord
 from runglass.gateway.settings.deployment import cluster_of
 from testkit.gateways import event, migrate, settings_for
@@ -137,6 +138,16 @@ def test_an_insert_that_fails_in_the_background_fails_the_transaction(empty_data
         return await store.cluster.write(shard, lambda transaction, _: transaction.fetch(sources.select()))
 
     assert with_store(empty_database_url, work) == []
+
+
+def test_a_batch_that_waits_past_the_write_timeout_is_refused(tmp_path, monkeypatch):
+    async def work(store):
+        store.cluster.backends["main"].own_budget = Budget(max_time_ms=50)
+        monkeypatch.setattr(store.cluster, "write", lambda *_, **__: asyncio.sleep(30))
+        with pytest.raises(DeadlineExceeded):
+            await store.project(SCOPE, [record("late")])
+
+    with_store(f"sqlite:///{tmp_path / 'store.db'}", work)
 
 
 def test_a_batch_that_fails_or_is_abandoned_does_not_touch_the_others(empty_database_url):
