@@ -11,6 +11,7 @@ from testkit.figures import Figure, Measured, Spread, check_equal, milliseconds,
 from testkit.gateways import request_body
 
 from .databases import Bench
+from .dataset import NAMESPACE
 from .gateways import Client, Json, Stream, gateway, rate_of, token_for
 from .programs import find
 from .queries import AGGREGATE, COUNT, P95, PAGE, Condition, ids_of, type_is
@@ -18,7 +19,8 @@ from .realistic import SEED, TYPES
 from .writes import stream_file
 
 _QUIET = "billing"
-_FLOODS = ((64, 100), (8, 2_000))  # producers, and the events in each request
+_MAX_INGESTS = 128  # the default quota
+_FLOODS = ((64, 100), (8, 2_000), (2 * _MAX_INGESTS, 100))  # producers, and the events in each request
 _QUOTAS = (4, 64)  # one that suits a small machine, and the default
 _ROUNDS = 3
 _PAGE_SIZE = 10
@@ -96,9 +98,14 @@ def _beside_ingests(bench: Bench, producers: int, size: int) -> list[Figure]:
         chance, flood = Random(SEED), Stream(noisy, stream_file(bench, 20_000))
         quiet.post(f"/ingest/{_QUIET}", b"".join(islice(lines, 1_000)))
         alone = times(bench.seconds(6))
-        wrk = flood.start(size, producers, seconds=int(bench.seconds(8)) + 2)
-        time.sleep(0.5)
-        beside, rate = times(bench.seconds(8)), flood.finish(wrk)
+        seconds, is_refused = int(bench.seconds(8)) + 2, producers > _MAX_INGESTS
+        if is_refused:  # they would soon use up the stream, so they repeat one request
+            wrk = noisy.start_wrk([b"".join(flood.take(size))], producers, seconds, f"/ingest/{NAMESPACE}")
+        else:
+            wrk = flood.start(size, producers, seconds)
+        with wrk:
+            time.sleep(0.5)
+            beside, rate = times(bench.seconds(8)), None if is_refused else flood.finish(wrk)
     bench.drop("flood")
     figures = [
         Figure(
@@ -112,7 +119,9 @@ def _beside_ingests(bench: Bench, producers: int, size: int) -> list[Figure]:
         for name in requests
         for rank in (50, 95)
     ]
-    return [*figures, Figure("The rate that those producers kept", "events/s", Spread.of([rate]))]
+    if rate is not None:
+        figures.append(Figure("The rate that those producers kept", "events/s", Spread.of([rate])))
+    return figures
 
 
 def _wait_until_idle(bench: Bench) -> None:

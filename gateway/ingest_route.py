@@ -1,5 +1,6 @@
 """Serves `POST /ingest/{namespace}`, which stores a file of records and reports on every line."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ..backends.connections.activity import Activity
-from ..core.errors import BadRequest, InvalidRecord
+from ..core.errors import BadRequest, InvalidRecord, ResourceExhausted
 from ..sources.files.cells import DECIMAL_MARKS
 from ..sources.files.columns import TableOptions
 from ..sources.files.entries import MAX_RECORD_BYTES, Entry
@@ -63,6 +64,8 @@ async def ingest_endpoint(request: Request) -> Response:
     except Exception as failure:  # the caller must still learn what was stored
         error = public_error(failure)
         note_errors([error.code])
+        if isinstance(error, ResourceExhausted):
+            await asyncio.sleep(services.quotas.delay_of_refusal())
         return error_response(error, **(report_of(ingest) if ingest else {}))
     finally:
         if ingest:

@@ -1,5 +1,6 @@
 """Admits requests under their tenants' quotas. A request over a limit is refused at once, not queued."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ _DEFAULT_INGESTS = 128
 _DEFAULT_INGEST_BYTES = 128 * 2**20
 _MOST_INGESTS = 1_024
 _WHOLE_SERVER = ""
+_SECONDS_BETWEEN_REFUSALS = 0.005
+_LONGEST_REFUSAL_SECONDS = 1
 
 
 def holders_of(grant: Grant) -> list[str]:
@@ -85,6 +88,7 @@ class Quotas:
         self._subscriptions: dict[str, int] = {}
         self._ingests: dict[str, int] = {}
         self._ingest_bytes = Counter[str]()
+        self._next_refusal_at = 0.0
 
     @property
     def permits_held(self) -> int:
@@ -119,6 +123,13 @@ class Quotas:
         finally:
             permit.hold(0)
             release()
+
+    def delay_of_refusal(self) -> float:
+        """Spaces out the refusals of ingests, or clients that retry at once would keep the process busy."""
+        now = time.monotonic()
+        delay = min(max(0, self._next_refusal_at - now), _LONGEST_REFUSAL_SECONDS)
+        self._next_refusal_at = now + delay + _SECONDS_BETWEEN_REFUSALS
+        return delay
 
     def _terms_of(self, namespaces: Iterable[str]) -> tuple[str, Budget, dict[str, int]]:
         """The tenant that a request is charged to, its ceiling, and the limits on requests at once."""

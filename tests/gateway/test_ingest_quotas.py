@@ -3,12 +3,27 @@
 import json
 import socket
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from runglass.core.budget import Budget
+from runglass.gateway.quotas import admission
 from runglass.gateway.quotas.policy import QuotaPolicy, TenantPolicy
 from runglass.sources import ingest
 from testkit.gateways import event, running_gateway, settings_for, wait_until
+
+
+def test_a_lone_refusal_is_sent_at_once_and_a_stream_of_them_is_spaced_out(monkeypatch):
+    now = 100.0
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: now))
+    quotas = admission.Quotas(QuotaPolicy(), Budget())
+
+    delays = [quotas.delay_of_refusal() for _ in range(1_000)]
+    now += 2
+
+    assert delays[:3] == pytest.approx([0, 0.005, 0.01])
+    assert (max(delays), quotas.delay_of_refusal()) == (1, 0)
 
 
 @pytest.mark.parametrize(
