@@ -7,6 +7,7 @@ from random import Random
 
 import orjson
 
+from testkit.drivers import connect
 from testkit.figures import Figure, Measured, Spread, check_equal, milliseconds, percentile
 from testkit.gateways import request_body
 
@@ -105,7 +106,11 @@ def _beside_ingests(bench: Bench, producers: int, size: int) -> list[Figure]:
             wrk = flood.start(size, producers, seconds)
         with wrk:
             time.sleep(0.5)
-            beside, rate = times(bench.seconds(8)), None if is_refused else flood.finish(wrk)
+            beside = times(bench.seconds(8))
+            if not is_refused:
+                flood.finish(wrk)
+    with connect(url) as driver:  # wrk would leave out the requests that are under way at its end
+        [(stored,)] = driver.fetch("SELECT last_position FROM namespaces WHERE name = ?", NAMESPACE)
     bench.drop("flood")
     figures = [
         Figure(
@@ -119,8 +124,10 @@ def _beside_ingests(bench: Bench, producers: int, size: int) -> list[Figure]:
         for name in requests
         for rank in (50, 95)
     ]
-    if rate is not None:
-        figures.append(Figure("The rate that those producers kept", "events/s", Spread.of([rate])))
+    if not is_refused:
+        figures.append(
+            Figure("The rate that those producers kept", "events/s", Spread.of([stored / seconds]))
+        )
     return figures
 
 

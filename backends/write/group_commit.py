@@ -126,7 +126,8 @@ class GroupCommits:
                     # Those just answered are likely to send again. Without a wait for them, busy producers
                     # would split into two groups that take turns, and so need twice the commits.
                     await queue.gather(writers, min(took, _MOST_SECONDS_GATHERING))
-                elif paced_to:  # the queue stays, so a shard that writes half of the time counts as busy
+                elif paced_to and sum(len(each.records) for each in group) >= _MOST_RECORDS_UNDER_SHARED_LOCK:
+                    # The queue stays, so a shard that writes batches for half of the time counts as busy.
                     await queue.gather(1, took)
         finally:
             del self._queues[shard]
