@@ -79,7 +79,7 @@ def writes(bench: Bench) -> Measured:
 
 def files(bench: Bench) -> Measured:
     rounds = _ROUNDS if bench.dataset.scale >= 1 else 1
-    figures = list(_new_runs(bench, bench.dataset.count("small"), rounds, with_limits=True))
+    figures = list(_new_runs(bench, bench.dataset.count("small"), rounds))
     count = bench.dataset.scaled(20_000)
     rates, loads = _loads(bench, file := stream_file(bench, count), count, rounds)
     figure = _rate(bench, f"A file of the stream, {count:,} runs", rates, 1)
@@ -98,7 +98,7 @@ def files(bench: Bench) -> Measured:
 def large_file(bench: Bench) -> Measured:
     if not bench.has_large_files:
         raise Skipped("it needs --large-files")
-    return Measured(list(_new_runs(bench, bench.dataset.count("large"), rounds=1, with_limits=False)))
+    return Measured(list(_new_runs(bench, bench.dataset.count("large"), rounds=1)))
 
 
 def stream_file(bench: Bench, count: int) -> Path:
@@ -153,11 +153,11 @@ def _with_limits(bench: Bench, figure: Figure, file: Path, size: int) -> Iterato
         yield from _beside(figure, rates)
 
 
-def _new_runs(bench: Bench, count: int, rounds: int, with_limits: bool) -> Iterator[Figure]:
+def _new_runs(bench: Bench, count: int, rounds: int) -> Iterator[Figure]:
     file = bench.file(f"new-{count}.jsonl", lambda: (run.summary() for run in realistic.runs(count)))
     rates, loads = _loads(bench, file, count, rounds)
     figure = _rate(bench, f"A file of {count:,} new runs, one event each", rates, 2)
-    yield from _with_limits(bench, figure, file, FILE_BATCH.runs) if with_limits else [figure]
+    yield from _with_limits(bench, figure, file, FILE_BATCH.runs)
     peak = Spread.of([loads[_OURS].peak_bytes / 1e6])
     yield Figure("Peak memory for that file", "MB", peak, target=("at most", 300))
 
