@@ -4,6 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy.exc import IntegrityError
@@ -95,6 +96,24 @@ def test_a_lone_writer_waits_for_nobody(tmp_path, monkeypatch):
         return [await store.project(SCOPE, [record(name)]) for name in "abc"]
 
     assert with_store(f"sqlite:///{tmp_path / 'store.db'}", work) == [[Outcome.STORED]] * 3
+
+
+@pytest.mark.parametrize(("tenants", "count"), [(["orders"], 0), (["billing", "orders"], 2)])
+def test_a_backlog_pauses_between_commits_only_beside_another_tenant(tmp_path, monkeypatch, tenants, count):
+    batches = [[record(f"{name}{number}") for number in range(100)] for name in "abcd"]
+    pauses = []
+
+    async def pause(seconds):
+        pauses.append(seconds)
+
+    async def work(store):
+        for tenant in tenants:
+            store.cluster.activity.note(tenant)
+        await asyncio.gather(*(store.project(SCOPE, batch) for batch in batches))
+
+    monkeypatch.setattr(group_commit, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": pause}))
+    with_store(f"sqlite:///{tmp_path / 'store.db'}", work)
+    assert len(pauses) == count  # none once the rest fits in one commit
 
 
 @pytest.mark.slow
