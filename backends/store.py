@@ -22,7 +22,7 @@ from .sharding.cluster import Cluster
 from .sharding.commits import SeenCommits
 from .sharding.stored_shard import StoredShard
 from .write.fold import Outcome
-from .write.group_commit import GroupCommits
+from .write.group_commit import GroupCommits, PartlyStored
 from .write.projector import project
 
 
@@ -65,7 +65,7 @@ class Store:
     async def project(
         self, scope: Scope, records: Sequence[Record], seen: SeenCommits | None = None
     ) -> list[Outcome]:
-        """On return the batch is durable and visible. On failure, some shards may have their part.
+        """On return the batch is durable and visible. On failure, a part of it may be.
 
         A follower gives `seen`, and fails on a shard that has lost an earlier write of its own. Any other
         batch shares its commit with those that arrive together, and is held to the caps on attribute keys.
@@ -79,7 +79,11 @@ class Store:
 
         async def write(shard: Shard) -> None:
             indexes = [at for at, hash in enumerate(hashes) if shard.owns(hash)]
-            done = await self._project_on(shard, [records[index] for index in indexes], seen)
+            try:
+                done = await self._project_on(shard, [records[index] for index in indexes], seen)
+            except PartlyStored as failure:
+                outcomes.update((indexes[at], outcome) for at, outcome in failure.outcomes.items())
+                raise
             outcomes.update(zip(indexes, done, strict=True))
 
         results = await asyncio.gather(*map(write, shards), return_exceptions=True)
@@ -104,15 +108,6 @@ async def _follow(
     outcomes = await project(transaction, stored, records)
     seen.note(stored)
     return outcomes
-
-
-class PartlyStored(RunglassError):
-    """One shard failed, and `outcomes` tells, by index, what became of the records of the others."""
-
-    def __init__(self, cause: RunglassError, outcomes: dict[int, Outcome]) -> None:
-        super().__init__(cause.message, **cause.details)
-        self.code, self.status = cause.code, cause.status
-        self.outcomes = outcomes
 
 
 @asynccontextmanager

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, assert_never
 
-from ..backends.store import PartlyStored, Store
+from ..backends.store import Store
 from ..backends.write.fold import Outcome
+from ..backends.write.group_commit import PartlyStored
 from ..core import limits
 from ..core.access import Grant, Permission, Scope
 from ..core.errors import Forbidden, InvalidQuery, InvalidRecord, ResourceExhausted, quoted

@@ -25,8 +25,17 @@ from .projector import project
 _MOST_RECORDS = 2_000
 _MOST_RECORDS_BESIDE_OTHERS = 100
 # Writers that share one lock wait for the whole commit, and not only for Python.
-_MOST_RECORDS_UNDER_SHARED_LOCK = 20
+_MOST_RECORDS_UNDER_SHARED_LOCK = 10
 _MOST_SECONDS_GATHERING = 0.02
+
+
+class PartlyStored(RunglassError):
+    """One commit failed, and `outcomes` tells, by index, what became of the records of the others."""
+
+    def __init__(self, cause: RunglassError, outcomes: dict[int, Outcome]) -> None:
+        super().__init__(cause.message, **cause.details)
+        self.code, self.status = cause.code, cause.status
+        self.outcomes = outcomes
 
 
 class _Request(NamedTuple):
@@ -36,6 +45,13 @@ class _Request(NamedTuple):
     def fail(self, error: Exception) -> None:
         if not self.outcomes.done():
             self.outcomes.set_exception(error)
+
+    def cut(self, count: int) -> "_Request":
+        """Keeps so many records, and any of the same workflow that follow, as a history is stored whole."""
+        records = self.records
+        while count < len(records) and records[count].workflow_id == records[count - 1].workflow_id:
+            count += 1
+        return self._replace(records=records[:count])
 
 
 class _Queue:
@@ -81,20 +97,13 @@ class GroupCommits:
 
     async def project(self, shard: Shard, records: Sequence[Record]) -> list[Outcome]:
         """If the caller leaves, its records may still be stored with the others of their group."""
-        loop = asyncio.get_running_loop()
-        request = _Request(records, loop.create_future())
-        if shard not in self._queues:
-            self._queues[shard] = _Queue()
-            writer = asyncio.create_task(self._drain(shard))
-            self._writers.add(writer)
-            writer.add_done_callback(self._writers.discard)
-        self._queues[shard].add(request)
-        budget = self._cluster.backends[shard.backend].own_budget
-        timer = loop.call_later(budget.max_time_ms / 1_000, lambda: request.fail(Meter(budget).overdue()))
+        outcomes = await self._project_some(shard, records)
         try:
-            return await request.outcomes
-        finally:
-            timer.cancel()
+            while len(outcomes) < len(records):
+                outcomes += await self._project_some(shard, records[len(outcomes) :])
+        except RunglassError as error:
+            raise PartlyStored(error, dict(enumerate(outcomes))) from error
+        return outcomes
 
     def most_beside_others(self, namespace: str) -> int | None:
         """While several tenants are active, returns the most records that one commit should hold."""
@@ -110,17 +119,37 @@ class GroupCommits:
             writer.cancel()
         await asyncio.gather(*self._writers, return_exceptions=True)
 
-    async def _drain(self, shard: Shard) -> None:
+    async def _project_some(self, shard: Shard, records: Sequence[Record]) -> list[Outcome]:
+        """Returns the outcomes of one commit, which holds only the first records if it was paced."""
+        loop = asyncio.get_running_loop()
+        request = _Request(records, loop.create_future())
+        if shard not in self._queues:
+            writer = asyncio.create_task(self._drain(shard, self.most_beside_others(shard.namespace)))
+            self._queues[shard] = _Queue()
+            self._writers.add(writer)
+            writer.add_done_callback(self._writers.discard)
+        self._queues[shard].add(request)
+        budget = self._cluster.backends[shard.backend].own_budget
+        timer = loop.call_later(budget.max_time_ms / 1_000, lambda: request.fail(Meter(budget).overdue()))
+        try:
+            return await request.outcomes
+        finally:
+            timer.cancel()
+
+    async def _drain(self, shard: Shard, paced_to: int | None) -> None:
+        """The first commit is paced as for a shard that is not busy."""
         queue = self._queues[shard]
         try:
             while queue.requests:
-                paced_to, began = self.most_beside_others(shard.namespace), time.monotonic()
-                most = paced_to or _MOST_RECORDS
+                most, began = paced_to or _MOST_RECORDS, time.monotonic()
                 if group := queue.take(most):
+                    if paced_to:  # it may have been queued before the other tenants came
+                        group[0] = group[0].cut(paced_to)
                     await self._commit_unless_abandoned(shard, group)
                 took, writers, queue.writers = time.monotonic() - began, queue.writers, 0
                 if queue.records > most:
-                    if paced_to:  # a tenant with a backlog leaves half of the time to the others
+                    # A backlog leaves half of the time to the others. Under a shared lock they take turns.
+                    if paced_to == _MOST_RECORDS_BESIDE_OTHERS:
                         await asyncio.sleep(took)
                 elif writers > 1:
                     # Those just answered are likely to send again. Without a wait for them, busy producers
@@ -129,6 +158,7 @@ class GroupCommits:
                 elif paced_to and sum(len(each.records) for each in group) >= _MOST_RECORDS_UNDER_SHARED_LOCK:
                     # The queue stays, so a shard that writes batches for half of the time counts as busy.
                     await queue.gather(1, took)
+                paced_to = self.most_beside_others(shard.namespace)
         finally:
             del self._queues[shard]
 

@@ -145,7 +145,7 @@ def test_a_long_request_is_stored_in_small_batches_beside_another_tenant(empty_d
 
         batches_of(other, "c")
         sizes = batches_of(busy, "d" * 200)
-        assert min(sizes) == (20 if "sqlite" in empty_database_url else 100)
+        assert min(sizes) == (10 if "sqlite" in empty_database_url else 100)
 
 
 def test_a_tenant_that_is_not_busy_keeps_its_request_in_one_batch(tmp_path, batches_of):

@@ -14,11 +14,12 @@ from runglass.backends.store import open_store
 from runglass.backends.tables import sources
 from runglass.backends.write import group_commit
 from runglass.backends.write.fold import Outcome
+from runglass.backends.write.projector import project
 from runglass.core import limits
 from runglass.core.access import Grant, Permission
 from runglass.core.attributes import Write, unpack_writes
 from runglass.core.budget import Budget
-from runglass.core.errors import DeadlineExceeded, TooLarge
+from runglass.core.errors import DeadlineExceeded, TooLarge, Unavailable
 from runglass.core.records import EventRecord
 from runglass.gateway.settings.deployment import cluster_of
 from testkit.gateways import event, migrate, settings_for
@@ -114,6 +115,54 @@ def test_a_backlog_pauses_between_commits_only_beside_another_tenant(tmp_path, m
     monkeypatch.setattr(group_commit, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": pause}))
     with_store(f"sqlite:///{tmp_path / 'store.db'}", work)
     assert len(pauses) == count  # none once the rest fits in one commit
+
+
+def activate_two_tenants(store):
+    for tenant in ("billing", "orders"):
+        store.cluster.activity.note(tenant)
+
+
+def test_a_batch_that_was_queued_before_another_tenant_came_is_paced_too(empty_database_url, monkeypatch):
+    first = [record(f"a{number}") for number in range(2_000)]
+    history = [EventRecord("long", "long", sequence, "noted") for sequence in range(30)]
+    second = [*(record(f"b{number}") for number in range(90)), *history, *first[:150]]
+    commits = []
+
+    async def work(store):
+        async def counting(transaction, stored, records, **options):
+            commits.append(len(records))
+            activate_two_tenants(store)
+            return await project(transaction, stored, records, **options)
+
+        monkeypatch.setattr(group_commit, "project", counting)
+        return await asyncio.gather(store.project(SCOPE, first), store.project(SCOPE, second))
+
+    _, outcomes = with_store(empty_database_url, work)
+    assert commits == [2_000, 120, 100, 50]
+    assert outcomes == [Outcome.STORED] * 120 + [Outcome.REPEATED] * 150
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_paced_batch_that_fails_tells_what_was_stored(tmp_path, monkeypatch, shards):
+    urls = [f"sqlite:///{tmp_path / f'{number}.db'}" for number in range(shards)]
+    records = [record(str(number)) for number in range(450)]
+
+    async def failing_at_the_end(transaction, stored, some, **options):
+        if records[-1] in some:
+            raise Unavailable("The database is down.")
+        return await project(transaction, stored, some, **options)
+
+    async def run():
+        async with open_store(cluster_of(settings_for(*urls))) as store:
+            activate_two_tenants(store)
+            await store.project(SCOPE, records)
+
+    migrate(settings_for(*urls))
+    monkeypatch.setattr(group_commit, "project", failing_at_the_end)
+    with pytest.raises(group_commit.PartlyStored) as failure:
+        asyncio.run(run())
+    assert 350 <= len(failure.value.outcomes) < 450
+    assert set(map(str, failure.value.outcomes)) == set().union(*map(stored_ids, urls))
 
 
 @pytest.mark.slow
