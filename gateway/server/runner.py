@@ -101,6 +101,9 @@ class _Workers(Multiprocess):
     _known: frozenset[int] = frozenset()
 
     def keep_subprocess_alive(self) -> None:
+        for process in self.processes:
+            # While the parent holds this end too, a worker's death does not end the wait for its answer.
+            process.child_conn.close()
         known = self._known | self._living()
         super().keep_subprocess_alive()
         self._known = self._living()

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import httpx2
@@ -134,6 +135,8 @@ def test_workers_add_up_and_a_dead_one_leaves_its_counts_but_not_its_gauges(envi
             wait_until(lambda: scrape(http)("requests_total", route="/healthz") == 40)
 
             victim = min(workers())
+            os.kill(victim, signal.SIGSTOP)
+            time.sleep(1)  # so that it dies during a health check, which comes twice a second
             os.kill(victim, signal.SIGKILL)
             wait_until(lambda: victim not in workers())
             now = scrape(http)
