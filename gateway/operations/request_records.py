@@ -1,7 +1,6 @@
 """Gives each HTTP request an id, and counts, times and logs it."""
 
 import logging
-import random
 import re
 import time
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from http import HTTPMethod
+from random import Random
 
 from prometheus_client import Counter, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -24,6 +24,7 @@ ID_HEADER = "X-Request-ID"
 _ID_HEADER = ID_HEADER.lower().encode()
 _HARMLESS_ID = re.compile(rb"[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}")
 _METHODS = frozenset(method.value for method in HTTPMethod)
+_random = Random()  # the global one is shared with any code that seeds it
 _NO_ANSWER = 499  # nginx uses this status for a client that has disconnected
 _CODE_OF_STATUS = {404: "NOT_FOUND"} | {
     error.status: error.code
@@ -104,7 +105,7 @@ def _id_of(scope: Scope) -> str:
     for name, value in scope["headers"]:
         if name == _ID_HEADER and _HARMLESS_ID.fullmatch(value):
             return value.decode()
-    return random.randbytes(12).hex()
+    return _random.randbytes(12).hex()
 
 
 @cache
